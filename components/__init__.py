@@ -1,0 +1,17 @@
+"""The pipeline's steps, and what they share. A step is a function of its settings and inputs."""
+
+import os
+
+# The libraries read these as they are imported, and every import of them passes through here first.
+for _name, _value in {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "TF_ENABLE_ONEDNN_OPTS": "1",  # off by default on AVX2 processors, where it is faster too
+}.items():
+    os.environ.setdefault(_name, _value)
+os.environ["KERAS_BACKEND"] = "tensorflow"

@@ -1,0 +1,35 @@
+"""A step's finished output, and the hashing that names it."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Facts = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A folder that is never edited again, with the facts that its step returned."""
+
+    folder: Path
+    key: str
+    facts: Facts
+
+
+def digest(value: Any) -> str:
+    """A 128-bit hash of bytes, or of anything that JSON can hold."""
+    data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True, default=str).encode()
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def write_json(path: Path, value: Any) -> None:
+    """Readers see the old file or the new one, never a part."""
+    unfinished = path.with_name(f"{path.name}.writing")
+    unfinished.write_text(json.dumps(value, default=str))
+    unfinished.replace(path)

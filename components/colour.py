@@ -1,0 +1,42 @@
+"""RGB statistics of the training pixels: mean, covariance and principal components."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+# Sums over pixels of 1, r, g, b and the nine products. Integers are exact, so the result does not depend on
+# how the work was divided or in what order it finished.
+Moments = list[int]
+NO_PIXELS: Moments = [0] * 13
+CHUNK = 1 << 15  # pixels; small enough to stay in cache
+
+
+def moments_of(pixels: np.ndarray) -> Moments:
+    """Of one uint8 image [H, W, 3]."""
+    flat, products = pixels.reshape(-1, 3), np.zeros((4, 4))
+    for start in range(0, len(flat), CHUNK):
+        block = np.ones((4, len(flat[start : start + CHUNK])))
+        block[1:] = flat[start : start + CHUNK].T
+        products += block @ block.T
+    return [int(value) for value in (*products[0], *products[1:, 1:].ravel())]
+
+
+def add(all_moments: Iterable[Moments]) -> Moments:
+    """The Beam combiner."""
+    return [sum(column) for column in zip(NO_PIXELS, *all_moments, strict=True)]
+
+
+def statistics(moments: Moments) -> dict[str, list]:
+    """For pixels from 0 to 1. `eigenvectors` has one component a row, largest first."""
+    count = max(moments[0], 1)
+    mean = np.array([total / count for total in moments[1:4]]) / 255
+    covariance = np.array([total / count for total in moments[4:]]).reshape(3, 3) / 255**2 - np.outer(mean, mean)
+    values, vectors = np.linalg.eigh(covariance)
+    vectors = vectors.T[::-1]
+    vectors *= np.sign(vectors[np.arange(3), np.abs(vectors).argmax(1)])[:, None]  # the sign is otherwise arbitrary
+    return {
+        "mean": mean.tolist(),
+        "covariance": covariance.tolist(),
+        "eigenvalues": values[::-1].clip(0).tolist(),
+        "eigenvectors": vectors.tolist(),
+    }

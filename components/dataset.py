@@ -1,0 +1,64 @@
+"""A data set as ingest describes it: examples, classes, and what was found wrong."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from striate.components.artifact import Artifact
+
+SPLITS = ("train", "val", "test")
+
+
+@dataclass(slots=True)
+class Example:
+    files: dict[str, str]  # paths by role; every example has an "image"
+    target: Any = None  # JSON, in the task's own terms, with classes by name
+    split: str | None = None
+    group: str | None = None  # examples of one group share an automatic split
+    extra: Any = None  # JSON that training must not depend on, such as an annotation file's own ids
+    hashes: dict[str, str] = field(default_factory=dict)  # of each file's content
+    id: str = ""  # follows from the content and the target, never from a path
+
+    @property
+    def path(self) -> str:
+        return self.files["image"]
+
+    def to_json(self) -> str:
+        return json.dumps({name: getattr(self, name) for name in self.__slots__})  # type: ignore[attr-defined]
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    message: str
+    files: list[str] = field(default_factory=list)
+
+    def as_fact(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass
+class Labels:
+    """What a task learnt about the whole data set."""
+
+    classes: list[str]
+    encoding: dict[str, Any] = field(default_factory=dict)  # whatever else records depend on
+    display: dict[str, Any] = field(default_factory=dict)  # colours or ids, passed on to the exported file
+
+
+def read_examples(data: Artifact, split: str | None = None) -> Iterator[Example]:
+    """Streams an ingest artifact's examples. Files that ingest wrote itself are stored relative to it."""
+    with (data.folder / "examples.jsonl").open() as lines:
+        for line in lines:
+            example = Example(**json.loads(line))
+            if split in (None, example.split):
+                if data.facts["owns_files"]:
+                    example.files = {role: str(data.folder / path) for role, path in example.files.items()}
+                yield example
+
+
+def write_examples(folder: Path, examples: list[Example]) -> None:
+    with (folder / "examples.jsonl").open("w") as lines:
+        lines.writelines(f"{example.to_json()}\n" for example in examples)

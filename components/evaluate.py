@@ -1,0 +1,73 @@
+"""The evaluate step: score the ONNX file, fed the original test images."""
+
+import statistics
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from striate.components import images, model_file, parallel, tasks
+from striate.components.artifact import Artifact, Facts, write_json
+from striate.components.dataset import Example, Labels, read_examples
+from striate.components.observer import SILENT, Observer
+from striate.components.scorer import Row, Scorer
+
+RESAMPLES = 1000
+TIMED_IMAGES = 9
+
+
+def evaluate(data: Artifact, records: Artifact, exported: Artifact, out: Path, observer: Observer = SILENT) -> Facts:
+    labels, examples = Labels(**data.facts["labels"]), test_examples(data, records)
+    scorer = open_scorer(exported.folder / model_file.NAME, threads=1)
+    rows = judge_all(scorer, examples, labels, observer)
+    write_json(out / "rows.json", rows)
+    write_json(out / "sections.json", [asdict(section) for section in scorer.sections(rows, examples, labels)])
+    return {
+        **asdict(scorer.scores(rows, labels)),
+        "main_metric": scorer.main_metric,
+        "class_metric": scorer.class_metric,
+        "interval": np.quantile(bootstrap(scorer, rows, labels), [0.025, 0.975]).tolist(),
+        "trivial": scorer.trivial(rows, labels),
+        "latency_ms": _latency(open_scorer(scorer.model.path), examples),
+    }
+
+
+def open_scorer(path: Path, threads: int = 0) -> Scorer:
+    model = model_file.ModelFile(path, threads)
+    return tasks.scorer(model.task)(model)
+
+
+def test_examples(data: Artifact, records: Artifact) -> list[Example]:
+    return [example for example in read_examples(data, "test") if example.id not in records.facts["unreadable"]]
+
+
+def judge_all(scorer: Scorer, examples: list[Example], labels: Labels, observer: Observer = SILENT) -> list[Row]:
+    def judge(example: Example) -> Row:
+        photo = images.read(example.path)
+        return {"id": example.id, **scorer.judge(scorer.predict(photo), photo, example, labels)}
+
+    rows = []
+    for row in parallel.in_order(judge, examples):
+        rows.append(row)
+        observer.progress(len(rows), len(examples), "test images")
+    return rows
+
+
+def bootstrap(scorer: Scorer, rows: list[Row], labels: Labels) -> np.ndarray:
+    """The main metric on resampled test sets. The draws depend only on their number, so two models' are paired."""
+    metric, random = scorer.resampler(rows, labels), np.random.default_rng(0)
+    draws = (np.bincount(random.integers(len(rows), size=len(rows)), minlength=len(rows)) for _ in range(RESAMPLES))
+    return np.array([metric(counts) for counts in draws])
+
+
+def _latency(scorer: Scorer, examples: list[Example]) -> float:
+    """The median time of one decoded image through the model, on all cores."""
+    seconds: list[float] = []
+    for example in examples[:TIMED_IMAGES]:
+        photo, before = images.read(example.path), time.perf_counter()
+        scorer.predict(photo)
+        seconds.append(time.perf_counter() - before)
+        if sum(seconds) > 3:
+            break
+    return 1000 * statistics.median(seconds)

@@ -1,0 +1,73 @@
+"""The export step: one ONNX file from pixels to results, proven equal to Keras on real images."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import tensorflow as tf
+import tf2onnx
+
+from striate.components import images, model_file
+from striate.components import records as shards
+from striate.components.artifact import Artifact, Facts
+from striate.components.dataset import Labels
+from striate.components.onnx_operators import HANDLERS
+from striate.components.train import build_learner
+from striate.components.training import weights
+from striate.components.training.learner import Learner, Setup
+from striate.configs.errors import StriateError
+
+OPSET = 18
+SIGNATURE = [tf.TensorSpec((None, None, None, 3), tf.uint8, name="image")]
+# (images, size) for the parity check. None keeps a stored image's own size.
+TRIALS = [(1, None), (1, (517, 333)), (3, (97, 130)), (1, (33, 20))]
+
+
+def export(labels: Labels, trained: Artifact, records: Artifact, out: Path) -> Facts:
+    values, metadata = weights.read(trained.folder / weights.FILE)
+    setup = Setup.model_validate_json(metadata["setup"])
+    learner = build_learner(setup)  # in float32, whatever it trained in
+    weights.assign(weights.named_weights(learner.model), values)
+    serve = tf.function(learner.serve, input_signature=SIGNATURE, autograph=False)
+    model = convert(serve)
+    described = {
+        "striate_format": model_file.FORMAT,
+        "task": setup.task,
+        "classes": json.dumps(setup.classes),
+        "details": json.dumps({"image_size": setup.image_size, **labels.encoding, **labels.display}),
+    }
+    onnx.helper.set_model_props(model, described)
+    onnx.save(model, out / model_file.NAME)
+    photos = [images.decode(shards.stored_image(entry)).image for entry in shards.entries(records, "val")[:6]]
+    verify(learner, serve, out / model_file.NAME, photos)
+    return {"megabytes": (out / model_file.NAME).stat().st_size / 1e6}
+
+
+def convert(serve: tf.types.experimental.PolymorphicFunction) -> onnx.ModelProto:
+    model, _ = tf2onnx.convert.from_function(serve, SIGNATURE, OPSET, custom_op_handlers=dict(HANDLERS))
+    del model.opset_import[:]  # the custom handlers leave a domain behind that no node uses
+    model.opset_import.append(onnx.helper.make_opsetid("", OPSET))
+    for dimension, name in zip(model.graph.input[0].type.tensor_type.shape.dim, "NHW", strict=False):
+        dimension.dim_param = name
+    for output in model.graph.output:
+        output.type.tensor_type.shape.dim[0].dim_param = "N"
+    try:
+        onnx.checker.check_model(model)  # tf2onnx passes an operator that it lacks through in silence
+    except onnx.checker.ValidationError as error:
+        raise StriateError(f"The network cannot be converted to ONNX: {str(error).splitlines()[0]}") from None
+    return model
+
+
+def verify(learner: Learner, serve: tf.types.experimental.PolymorphicFunction, path: Path, photos: list) -> None:
+    exported, turn = model_file.ModelFile(path), 0
+    for count, size in TRIALS:
+        chosen = [photos[(turn := turn + 1) % len(photos)] for _ in range(count)]
+        batch = np.stack([photo.resize(size or images.within(photo.size, 1024)) for photo in chosen])
+        expected, actual = {name: values.numpy() for name, values in serve(batch).items()}, exported.run(batch)
+        is_alike = all(actual[name].shape == values.shape for name, values in expected.items())
+        if problem := learner.disagreement(expected, actual) if is_alike else "the outputs have other shapes":
+            raise StriateError(
+                f"The ONNX file disagrees with Keras on {count} images of {batch.shape[2]} x {batch.shape[1]}: {problem}.",
+                "Nothing was registered. Install the library versions in uv.lock; if they are, please report this.",
+            )

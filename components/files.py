@@ -1,0 +1,87 @@
+"""Finding users' files, and noticing when they change."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from striate.components.artifact import digest
+from striate.configs.errors import InputError
+
+# HEIC is listed although it cannot be decoded, so that such photos are reported rather than overlooked.
+IMAGE_SUFFIXES = frozenset(
+    [
+        ".jpg",
+        ".jpeg",
+        ".jpe",
+        ".jfif",
+        ".png",
+        ".webp",
+        ".bmp",
+        ".gif",
+        ".tif",
+        ".tiff",
+        ".ppm",
+        ".pgm",
+        ".avif",
+        ".heic",
+    ]
+)
+WORKSPACE_MARKER = "striate-workspace.json"
+CLUTTER = frozenset(["__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir", "$RECYCLE.BIN", "lost+found"])
+MAX_ANNOTATION_BYTES = 2 * 1024**3
+
+
+def walk(root: Path) -> list[str]:
+    """Every file below a folder, sorted. Follows links; skips hidden files, clutter and workspaces."""
+
+    def below(folder: str, ancestors: frozenset[str]) -> Iterator[str]:
+        real = os.path.realpath(folder)
+        if real in ancestors:
+            return
+        try:
+            with os.scandir(folder) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name)
+        except OSError as error:
+            raise InputError(f"{folder} cannot be listed: {error.strerror}.", "Check its permissions.") from None
+        if ancestors and any(entry.name == WORKSPACE_MARKER for entry in entries):
+            return
+        for entry in entries:
+            if not entry.name.startswith(".") and entry.name not in CLUTTER:
+                yield from below(entry.path, ancestors | {real}) if entry.is_dir() else [entry.path]
+
+    return list(below(str(root), frozenset()))
+
+
+def is_image(path: str) -> bool:
+    return path[path.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
+def stamp(path: str) -> str:
+    """Changes whenever the file does. The change time catches edits that restore the modification time."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (building a Path costs more than the call)
+    except OSError:
+        return "missing"
+    return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+
+
+def stamp_all(paths: Iterable[str]) -> str:
+    return digest([(path, stamp(path)) for path in paths])
+
+
+def read_text(path: Path) -> str:
+    """An annotation or label file."""
+    try:
+        if path.stat().st_size > MAX_ANNOTATION_BYTES:
+            raise InputError(f"{path} is larger than 2 GiB.", "Split it into several files.")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text.", "Save it as UTF-8 (in a spreadsheet, `CSV UTF-8`).") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.", "Check its path and permissions.") from None
+
+
+def some(names: Iterable[object], limit: int = 3) -> str:
+    """A few names for a message."""
+    listed = [str(name) for name in names]
+    return ", ".join(listed[:limit]) + (f" and {len(listed) - limit} more" if len(listed) > limit else "")

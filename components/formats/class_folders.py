@@ -1,0 +1,50 @@
+"""One folder a class, with or without split folders above."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from pathlib import Path
+
+from striate.components.dataset import Example, Finding
+from striate.components.files import some
+from striate.components.splits import split_named
+
+Parts = tuple[str, ...]  # a path below the root
+
+
+def read(root: Path, images: list[str], findings: list[Finding]) -> list[Example]:
+    start = len(str(root).rstrip(os.sep)) + 1
+    paths = {tuple(path[start:].split(os.sep)): path for path in images}  # noqa: PTH206 (a Path for each is slow)
+    depth = _wrapping(list(paths), 0)
+    by_folder = defaultdict(list)
+    for parts in paths:
+        by_folder[parts[depth]].append(parts)
+    # `train` is a split when it holds folders, and a class of vehicle when it holds photos.
+    splits = {
+        folder: split
+        for folder, members in by_folder.items()
+        if (split := split_named(folder)) and 2 * sum(len(parts) > depth + 2 for parts in members) > len(members)
+    }
+    labelled: dict[Parts, tuple[str | None, int]] = {} if splits else dict.fromkeys(paths, (None, depth))
+    for folder, split in splits.items():
+        labelled |= dict.fromkeys(by_folder[folder], (split, _wrapping(by_folder[folder], depth + 1)))
+    examples = []
+    for parts, (split, level) in labelled.items():
+        if len(parts) > level + 1:
+            if not splits and len(parts) > level + 2:  # cats/train/1.jpg
+                split = split_named(parts[level + 1])
+            examples.append(Example({"image": paths.pop(parts)}, unicodedata.normalize("NFC", parts[level]), split))
+    if paths and examples:
+        message = f"Left out {len(paths)} images that lie outside the class folders: {some(paths.values())}."
+        findings.append(Finding("unlabelled", message, list(paths.values())))
+    return examples
+
+
+def _wrapping(paths: list[Parts], depth: int) -> int:
+    """Skips folders that only wrap one other folder, as unzipped archives have."""
+    while True:
+        inside = [parts for parts in paths if len(parts) > depth + 1]
+        holds_folders = 2 * sum(len(parts) > depth + 2 for parts in inside) > len(inside)
+        if len({parts[depth] for parts in inside}) != 1 or not holds_folders:
+            return depth
+        paths, depth = inside, depth + 1

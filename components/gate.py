@@ -1,0 +1,66 @@
+"""Whether a model deserves to replace the champion."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from striate.components.artifact import Facts
+from striate.components.dataset import Labels
+from striate.components.evaluate import bootstrap
+from striate.components.scorer import Row, Scorer
+from striate.configs.schema import Gate
+
+
+@dataclass(frozen=True)
+class Check:
+    passed: bool
+    text: str
+
+
+def own_checks(settings: Gate, evaluation: Facts, megabytes: float) -> list[Check]:
+    """What a model must meet whether or not there is a champion."""
+    metrics, main, by_class = evaluation["metrics"], evaluation["main_metric"], evaluation["by_class"]
+    is_better = metrics[main] > evaluation["trivial"]
+    checks = [
+        Check(
+            is_better,
+            f"{main} {metrics[main]:.3f} is {'' if is_better else 'not '}above the {evaluation['trivial']:.3f} "
+            "of a predictor that ignores the image.",
+        )
+    ]
+    checks += [_bound(name, metrics.get(name), floor) for name, floor in settings.floors.items()]
+    floors = dict.fromkeys(by_class, settings.class_floors["*"]) if "*" in settings.class_floors else {}
+    floors |= {name: floor for name, floor in settings.class_floors.items() if name != "*"}
+    metric = evaluation["class_metric"]
+    checks += [
+        _bound(f"{metric} of {name}", by_class.get(name, {}).get(metric), floor) for name, floor in floors.items()
+    ]
+    for name, value, limit in (
+        ("Latency in ms", evaluation["latency_ms"], settings.max_latency_ms),
+        ("Size in MB", megabytes, settings.max_megabytes),
+    ):
+        if limit:
+            checks.append(Check(value <= limit, f"{name} is {value:.1f}; the limit is {limit:g}."))
+    return checks
+
+
+def _bound(name: str, value: float | None, floor: float) -> Check:
+    if value is None:
+        return Check(False, f"{name} cannot be measured on these test images; the floor is {floor:g}.")
+    return Check(value >= floor, f"{name} is {value:.3f}; the floor is {floor:g}.")
+
+
+def against_champion(settings: Gate, scorer: Scorer, rows: list[Row], champions: list[Row], labels: Labels) -> Check:
+    """Both lists judge the same test images, none of which the champion learnt from."""
+    if not rows:
+        return Check(
+            False, "The champion learnt from every test image, so there is no fair comparison. Add new test images."
+        )
+    own, other = (scorer.resampler(judged, labels)(np.ones(len(rows))) for judged in (rows, champions))
+    differences = bootstrap(scorer, rows, labels) - bootstrap(scorer, champions, labels)
+    worst = float(np.quantile(differences, 1 - settings.confidence))
+    return Check(
+        worst >= -settings.tolerance - 1e-9,
+        f"{scorer.main_metric} is {own:.3f} against the champion's {other:.3f} on {len(rows)} images. With "
+        f"{settings.confidence:.0%} confidence the change is at least {worst:+.3f}; the limit is {-settings.tolerance:+.3f}.",
+    )

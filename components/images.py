@@ -1,0 +1,141 @@
+"""The one decoder behind training, evaluation and prediction, and the encoder for stored images."""
+
+import io
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+MAX_PIXELS = 150_000_000
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
+UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+Size = tuple[int, int]  # width, height
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is the limit here
+
+
+class UnreadableImage(Exception):
+    """Says why, to follow the file's name."""
+
+
+@dataclass(frozen=True)
+class Photo:
+    image: Image.Image  # upright, 8-bit RGB
+    size: Size  # upright, before any shrinking
+    orientation: int
+    source: bytes | None  # the file itself, when any JPEG decoder gives `image` from it
+    is_lossy: bool
+
+    def encoded(self) -> bytes:
+        """The image as a record stores it. Lossless images that were not shrunk stay lossless."""
+        if self.source:
+            return self.source
+        return to_bytes(self.image, "JPEG" if self.is_lossy else "PNG")
+
+
+def open_image(data: bytes) -> Image.Image:
+    """Reads the header only."""
+    try:
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
+    except Image.DecompressionBombError:
+        raise UnreadableImage(f"it has more than {MAX_PIXELS:,} pixels") from None
+    except UnidentifiedImageError:
+        raise UnreadableImage(
+            f"it is not an 8- or 16-bit {', '.join(FORMATS)} image" if data else "it is empty"
+        ) from None
+    except Exception as error:  # Pillow's parsers raise many types
+        raise UnreadableImage(f"it is damaged ({error})") from None
+    if image.width * image.height > MAX_PIXELS:
+        raise UnreadableImage(f"it has more than {MAX_PIXELS:,} pixels")
+    return image
+
+
+def loaded(image: Image.Image) -> Image.Image:
+    try:
+        image.load()
+    except Exception as error:
+        raise UnreadableImage(f"it is damaged ({error})") from None
+    return image
+
+
+def orientation_of(image: Image.Image) -> int:
+    """The EXIF turn that is still to be applied. Pillow turns TIFFs itself."""
+    if image.format == "TIFF" or "exif" not in image.info:
+        return 1
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+    except Exception:  # viewers show a photo with broken EXIF as it is stored
+        return 1
+    return orientation if orientation in UPRIGHT else 1
+
+
+def upright(image: Image.Image, orientation: int) -> Image.Image:
+    return image.transpose(UPRIGHT[orientation]) if orientation in UPRIGHT else image
+
+
+def turned(size: Size, orientation: int) -> Size:
+    return size[::-1] if orientation >= 5 else size
+
+
+def decode(data: bytes, shrink: Callable[[Size], Size] | None = None) -> Photo:
+    """`shrink` maps the upright size to the size wanted. JPEGs are then decoded at a reduced scale."""
+    image = open_image(data)
+    orientation, stored_size, is_jpeg = orientation_of(image), image.size, image.format in ("JPEG", "MPO")
+    size = turned(stored_size, orientation)
+    wanted = turned(shrink(size), orientation) if shrink else stored_size
+    is_plain = image.mode in ("RGB", "L") and "jfif" in image.info and data.endswith(b"\xff\xd9")
+    is_shrunk = wanted != stored_size
+    draft = image.draft(None, wanted) if is_shrunk else None
+    image = _as_rgb(loaded(image))
+    if is_shrunk:
+        image = image.resize(wanted, Image.Resampling.BILINEAR, box=draft[1] if draft else None)
+    is_unchanged = is_jpeg and is_plain and orientation == 1 and not is_shrunk
+    return Photo(upright(image, orientation), size, orientation, data if is_unchanged else None, is_jpeg or is_shrunk)
+
+
+def read(path: str | Path) -> Photo:
+    return decode(contents(path))
+
+
+def contents(path: str | Path) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise UnreadableImage(f"it cannot be opened ({error.strerror})") from None
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these to 255
+        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
+        white = 65535 if image.mode != "F" else next((top for top in (1, 255) if values.max() <= top), 65535)
+        image = Image.fromarray(np.rint(values * (255 / white)).clip(0, 255).astype(np.uint8))
+    elif image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def to_bytes(image: Image.Image, kind: str, quality: int = 92) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **({"quality": quality} if kind == "JPEG" else {"compress_level": 1}))
+    return buffer.getvalue()
+
+
+def scaled(size: Size, factor: float) -> Size:
+    return max(1, round(size[0] * factor)), max(1, round(size[1] * factor))
+
+
+def within(size: Size, side: int) -> Size:
+    """The size, shrunk if need be so that its longer side is at most `side`."""
+    return scaled(size, min(1, side / max(size)))

@@ -1,0 +1,38 @@
+"""An exported ONNX file, opened for use."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from striate.configs.errors import InputError
+
+NAME = "model.onnx"
+FORMAT = "1"
+
+
+class ModelFile:
+    def __init__(self, path: Path, threads: int = 0) -> None:
+        """`threads` share each call; 0 is one for each core. Calls from several threads at once want 1."""
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, 3
+        try:
+            self.session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # onnxruntime's errors share no base class
+            raise InputError(
+                f"{path} cannot be loaded as ONNX: {str(error)[-200:]}", "Name a file that Striate exported."
+            ) from None
+        self.path, self.metadata = path, self.session.get_modelmeta().custom_metadata_map
+        if (found := self.metadata.get("striate_format")) != FORMAT:
+            cure = "Upgrade Striate." if found else "Name a file that Striate exported."
+            raise InputError(f"{path} has the Striate format {found}, not {FORMAT}.", cure)
+        self.task: str = self.metadata["task"]
+        self.classes: list[str] = json.loads(self.metadata["classes"])
+        self.details: dict[str, Any] = json.loads(self.metadata["details"])
+        self.output_names = [output.name for output in self.session.get_outputs()]
+
+    def run(self, batch: np.ndarray) -> dict[str, np.ndarray]:
+        """The raw outputs for uint8 [N, H, W, 3]."""
+        return dict(zip(self.output_names, self.session.run(None, {"image": batch}), strict=True))

@@ -1,0 +1,158 @@
+"""The preprocess step: a Beam pipeline that checks, resizes and shards every image, and measures colour."""
+
+import os
+import shutil
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+import tensorflow_datasets as tfds
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from striate.components import colour, records, shards, tasks
+from striate.components.artifact import Artifact, Facts, digest, read_json, write_json
+from striate.components.dataset import SPLITS, Labels, read_examples
+from striate.components.observer import SILENT, Observer
+from striate.components.polling import polling
+from striate.configs.errors import InputError
+from striate.configs.schema import Preprocess
+
+
+def preprocess(
+    settings: Preprocess,
+    image_size: int,
+    data: Artifact,
+    out: Path,
+    earlier: Artifact | None = None,
+    observer: Observer = SILENT,
+) -> Facts:
+    """`earlier` must come from the same code and settings. Its shards are taken over where all their examples remain."""
+    task, labels = data.facts["task"], Labels(**data.facts["labels"])
+    (out / "index").mkdir()
+    encoding = digest([labels.classes, labels.encoding])
+    wanted = {example.id: example.split for example in read_examples(data)}
+    kept = _take_over(earlier, wanted, out) if earlier and earlier.facts["encoding"] == encoding else []
+    jobs = _write_jobs(data, wanted, settings.shard_size, out)
+    carried = colour.add(read_json(records.index_of(shard))["moments"] for shard in kept)
+
+    def report() -> None:
+        observer.progress(len(list((out / "index").glob("*.json"))) - len(kept), len(jobs), "shards")
+
+    # Beam's default runner would download a binary. One chain with one leaf also suits Dask, which runs no other.
+    with polling(report), beam.Pipeline("FnApiRunner", PipelineOptions([])) as pipeline:
+        _ = (
+            pipeline
+            | "Jobs" >> beam.Create([str(job) for job in jobs], reshuffle=False)
+            | "WriteShards" >> beam.Map(shards.write_shard, task, labels, image_size)
+            | "ColourMoments" >> beam.CombineGlobally(colour.add)
+            | "Save" >> beam.Map(lambda moments, path: write_json(Path(path), moments), str(out / "moments.json"))
+        )
+    moments = colour.add([carried, read_json(out / "moments.json")])
+    for job in jobs:
+        job.unlink()
+    facts = _name_shards([*kept, *(job.with_suffix(".shard") for job in jobs)], out)
+    if all(facts["examples"].values()):
+        _write_tfds_metadata(out, facts.pop("lengths"), tasks.reading(task).FEATURES, labels.classes)
+    return {
+        **facts,
+        "task": task,
+        "classes": labels.classes,
+        "label_encoding": labels.encoding,
+        "image_size": image_size,
+        "encoding": encoding,
+        "colour": colour.statistics(moments),
+        "reused_shards": len(kept),
+    }
+
+
+def _take_over(earlier: Artifact, wanted: dict[str, Any], out: Path) -> list[Path]:
+    """Links the shards that are still right into `out`, and strikes their examples from `wanted`."""
+    kept: list[Path] = []
+    for split, names in earlier.facts["shards"].items():
+        # The smallest shard is rebuilt along with new examples, or nightly additions would pile up as slivers.
+        indexes = {name: read_json(records.index_of(earlier.folder / name)) for name in names}
+        for name in sorted(names, key=lambda name: len(indexes[name]["rows"]))[1:]:
+            ids = [row[0] for row in indexes[name]["rows"]]
+            if all(wanted.get(example) == split for example in ids):
+                shard = out / f"{split}-kept{len(kept)}.shard"
+                try:
+                    os.link(earlier.folder / name, shard)
+                except OSError:  # a file system without hard links
+                    shutil.copyfile(earlier.folder / name, shard)
+                write_json(records.index_of(shard), indexes[name] | {"unreadable": {}})
+                kept.append(shard)
+                for example in ids:
+                    del wanted[example]
+    return kept
+
+
+def _write_jobs(data: Artifact, wanted: dict[str, Any], shard_size: int, out: Path) -> list[Path]:
+    jobs: list[Path] = []
+    waiting: dict[Any, list[str]] = defaultdict(list)
+
+    def flush(split: Any) -> None:
+        jobs.append(out / f"{split}-{len(jobs)}.job")
+        jobs[-1].write_text("\n".join(waiting.pop(split)))
+
+    for example in read_examples(data):
+        if example.id in wanted:
+            waiting[example.split].append(example.to_json())
+            if len(waiting[example.split]) == shard_size:
+                flush(example.split)
+    for split in list(waiting):
+        flush(split)
+    return jobs
+
+
+def _name_shards(written: list[Path], out: Path) -> Facts:
+    """Gives shards the names that TFDS expects, which are known only once the empty ones are."""
+    ids: dict[str, dict[Path, list[str]]] = {split: {} for split in SPLITS}
+    unreadable = {}
+    for shard in written:
+        index = read_json(records.index_of(shard))
+        if index["errors"]:
+            raise InputError(min(index["errors"]))
+        unreadable.update(index["unreadable"])
+        if index["rows"]:
+            ids[shard.name.partition("-")[0]][shard] = [row[0] for row in index["rows"]]
+        else:
+            shard.unlink()
+    names: dict[str, list[str]] = {split: [] for split in SPLITS}
+    for split, members in ids.items():
+        for number, shard in enumerate(members):
+            names[split].append(f"striate-{split}.tfrecord-{number:05}-of-{len(members):05}")
+            records.index_of(shard).rename(records.index_of(out / names[split][-1]))
+            shard.rename(out / names[split][-1])
+    lengths = {split: [len(rows) for rows in members.values()] for split, members in ids.items()}
+    return {
+        "shards": names,
+        "lengths": lengths,
+        "examples": {split: sum(counts) for split, counts in lengths.items()},
+        "unreadable": unreadable,
+        "learnt_from": digest(
+            [sorted(row for rows in ids[split].values() for row in rows) for split in ("train", "val")]
+        ),
+    }
+
+
+def _write_tfds_metadata(
+    out: Path, lengths: dict[str, list[int]], kinds: dict[str, records.Kind], classes: list[str]
+) -> None:
+    features = tfds.features
+    by_kind = {
+        "text": features.Text,
+        "image": features.Image,
+        "mask": lambda: features.Image(shape=(None, None, 1), dtype=np.uint16),
+        "label": lambda: features.ClassLabel(names=classes),
+        "integers": lambda: features.Sequence(np.int64),
+        "floats": lambda: features.Sequence(np.float32),
+        "bytes": lambda: features.Tensor(shape=(), dtype=np.str_),
+    }
+    tfds.folder_dataset.write_metadata(
+        data_dir=out,
+        features={name: by_kind[kind]() for name, kind in {"id": "text", "image": "image", **kinds}.items()},
+        split_infos=[tfds.core.SplitInfo(split, counts, num_bytes=0) for split, counts in lengths.items()],
+        check_data=False,
+    )

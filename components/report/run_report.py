@@ -1,0 +1,86 @@
+"""The report of one run, from its artifacts."""
+
+from typing import Any
+
+from PIL import Image
+
+from striate.components.artifact import Artifact, read_json
+from striate.components.dataset import Finding
+from striate.components.gate import Check
+from striate.components.report import charts
+from striate.components.report.page import Section, embedded, render
+
+MAX_FINDINGS = 500
+
+
+def run_report(
+    title: str, settings: dict[str, Any], done: dict[str, Artifact], findings: list[Finding], checks: list[Check]
+) -> bytes:
+    evaluation, training, counts = done["evaluate"].facts, done["train"].facts, done["preprocess"].facts["examples"]
+    low, high = evaluation["interval"]
+    subtitle = (
+        f"The exported ONNX file, scored on {counts['test']} original test images. "
+        f"The 95% interval of {evaluation['main_metric']} is {low:.3f} to {high:.3f}."
+    )
+    figures = {name: f"{value:.3f}" for name, value in evaluation["metrics"].items()}
+    figures |= {"ms an image": f"{evaluation['latency_ms']:.1f}", "MB": f"{done['export'].facts['megabytes']:.1f}"}
+    samples = [(embedded(Image.open(path)), "") for path in sorted(done["train"].folder.glob("sample-*.jpg"))]
+    sections = [
+        Section("Gate", items=[f"{'Passed' if check.passed else 'FAILED'}: {check.text}" for check in checks]),
+        _training(training),
+        _by_class(evaluation["by_class"], done["ingest"].facts["images_by_class"]),
+        *(Section(**section) for section in read_json(done["evaluate"].folder / "sections.json")),
+        Section("Augmented samples", "The first examples of the run, as the network saw them.", pictures=samples),
+        _data(counts, done["preprocess"].facts["colour"], findings),
+        Section("Settings", table=[["key", "value"], *([key, str(value)] for key, value in settings.items())]),
+    ]
+    return render(title, subtitle, figures, sections)
+
+
+def curve(history: list[dict[str, float]], name: str) -> tuple[list[float], list[float]]:
+    points = [point for point in history if name in point]
+    return [point["step"] for point in points], [point[name] for point in points]
+
+
+def _training(training: dict[str, Any]) -> Section:
+    history = training["history"]
+    names = list(dict.fromkeys(name for point in history for name in point))
+    groups = {
+        "Loss": [name for name in names if "loss" in name],
+        "Validation": [name for name in names if name.startswith("val_") and "loss" not in name],
+        "Learning rate": ["learning_rate"],
+    }
+    stopped = (
+        " Stopped early, as validation no longer improved." if training["steps"] < training["planned_steps"] else ""
+    )
+    return Section(
+        "Training",
+        f"{training['steps']} steps ({training['epochs']:.1f} epochs) in {training['seconds']:.0f} s on {training['devices']}, "
+        f"{training['input_wait_seconds']:.0f} s of it waiting for input. "
+        f"The weights of step {training['best_step']} validated best, and were exported.{stopped}",
+        charts=[
+            charts.lines(title, "step", {name: curve(history, name) for name in group})
+            for title, group in groups.items()
+        ],
+    )
+
+
+def _by_class(by_class: dict[str, dict[str, float]], trained: dict[str, int]) -> Section:
+    columns = list(next(iter(by_class.values()), {}))
+    rows = [
+        [name, count, *(by_class.get(name, {}).get(column, "-") for column in columns)]
+        for name, count in trained.items()
+    ]
+    return Section("By class", table=[["class", "training images", *columns], *rows])
+
+
+def _data(counts: dict[str, int], colour: dict[str, list], findings: list[Finding]) -> Section:
+    def listed(values: list[float]) -> str:
+        return ", ".join(f"{value:.4f}" for value in values)
+
+    return Section(
+        "Data",
+        f"{counts['train']} training, {counts['val']} validation and {counts['test']} test images. "
+        f"Training pixels have the RGB mean {listed(colour['mean'])} and the PCA eigenvalues {listed(colour['eigenvalues'])}.",
+        items=[finding.message for finding in findings[:MAX_FINDINGS]],
+    )

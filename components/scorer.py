@@ -1,0 +1,70 @@
+"""What a task gives evaluation, the gate and prediction. None of it needs TensorFlow."""
+
+import abc
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from striate.components.dataset import Example, Labels
+from striate.components.images import Photo
+from striate.components.model_file import ModelFile
+from striate.components.report.page import Section
+
+Prediction = dict[str, np.ndarray]  # the model's outputs for one image
+Row = dict[str, Any]  # JSON: how one test image went. `quality` runs from 0 (worst) to 1.
+
+
+@dataclass(frozen=True)
+class Scores:
+    metrics: dict[str, float]
+    by_class: dict[str, dict[str, float]] = field(default_factory=dict)  # only classes that the test split can judge
+
+
+class Scorer(abc.ABC):
+    main_metric: ClassVar[str]  # higher is better; the gate compares it
+    class_metric: ClassVar[str]  # what `gate.class_floors` bound
+    metric_names: ClassVar[tuple[str, ...]]
+    columns: ClassVar[tuple[str, ...]]  # of predictions.csv
+
+    def __init__(self, model: ModelFile) -> None:
+        self.model = model
+
+    def predict(self, photo: Photo) -> Prediction:
+        return {name: values[0] for name, values in self.model.run(np.asarray(photo.image)[None]).items()}
+
+    @abc.abstractmethod
+    def describe(self, prediction: Prediction) -> dict[str, Any]:
+        """The result as JSON, with classes by name."""
+
+    @abc.abstractmethod
+    def summary(self, description: dict[str, Any]) -> str:
+        """The result in a line."""
+
+    def table_rows(self, description: dict[str, Any]) -> list[dict[str, Any]]:
+        """The result under `columns`."""
+        return [description]
+
+    def save(self, prediction: Prediction, photo: Photo, stem: Path) -> None:  # noqa: B027 (not every task draws)
+        """Write the pictures that `predict --out` gives, to files whose names start with `stem`."""
+
+    @abc.abstractmethod
+    def judge(self, prediction: Prediction, photo: Photo, example: Example, labels: Labels) -> Row:
+        """Compare with the truth. The model may be an older one, whose classes differ from `labels`."""
+
+    @abc.abstractmethod
+    def scores(self, rows: list[Row], labels: Labels) -> Scores: ...
+
+    @abc.abstractmethod
+    def resampler(self, rows: list[Row], labels: Labels) -> Callable[[np.ndarray], float]:
+        """The main metric as a function of how many times each row counts."""
+
+    @abc.abstractmethod
+    def trivial(self, rows: list[Row], labels: Labels) -> float:
+        """The main metric of the best predictor that never looks at the image."""
+
+    @abc.abstractmethod
+    def sections(self, rows: list[Row], examples: list[Example], labels: Labels) -> list[Section]:
+        """This task's part of the report."""

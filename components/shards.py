@@ -1,0 +1,55 @@
+"""What a Beam worker does: turn one job file of examples into one shard. No image bytes leave the worker."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from striate.components import colour, images, parallel, records, tasks
+from striate.components.artifact import digest, write_json
+from striate.components.dataset import Example, Labels
+from striate.configs.errors import InputError
+
+TURN = 8  # examples a thread takes at a time; handing over a tiny image costs as much as encoding it
+
+
+def write_shard(job: str, task: str, labels: Labels, image_size: int) -> colour.Moments:
+    """Writes the shard and its index beside the job, and returns the moments of its training pixels."""
+    reader, shard = tasks.reading(task), Path(job).with_suffix(".shard")
+    examples = [Example(**json.loads(line)) for line in Path(job).read_text().splitlines()]
+    kinds: dict[str, records.Kind] = {"id": "text", "image": "image", **reader.FEATURES}
+    index: dict[str, Any] = {"rows": [], "unreadable": {}, "errors": []}
+
+    def encode(example: Example) -> tuple[bytes, Any, colour.Moments] | None:
+        try:
+            photo, values, summary = reader.encode(example, _contents(example), labels, image_size)
+        except images.UnreadableImage as error:
+            index["unreadable"][example.id] = str(error)
+        except InputError as error:  # as data, since runners wrap or lose exceptions
+            index["errors"].append(str(error))
+        else:
+            moments = colour.moments_of(np.asarray(photo.image)) if example.split == "train" else colour.NO_PIXELS
+            return records.framed({"id": example.id, "image": photo.encoded(), **values}, kinds), summary, moments
+        return None
+
+    total, turns = colour.NO_PIXELS, [examples[start : start + TURN] for start in range(0, len(examples), TURN)]
+    with shard.open("wb") as file:
+        for turn, results in zip(turns, parallel.in_order(lambda turn: [*map(encode, turn)], turns), strict=True):
+            for example, result in zip(turn, results, strict=True):
+                if result:
+                    record, summary, moments = result
+                    index["rows"].append([example.id, file.tell(), len(record), summary])
+                    file.write(record)
+                    total = colour.add([total, moments])
+    write_json(records.index_of(shard), {**index, "moments": total})
+    return total
+
+
+def _contents(example: Example) -> dict[str, bytes]:
+    contents = {}
+    for role, path in example.files.items():
+        contents[role] = images.contents(path)
+        if digest(contents[role]) != example.hashes[role]:
+            raise InputError(f"{path} changed while it was being read.", "Run again once the data is at rest.")
+    return contents

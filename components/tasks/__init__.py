@@ -1,0 +1,61 @@
+"""The task table, and what a task must provide.
+
+A task is a folder of three modules, because they run in different places and feed different cache keys:
+`reading` (ingest and Beam workers), `learning` (training and export; the only one with TensorFlow) and
+`scoring` (evaluation and prediction).
+"""
+
+import importlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from striate.components.dataset import Example, Finding, Labels
+    from striate.components.images import Photo
+    from striate.components.records import Kind
+    from striate.components.scorer import Scorer
+    from striate.components.training.learner import Learner
+    from striate.configs.schema import Data
+
+TASKS = {"classification": "classification"}
+
+
+class Reading(Protocol):
+    FEATURES: dict[str, "Kind"]  # what a record holds besides `id` and `image`
+
+    def write_files(self, data: "Data", folder: Path) -> list["Finding"]:
+        """Put data that is not yet files (the built-in sample, TFDS) in `folder`, in a layout that `read` knows."""
+
+    def recognises(self, place: Path) -> bool:
+        """Whether the data looks like this task's. `striate init` asks from the end of the table upwards."""
+
+    def read(self, place: Path, data: "Data", findings: list["Finding"]) -> list["Example"]:
+        """Recognise the layout of a folder or annotation file, and list its examples."""
+
+    def label(self, examples: list["Example"], data: "Data", findings: list["Finding"]) -> "Labels":
+        """Settle the classes. May refine the examples' targets."""
+
+    def classes_of(self, example: "Example") -> list[str]: ...
+
+    def check_splits(self, examples: list["Example"], labels: "Labels", findings: list["Finding"]) -> None: ...
+
+    def encode(
+        self, example: "Example", contents: dict[str, bytes], labels: "Labels", image_size: int
+    ) -> tuple["Photo", dict[str, Any], Any]:
+        """The image to store, the values of FEATURES, and a small JSON summary for planning the model."""
+
+
+def module_name(task: str, part: str) -> str:
+    return f"{__name__}.{TASKS[task]}.{part}"
+
+
+def reading(task: str) -> Reading:
+    return importlib.import_module(module_name(task, "reading"))  # type: ignore[return-value]
+
+
+def learner(task: str) -> type["Learner"]:
+    return importlib.import_module(module_name(task, "learning")).LEARNER
+
+
+def scorer(task: str) -> type["Scorer"]:
+    return importlib.import_module(module_name(task, "scoring")).SCORER

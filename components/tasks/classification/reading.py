@@ -1,0 +1,100 @@
+"""Classification data: class folders, CSV manifests and TensorFlow Datasets."""
+
+from pathlib import Path
+from typing import Any
+
+from striate.components import images
+from striate.components.dataset import Example, Finding, Labels
+from striate.components.files import is_image, some, walk
+from striate.components.formats import class_folders, manifest
+from striate.components.records import Kind
+from striate.components.splits import split_named
+from striate.configs.errors import InputError
+from striate.configs.schema import Data
+
+FEATURES: dict[str, Kind] = {"label": "label"}
+MARGIN = 8 / 7  # stored images are this much larger than the input, so that random crops stay sharp
+
+
+def write_files(data: Data, folder: Path) -> list[Finding]:
+    if data.tfds:
+        from striate.components.formats import tfds_source
+
+        return tfds_source.unpack(data.tfds, folder)
+    from striate.components.formats import digits
+
+    return digits.write(folder)
+
+
+def recognises(place: Path) -> bool:
+    return True  # whatever no other task claims
+
+
+def read(place: Path, data: Data, findings: list[Finding]) -> list[Example]:
+    if place.is_file():
+        examples = manifest.read(place, data, findings)
+    else:
+        files = walk(place)
+        tables = [Path(path) for path in files if path.lower().endswith(manifest.SUFFIXES)]
+        examples = _from_tables([table for table in tables if table.parent == place], data, findings)
+        examples = examples or class_folders.read(place, list(filter(is_image, files)), findings)
+        if not examples and tables:
+            examples = manifest.read(tables[0], data, findings)  # to say what is wrong with it
+    if not examples:
+        raise InputError(
+            f"{place} holds no labelled images.",
+            "Put each class's images in a folder of its own, or name a CSV file with path and label columns.",
+        )
+    return examples
+
+
+def _from_tables(tables: list[Path], data: Data, findings: list[Finding]) -> list[Example]:
+    """A manifest at the top of the folder outranks folder names. Other tables may lie there too."""
+    usable = [table for table in tables if manifest.has_header(table, data)]
+    by_split = [table for table in usable if split_named(table.stem)]
+    if len(usable) > 1 and not by_split:
+        raise InputError(f"{some(usable)} could each be the list of labels.", "Name the right one with data.path.")
+    examples = []
+    for table in by_split or usable:
+        for example in manifest.read(table, data, findings):
+            example.split = example.split or split_named(table.stem)
+            examples.append(example)
+    return examples
+
+
+def label(examples: list[Example], data: Data, findings: list[Finding]) -> Labels:
+    classes = sorted({example.target for example in examples})
+    if len(classes) < 2:
+        raise InputError(
+            f"{data.path or data.train or data.tfds} has only one class, {classes[0]!r}.",
+            "A classifier needs two or more. Add a folder or label for the other images.",
+        )
+    return Labels(classes)
+
+
+def classes_of(example: Example) -> list[str]:
+    return [example.target]
+
+
+def check_splits(examples: list[Example], labels: Labels, findings: list[Finding]) -> None:
+    trained = {example.target for example in examples if example.split == "train"}
+    if stray := next((example for example in examples if example.target not in trained), None):
+        raise InputError(
+            f"{stray.path} has the class {stray.target!r}, which has no training images.",
+            "Add some, spell the class as the training split does, or remove it.",
+        )
+
+
+def encode(
+    example: Example, contents: dict[str, bytes], labels: Labels, image_size: int
+) -> tuple[images.Photo, dict[str, Any], Any]:
+    side = round(image_size * MARGIN)
+
+    def shrink(size: images.Size) -> images.Size:
+        if min(size) <= 1.5 * side and max(size) <= 3 * side:
+            return size  # near enough: keeping the file is faster than encoding it again, and loses nothing
+        width, height = images.scaled(size, min(1, side / min(size)))
+        return min(width, 3 * side), min(height, 3 * side)
+
+    index = labels.classes.index(example.target)
+    return images.decode(contents["image"], shrink), {"label": index}, index

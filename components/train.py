@@ -1,0 +1,114 @@
+"""The train step: from shards to the weights that validated best."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from striate.components import records as shards
+from striate.components import tasks
+from striate.components.artifact import Artifact, Facts
+from striate.components.observer import SILENT, Observer
+from striate.components.training import inputs, weights
+from striate.components.training.devices import Devices
+from striate.components.training.learner import Learner, Setup, Tensors
+from striate.components.training.loop import Loop
+from striate.components.training.step import Stepper
+from striate.configs.schema import Augment, Model, Train
+
+SAMPLES = 12
+WARM_START_EXAMPLES = 10_000
+WARM_START_SHARE = 0.6  # of `train.minutes`
+
+
+def train(
+    model: Model,
+    augment: Augment,
+    settings: Train,
+    seed: int,
+    records: Artifact,
+    out: Path,
+    weights_file: Path | None = None,
+    observer: Observer = SILENT,
+    name_of: Callable[[str], str] = str,
+) -> Facts:
+    """Goes on from a checkpoint in `out`, if there is one. `name_of` turns an example's id into its file's name."""
+    devices = Devices(settings)
+    if model.weights == "imagenet" and devices.is_chief:
+        weights_file = weights.imagenet_file(model.backbone)
+    entries = shards.entries(records, "train")
+    known = {name: records.facts[name] for name in ("task", "classes", "image_size", "colour", "label_encoding")}
+    setup = Setup(**known, seed=seed, model=model, augment=augment, train=settings)
+    setup = setup.model_copy(
+        update={"study": tasks.learner(setup.task).study([entry.summary for entry in entries], setup)}
+    )
+    with devices.strategy.scope():
+        learner = build_learner(setup, devices.policy, devices.replicas)
+    observer.note(f"Training {model.backbone} on {devices.describe()}.")
+    stepper = Stepper(learner, devices)
+    loop = Loop(stepper, entries, shards.entries(records, "val"), out, observer, name_of)
+
+    def initialise() -> None:
+        if weights_file is None:
+            learner.backbone.mean.assign(setup.colour["mean"])
+            learner.backbone.std.assign(np.sqrt(np.diag(setup.colour["covariance"])).clip(0.01))
+        elif not weights.load(learner, weights_file):
+            learner.warm_start(_plain_batches(learner, entries, observer))
+
+    loop.run(initialise)
+    if not devices.is_chief:
+        return {}
+    weights.save(out / weights.FILE, loop.best, setup)
+    examples = inputs.training_examples(learner, loop.order, 0, SAMPLES, range(SAMPLES)).take(SAMPLES)
+    for number, example in enumerate(examples.as_numpy_iterator()):
+        learner.picture(example).save(out / f"sample-{number:02}.jpg", quality=90)
+    loop.checkpoints.remove()
+    progress = loop.progress
+    return {
+        "steps": progress.step,
+        "planned_steps": progress.total,
+        "best_step": progress.best_step,
+        "epochs": progress.step * stepper.global_batch / len(entries),
+        "seconds": progress.seconds,
+        "input_wait_seconds": loop.waited,
+        "devices": devices.describe(),
+        "parameters": sum(int(np.prod(weight.shape)) for weight in learner.model.weights),
+        "study": setup.study,
+        "history": progress.history,
+    }
+
+
+def build_learner(setup: Setup, policy: str = "float32", replicas: int = 1) -> Learner:
+    keras.utils.set_random_seed(setup.seed)
+    with _policy(policy):
+        return tasks.learner(setup.task)(setup, replicas)
+
+
+@contextlib.contextmanager
+def _policy(name: str) -> Iterator[None]:
+    usual = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(name)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(usual)
+
+
+def _plain_batches(learner: Learner, entries: list[shards.Entry], observer: Observer) -> Iterator[Tensors]:
+    """Training examples without augmentation, each summary in turn so that a short pass still meets every class."""
+    settings = learner.setup.train
+    turn: dict[str, Iterator[int]] = {}
+    entries = sorted(entries, key=lambda entry: next(turn.setdefault(str(entry.summary), itertools.count())))
+    entries, size = entries[:WARM_START_EXAMPLES], settings.batch_size
+    deadline = time.monotonic() + WARM_START_SHARE * 60 * (settings.minutes or np.inf)
+    for done, batch in enumerate(
+        inputs.plain_examples(learner, entries, size, range(size)).batch(size, True).prefetch(2), 1
+    ):
+        yield batch
+        observer.progress(min(done * size, len(entries)), len(entries), "head warm-up")
+        if time.monotonic() > deadline and done * size >= len(turn):
+            return

@@ -1,0 +1,198 @@
+"""Every setting, with its type, limits and meaning. docs/config.md is generated from this file."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+# The recipe that supplies a task's defaults when a config file extends nothing.
+TASK_RECIPES = {"classification": "classify"}
+LENGTH_KEYS = ("epochs", "steps", "minutes", "min_steps")
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+Strength = Annotated[float, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+Count = Annotated[int, Field(ge=1)]
+
+
+def setting(default: Any, meaning: str, *, tasks: tuple[str, ...] = (), **limits: Any) -> Any:
+    """A documented field. `tasks` names the only tasks that read it, so that the others refuse it."""
+    return Field(default, description=meaning, json_schema_extra={"tasks": list(tasks)}, **limits)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Data(Section):
+    path: Path | None = setting(None, "The data set's root, or its annotation file. Layout and splits are recognised.")
+    train: Path | None = setting(None, "The training split's folder or annotation file, named outright.")
+    val: Path | None = setting(None, "The validation split's folder or annotation file.")
+    test: Path | None = setting(None, "The test split's folder or annotation file.")
+    images: Path | None = setting(None, "The image folder, where an annotation file does not say.")
+    tfds: str | None = setting(None, "A TensorFlow Datasets name or prepared folder.", tasks=("classification",))
+    sample: bool = setting(False, "Use the task's built-in sample when no other data is named.")
+    path_column: str | None = setting(None, "The CSV column of image paths.", tasks=("classification",))
+    label_column: str | None = setting(None, "The CSV column of labels.", tasks=("classification",))
+    group_column: str | None = setting(
+        None, "A CSV column (patient, video) whose rows stay in one automatic split.", tasks=("classification",)
+    )
+    val_share: Share = setting(0.1, "The share held out for validation, when the data has no such split.", gt=0)
+    test_share: Share = setting(0.15, "The share held out for testing, when the data has no such split.", gt=0)
+    max_unreadable: Share = setting(0.05, "The share of images, rounded up, that may be set aside as unreadable.")
+    image_size: int = setting(224, "The side of the network's input, in pixels.", ge=16, le=4096)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.val_share + self.test_share > 0.9:
+            raise ValueError("val_share and test_share leave too little for training; keep their sum at most 0.9")
+        if self.tfds and (self.path or self.train or self.val or self.test):
+            raise ValueError("tfds replaces path, train, val and test; give one or the other")
+        return self
+
+
+class Preprocess(Section):
+    shard_size: Count = setting(256, "Examples in a TFRecord shard.")
+
+
+class Augment(Section):
+    pca: Strength = setting(0.1, "The standard deviation of the PCA colour shift's weights. 0 turns it off.")
+    scale: tuple[Positive, Positive] = setting((1.0, 1.6), "The range of the random zoom. Above 1 crops, below pads.")
+    aspect: float = setting(1.2, "The largest random stretch of width against height.", ge=1, le=4)
+    flip: bool = setting(True, "Mirror half of the images. Classes named left and right swap.")
+    jitter: Share = setting(0.1, "The largest relative change of brightness, contrast and saturation.")
+    rotation: float = setting(0.0, "The largest rotation, in degrees.", ge=0, le=180, tasks=("classification",))
+    mixup: Strength = setting(0.0, "The alpha of mixup. 0 turns it off.", tasks=("classification",))
+
+    @field_validator("scale")
+    @classmethod
+    def _is_ordered(cls, scale: tuple[float, float]) -> tuple[float, float]:
+        if scale[0] > scale[1]:
+            raise ValueError("the smaller zoom comes first")
+        return scale
+
+
+class Model(Section):
+    backbone: str = setting("mobilenet_v3", "A name from the backbone table.")
+    weights: str = setting("imagenet", "`imagenet`, `none`, a .safetensors file, or NAME@alias or NAME/version.")
+    frozen_stages: int = setting(
+        0, "How many of the backbone's five stages keep their loaded weights. 5 trains the head only.", ge=0, le=5
+    )
+    batch_norm: Literal["auto", "frozen", "train"] = setting(
+        "auto", "Whether the backbone's batch statistics move. `auto` freezes them when weights are loaded."
+    )
+    dropout: Share = setting(0.0, "The dropout rate before the last layer.", tasks=("classification",))
+
+
+class Train(Section):
+    epochs: Positive | None = setting(None, "The length in passes over the training split.")
+    steps: Count | None = setting(None, "The length in updates.")
+    minutes: Positive | None = setting(None, "The length in minutes of training and validation.")
+    min_steps: Count | None = setting(None, "A floor under `epochs`, for small data sets.")
+    batch_size: Count = setting(32, "Examples in a batch on each device.")
+    accumulate: Count = setting(1, "Batches whose gradients are summed into one update.")
+    optimizer: Literal["adamw", "sgd"] = setting("adamw", "AdamW, or SGD with momentum.")
+    learning_rate: Positive = setting(1e-3, "The peak rate for one batch of `batch_size`.")
+    rate_scaling: Literal["auto", "none"] = setting(
+        "auto", "How the rate follows more devices and `accumulate`: linearly for SGD, by the root for AdamW."
+    )
+    backbone_rate: Positive = setting(1.0, "The rate of a loaded backbone, as a multiple of `learning_rate`.")
+    momentum: Share = setting(0.9, "SGD's momentum, and AdamW's first beta.")
+    weight_decay: Strength = setting(0.0, "Decay of kernels: decoupled for AdamW, added to the gradient for SGD.")
+    l1: Strength = setting(0.0, "Adds l1 * sum(abs(w)) over kernels to the objective.")
+    l2: Strength = setting(0.0, "Adds l2 * sum(w^2) over kernels to the objective.")
+    clip_norm: Positive | None = setting(10.0, "The largest global gradient norm.")
+    warmup_steps: int = setting(10, "Updates over which the rate rises to its peak.", ge=0)
+    schedule: Literal["cosine", "linear", "step", "constant"] = setting(
+        "cosine", "How the rate falls afterwards. `step` divides it by 10 at 2/3 and at 8/9 of the way."
+    )
+    ema: Share = setting(0.0, "The decay of a moving average of the weights, which is what gets exported. 0 is off.")
+    label_smoothing: Share = setting(0.0, "The probability spread over all classes.", tasks=("classification",))
+    head_warmup: bool = setting(
+        True, "Fit the last layer to a loaded backbone's features before the first update.", tasks=("classification",)
+    )
+    validations: Count = setting(10, "How often to validate, at most. The best of these checkpoints is kept.")
+    val_examples: Count = setting(5000, "The most validation examples to use each time.")
+    patience: Count | None = setting(None, "Stop after this many validations without a better score.")
+    checkpoint_seconds: Strength = setting(120.0, "The time between checkpoints.")
+    strategy: Literal["auto", "one_device", "mirrored", "multi_worker"] = setting(
+        "auto",
+        "`auto` is `multi_worker` when TF_CONFIG names a cluster, `mirrored` with several GPUs, else one device.",
+    )
+    stall_seconds: Positive = setting(600.0, "How long workers wait for one another before the job fails.")
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = setting(
+        "auto", "`auto` is bfloat16 where the hardware has it, float16 on older GPUs, else float32."
+    )
+    xla: bool | None = setting(None, "Compile the step with XLA. By default, on GPUs only.")
+
+    @model_validator(mode="after")
+    def _has_one_length(self) -> Self:
+        if [self.epochs, self.steps, self.minutes].count(None) < 2:
+            raise ValueError("give only one of epochs, steps and minutes")
+        return self
+
+
+class Gate(Section):
+    tolerance: Share = setting(0.01, "How much worse than the champion a model may be, in its main metric.")
+    confidence: float = setting(0.8, "How sure the paired bootstrap must be of that.", ge=0.5, lt=1)
+    floors: dict[str, float] = setting({}, "The lowest value allowed for each named metric.")
+    class_floors: dict[str, float] = setting(
+        {}, "The lowest recall, IoU or AP for each named class. `*` is every class."
+    )
+    max_latency_ms: Positive | None = setting(None, "The longest median time for one test image.")
+    max_megabytes: Positive | None = setting(None, "The largest ONNX file.")
+
+
+class Tracking(Section):
+    uri: str | None = setting(None, "An MLflow tracking URI. By default MLFLOW_TRACKING_URI, else the workspace.")
+
+
+class Config(Section):
+    name: str = setting("model", "The MLflow experiment and registered model.", pattern=r"^\w[\w .-]{0,99}$")
+    task: str = setting("classification", "What to learn. Recipes set it.")
+    workspace: Path = setting(Path("striate-runs"), "Where artifacts and the default MLflow store live.")
+    seed: int = setting(0, "Decides every random choice except the splits.", ge=0, lt=2**31)
+    data: Data = Data()
+    preprocess: Preprocess = Preprocess()
+    augment: Augment = Augment()
+    model: Model = Model()
+    train: Train = Train()
+    gate: Gate = Gate()
+    tracking: Tracking = Tracking()
+
+    @model_validator(mode="after")
+    def _fits_the_task(self) -> Self:
+        if self.task not in TASK_RECIPES:
+            raise ValueError(f"task is {self.task!r}, but must be one of {', '.join(TASK_RECIPES)}")
+        for title, section in self:
+            for key, field in type(section).model_fields.items() if isinstance(section, Section) else ():
+                readers = tasks_of(field)
+                if readers and self.task not in readers and getattr(section, key) != field.default:
+                    raise ValueError(f"{title}.{key} applies to {' and '.join(readers)}, not to {self.task}; remove it")
+        return self
+
+
+def tasks_of(field: Any) -> list[str]:
+    """The tasks that read a field; empty when all do."""
+    return list((field.json_schema_extra or {}).get("tasks", []))
+
+
+def fields() -> dict[str, Any]:
+    """Every setting's pydantic field, by its dotted key."""
+    found = {}
+    for title, field in Config.model_fields.items():
+        if isinstance(field.default, Section):
+            found.update({f"{title}.{key}": inner for key, inner in type(field.default).model_fields.items()})
+        else:
+            found[title] = field
+    return found
+
+
+def dotted(tree: dict[str, Any]) -> dict[str, Any]:
+    """Settings by dotted key, from settings by section."""
+    flat = {}
+    for title, value in tree.items():
+        flat.update(
+            {f"{title}.{key}": inner for key, inner in value.items()} if isinstance(value, dict) else {title: value}
+        )
+    return flat

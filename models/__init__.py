@@ -1,0 +1,1 @@
+"""Keras networks. Nothing here reads files or knows of configs or MLflow."""

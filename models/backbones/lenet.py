@@ -1,0 +1,27 @@
+"""LeNet-5 (LeCun, Bottou, Bengio and Haffner, 1998), with ReLU and max pooling."""
+
+import tensorflow as tf
+
+from striate.models.backbones.base import Backbone, Options
+from striate.models.layers import Chain, Conv, Dense, global_mean
+
+
+def build(options: Options) -> Backbone:
+    stages = [
+        (Chain(Conv("c1", 3, 6, 5, activation=tf.nn.relu), _pool), 6),
+        (Chain(Conv("c3", 6, 16, 5, activation=tf.nn.relu), _pool), 16),
+    ]
+    if not options.top:
+        return Backbone(stages, None, 84)
+    # As in the paper, C5 is a convolution that sees all of a 32-pixel image. Larger images are averaged over.
+    c5 = Conv("c5", 16, 120, 5, padded=False, activation=tf.nn.relu)
+    return Backbone(stages, Chain(_trim, c5, global_mean, Dense("f6", 120, 84, activation=tf.nn.relu)), 84)
+
+
+def _pool(x: tf.Tensor) -> tf.Tensor:
+    return tf.nn.max_pool2d(x, 2, 2, "SAME")
+
+
+def _trim(x: tf.Tensor) -> tf.Tensor:
+    """Drop the border that the paper's unpadded convolutions never compute: 8 x 8 becomes 5 x 5."""
+    return x[:, 1:-2, 1:-2]

@@ -1,0 +1,78 @@
+"""MobileNetV3-Large (Howard and others, 2019): an eighth of ResNet-18's arithmetic, with better features."""
+
+import functools
+
+import keras
+import tensorflow as tf
+
+from striate.models.backbones.base import Backbone, Options
+from striate.models.layers import Chain, Conv, Residual, global_mean, hard_sigmoid, hard_swish
+
+# By pyramid level: (timm's block name, kernel, expanded width, output width, squeezed width or 0).
+BLOCKS = {
+    2: [("1.0", 3, 64, 24, 0), ("1.1", 3, 72, 24, 0)],
+    3: [("2.0", 5, 72, 40, 24), ("2.1", 5, 120, 40, 32), ("2.2", 5, 120, 40, 32)],
+    4: [
+        ("3.0", 3, 240, 80, 0),
+        ("3.1", 3, 200, 80, 0),
+        ("3.2", 3, 184, 80, 0),
+        ("3.3", 3, 184, 80, 0),
+        ("4.0", 3, 480, 112, 120),
+        ("4.1", 3, 672, 112, 168),
+    ],
+    5: [("5.0", 5, 672, 160, 168), ("5.1", 5, 960, 160, 240), ("5.2", 5, 960, 160, 240)],
+}
+
+
+class SqueezeExcite(keras.Layer):
+    def __init__(self, name: str, width: int, squeezed: int) -> None:
+        super().__init__(name=name)
+        self.reduce = Conv(f"{name}.conv_reduce", width, squeezed, activation=tf.nn.relu)
+        self.expand = Conv(f"{name}.conv_expand", squeezed, width, activation=hard_sigmoid)
+        self.built = True
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return x * self.expand(self.reduce(_pooled(x)))
+
+
+def build(options: Options) -> Backbone:
+    conv = functools.partial(Conv, norm_mode=options.norm_mode)
+    first = Chain(
+        conv("blocks.0.0.conv_dw", 16, 16, 3, depthwise=True, norm="blocks.0.0.bn1", activation=tf.nn.relu),
+        conv("blocks.0.0.conv_pw", 16, 16, norm="blocks.0.0.bn2"),
+    )
+    stages = [(Chain(conv("conv_stem", 3, 16, 3, stride=2, norm="bn1", activation=hard_swish), Residual(first)), 16)]
+    width = 16
+    for level, rows in BLOCKS.items():
+        stride, first_dilation, dilation = options.stride_and_dilations(level)
+        activation, blocks = tf.nn.relu if level < 4 else hard_swish, []
+        for index, (number, size, wide, outputs, squeezed) in enumerate(rows):
+            name = f"blocks.{number}"
+            body = Chain(
+                conv(f"{name}.conv_pw", width, wide, norm=f"{name}.bn1", activation=activation),
+                conv(
+                    f"{name}.conv_dw",
+                    wide,
+                    wide,
+                    size,
+                    stride=1 if index else stride,
+                    dilation=dilation if index else first_dilation,
+                    depthwise=True,
+                    norm=f"{name}.bn2",
+                    activation=activation,
+                ),
+                *([SqueezeExcite(f"{name}.se", wide, squeezed)] if squeezed else []),
+                conv(f"{name}.conv_pwl", wide, outputs, norm=f"{name}.bn3"),
+            )
+            blocks.append(Residual(body) if index and width == outputs else body)
+            width = outputs
+        if level == 5:
+            blocks.append(conv("blocks.6.0.conv", width, 960, norm="blocks.6.0.bn1", activation=hard_swish))
+            width = 960
+        stages.append((Chain(*blocks), width))
+    top = Chain(_pooled, Conv("conv_head", 960, 1280, activation=hard_swish), global_mean) if options.top else None
+    return Backbone(stages, top, 1280)
+
+
+def _pooled(x: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(x, (1, 2), keepdims=True)

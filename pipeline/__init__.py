@@ -1,0 +1,18 @@
+"""The verbs of the `striate` command, as plain functions. Each is imported on first use, to start fast."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from striate.pipeline.prediction import predict as predict
+    from striate.pipeline.runner import run as run
+    from striate.pipeline.starter import init as init
+    from striate.pipeline.viewer import ui as ui
+
+MODULES = {"run": "runner", "init": "starter", "predict": "prediction", "ui": "viewer"}
+
+
+def __getattr__(verb: str) -> Any:
+    if verb not in MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {verb!r}")
+    return getattr(importlib.import_module(f"{__name__}.{MODULES[verb]}"), verb)

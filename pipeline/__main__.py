@@ -1,0 +1,3 @@
+from striate.pipeline.cli import main
+
+raise SystemExit(main())

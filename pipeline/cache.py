@@ -1,0 +1,113 @@
+"""Finished steps, found again by everything that went into them."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from striate.components.artifact import Artifact, Facts, digest, read_json, write_json
+from striate.components.files import some
+from striate.pipeline.code_key import code_and_libraries
+from striate.pipeline.workspace import Workspace
+
+MANIFEST = "manifest.json"
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Ingredients:
+    settings: dict[str, Any]  # by dotted key
+    inputs: dict[str, str]  # hashes, by a description that reads well before "changed"
+    code: dict[str, str]
+    libraries: dict[str, str]
+
+    @classmethod
+    def of(cls, modules: Iterable[str], settings: dict[str, Any], inputs: dict[str, str]) -> Self:
+        return cls(settings, inputs, *code_and_libraries(modules))
+
+    @property
+    def key(self) -> str:
+        return digest(asdict(self))
+
+    @property
+    def method(self) -> str:
+        """Equal for two runs of a step that differ in their inputs at most."""
+        return digest([self.settings, self.code, self.libraries])
+
+    def changes_since(self, before: "Ingredients") -> str:
+        changed = {
+            kind: [name for name in now | getattr(before, kind) if now.get(name) != getattr(before, kind).get(name)]
+            for kind, now in asdict(self).items()
+        }
+        changed["libraries"] = [f"the version of {name}" for name in changed["libraries"]]
+        return f"{some(name for names in changed.values() for name in names)} changed"
+
+
+class Cache:
+    def __init__(self, workspace: Workspace, name: str) -> None:
+        self.artifacts, self.record = workspace.artifacts, workspace.latest / f"{name}.json"
+        self.latest: dict[str, Any] = _readable(self.record) or {}  # each step's ingredients in this model's last run
+
+    def find(self, step: str, key: str) -> Artifact | None:
+        """An artifact counts only while every file of it is there, at its full size."""
+        folder = self.artifacts / step / key
+        manifest = _readable(folder / MANIFEST)
+        if not manifest or manifest["format"] != FORMAT or _sizes(folder) != manifest["files"]:
+            return None
+        return Artifact(folder, key, manifest["facts"])
+
+    def earlier(self, step: str, now: Ingredients) -> Artifact | None:
+        """The step's last output, if it was made in the same way from other inputs."""
+        before = Ingredients(**self.latest[step]) if step in self.latest else None
+        return self.find(step, before.key) if before and before.method == now.method else None
+
+    def reason(self, step: str, now: Ingredients) -> str:
+        if step not in self.latest:
+            return "first run"
+        before = Ingredients(**self.latest[step])
+        return "its last output is missing or out of date" if before.key == now.key else now.changes_since(before)
+
+    def unfinished(self, step: str, key: str) -> Path:
+        return self.artifacts / step / f"{key}.unfinished"
+
+    def build(self, step: str, now: Ingredients, component: Callable[[Path], Facts], resumes: bool = False) -> Artifact:
+        folder, unfinished = self.artifacts / step / now.key, self.unfinished(step, now.key)
+        if not resumes:
+            shutil.rmtree(unfinished, ignore_errors=True)
+        unfinished.mkdir(parents=True, exist_ok=True)
+        try:
+            facts = component(unfinished)
+        except BaseException:
+            if not resumes:
+                shutil.rmtree(unfinished, ignore_errors=True)
+            raise
+        write_json(
+            unfinished / MANIFEST, {"format": FORMAT, **asdict(now), "facts": facts, "files": _sizes(unfinished)}
+        )
+        shutil.rmtree(folder, ignore_errors=True)
+        unfinished.rename(folder)
+        return Artifact(folder, now.key, read_json(folder / MANIFEST)["facts"])
+
+    def remember(self, step: str, now: Ingredients) -> None:
+        if self.latest.get(step) != asdict(now):
+            self.latest[step] = asdict(now)
+            self.record.parent.mkdir(exist_ok=True)
+            write_json(self.record, self.latest)
+
+
+def _readable(path: Path) -> Any:
+    try:
+        return read_json(path)
+    except (OSError, ValueError):
+        return None
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    """Bytes by file; for each subfolder, their sum."""
+    return {
+        entry.name: sum(_sizes(Path(entry.path)).values()) if entry.is_dir() else entry.stat().st_size
+        for entry in os.scandir(folder)
+        if not entry.name.startswith((MANIFEST, "."))
+    }

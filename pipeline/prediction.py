@@ -1,0 +1,76 @@
+"""`striate predict`: apply a model to files, one after another."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from striate.components import images, model_file, parallel
+from striate.components.evaluate import open_scorer
+from striate.components.files import is_image, walk
+from striate.components.scorer import Scorer
+from striate.configs.errors import InputError
+from striate.pipeline.registry import Registry
+from striate.pipeline.result_files import written
+from striate.pipeline.workspace import DEFAULT, Workspace
+
+
+def predict(
+    model: str | Path,
+    *inputs: str | Path,
+    out: str | Path | None = None,
+    workspace: str | Path = DEFAULT,
+    tracking_uri: str | None = None,
+) -> Iterator[dict[str, Any]]:
+    """Yields each image's `file` with its result, or with an `error` if it is unreadable. `out` receives files."""
+    return Predictor(model, list(inputs), out, Workspace(workspace, tracking_uri)).results()
+
+
+def model_path(model: str | Path, workspace: Workspace) -> Path:
+    if Path(model).is_file():
+        return Path(model)
+    registry = Registry(workspace)
+    return registry.folder(registry.resolve(str(model))) / model_file.NAME
+
+
+class Predictor:
+    def __init__(
+        self, model: str | Path, inputs: list[str | Path], out: str | Path | None, workspace: Workspace
+    ) -> None:
+        self.out = Path(out) if out else None
+        self.files: dict[str, Path] = {}  # each image, and the stem of its pictures below `out`
+        taken: set[Path] = set()
+        for given in map(Path, inputs):
+            if not given.exists():
+                raise InputError(f"{given} does not exist.", "Name image files or folders.")
+            if self.out and given.is_dir() and self.out.resolve().is_relative_to(given.resolve()):
+                raise InputError(
+                    f"--out {out} lies in {given}, so results would mix with the images.", "Choose another folder."
+                )
+            for path in filter(is_image, walk(given)) if given.is_dir() else [str(given)]:
+                name = Path(path).relative_to(given if given.is_dir() else given.parent)
+                stem, copy = name.with_suffix(""), 1
+                while stem in taken:
+                    stem = name.with_name(f"{name.stem}-{(copy := copy + 1)}")
+                taken.add(stem)
+                self.files[path] = stem
+        if not self.files:
+            raise InputError(f"There are no images in {', '.join(map(str, inputs))}.", "Name image files or folders.")
+        # With many images, one on each core beats all cores on one.
+        self.scorer: Scorer = open_scorer(
+            model_path(model, workspace), threads=int(len(self.files) >= parallel.THREADS)
+        )
+
+    def results(self) -> Iterator[dict[str, Any]]:
+        results = parallel.in_order(self._result, self.files)
+        return written(results, self.scorer, self.out) if self.out else results
+
+    def _result(self, path: str) -> dict[str, Any]:
+        try:
+            photo = images.read(path)
+        except images.UnreadableImage as error:
+            return {"file": path, "error": str(error)}
+        prediction = self.scorer.predict(photo)
+        if self.out:
+            (self.out / self.files[path]).parent.mkdir(parents=True, exist_ok=True)
+            self.scorer.save(prediction, photo, self.out / self.files[path])
+        return {"file": path, **self.scorer.describe(prediction)}

@@ -1,0 +1,120 @@
+"""MLflow's model registry: versions, the `champion` alias and its history."""
+
+import contextlib
+import functools
+import json
+import logging
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from striate.components.artifact import digest
+from striate.configs.errors import InputError, StriateError
+from striate.pipeline.secrets import redacted
+from striate.pipeline.workspace import Workspace
+
+CHAMPION = "champion"
+HISTORY_TAG = "striate.promotion."
+REFERENCE = re.compile(r"(?P<name>[^@/]+)(@(?P<alias>[\w-]+)|/v?(?P<version>\d+))")
+
+
+class Registry:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+
+    @functools.cached_property
+    def client(self) -> Any:
+        import mlflow
+
+        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        uri, database = self.workspace.tracking_uri, self.workspace.database
+        if self.workspace.owns_store and not database.exists():
+            # Creation takes many migrations, and a store interrupted among them never opens again.
+            with tempfile.TemporaryDirectory(dir=database.parent, prefix=".new-store-") as scratch:
+                from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+                store = SqlAlchemyStore(f"sqlite:///{scratch}/new.db", (database.parent / "mlflow").as_uri())
+                store.engine.dispose()
+                Path(scratch, "new.db").replace(database)
+        return mlflow.MlflowClient(uri, uri)
+
+    @contextlib.contextmanager
+    def reachable(self) -> Iterator[None]:
+        """Turns the store's failures into a short message."""
+        from mlflow.exceptions import MlflowException
+        from sqlalchemy.exc import SQLAlchemyError
+
+        try:
+            yield
+        except (MlflowException, SQLAlchemyError) as error:
+            raise StriateError(
+                redacted(f"MLflow at {self.workspace.tracking_uri} failed: {str(error).splitlines()[0]}")[:400],
+                "Check the server or tracking.uri, then run the same command. Finished steps are kept.",
+            ) from None
+
+    def model(self, name: str) -> Any | None:
+        return next(iter(self.client.search_registered_models(f"name = '{name}'")), None) if "'" not in name else None
+
+    def versions(self, name: str) -> list[Any]:
+        """Oldest first."""
+        found = self.client.search_model_versions(f"name = '{name}'") if self.model(name) else []
+        return sorted(found, key=lambda version: int(version.version))
+
+    def aliased(self, name: str, alias: str = CHAMPION) -> Any | None:
+        model = self.model(name)
+        return self.client.get_model_version(name, model.aliases[alias]) if model and alias in model.aliases else None
+
+    def resolve(self, reference: str) -> Any:
+        """The version that NAME@alias or NAME/version stands for."""
+        if not (match := REFERENCE.fullmatch(reference)):
+            raise InputError(
+                f"{reference} is not a file or a registered model.", "Write FILE.onnx, NAME@alias or NAME/version."
+            )
+        self.workspace.require_store()
+        with self.reachable():
+            name = match["name"]
+            numbered = (version for version in self.versions(name) if str(version.version) == match["version"])
+            if found := self.aliased(name, match["alias"]) if match["alias"] else next(numbered, None):
+                return found
+            known = ", ".join(model.name for model in self.client.search_registered_models()) or "none"
+        raise InputError(
+            f"{reference} is not registered in {redacted(self.workspace.tracking_uri)}.", f"Models there: {known}."
+        )
+
+    def folder(self, version: Any) -> Path:
+        """A version's files, downloaded once."""
+        from mlflow.artifacts import download_artifacts
+
+        folder = self.workspace.models / digest([version.source, version.creation_timestamp])
+        if not folder.exists():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, self.reachable():
+                found = download_artifacts(
+                    version.source, dst_path=f"{scratch}/files", tracking_uri=self.workspace.tracking_uri
+                )
+                if not folder.exists():
+                    shutil.move(found, folder)
+        return folder
+
+    def promote(self, name: str, version: int, reason: str) -> None:
+        before = self.aliased(name)
+        if before and int(before.version) == version:
+            return
+        entry = {"version": version, "previous": int(before.version) if before else None, "reason": reason}
+        self.client.set_registered_model_alias(name, CHAMPION, str(version))
+        self.client.set_registered_model_tag(
+            name, f"{HISTORY_TAG}{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}", json.dumps(entry)
+        )
+
+    def history(self, name: str) -> list[dict[str, Any]]:
+        """Every move of the alias, oldest first."""
+        tags = sorted(model.tags.items()) if (model := self.model(name)) else []
+        return [
+            {"time": key.removeprefix(HISTORY_TAG), **json.loads(text)}
+            for key, text in tags
+            if key.startswith(HISTORY_TAG)
+        ]

@@ -1,0 +1,33 @@
+"""Predictions as JSON lines and CSV, written as they come."""
+
+import contextlib
+import csv
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from striate.components.scorer import Scorer
+
+
+def written(results: Iterable[dict[str, Any]], scorer: Scorer, folder: Path) -> Iterator[dict[str, Any]]:
+    """Passes the results on, leaving predictions.jsonl and predictions.csv in the folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as files:
+        lines = files.enter_context((folder / "predictions.jsonl").open("w"))
+        # The byte-order mark is how a spreadsheet tells that a CSV file is UTF-8.
+        sheet = files.enter_context(
+            (folder / "predictions.csv").open("w", newline="", encoding="utf-8-sig", errors="replace")
+        )
+        table = csv.DictWriter(sheet, ["file", *scorer.columns, "error"], extrasaction="ignore")
+        table.writeheader()
+        for result in results:
+            lines.write(json.dumps(result) + "\n")
+            for row in [{}] if "error" in result else scorer.table_rows(result) or [{}]:
+                table.writerow({name: _inert(cell) for name, cell in (result | row).items()})
+            yield result
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
