@@ -12,7 +12,7 @@ from striate.components import images, model_file
 from striate.components import records as shards
 from striate.components.artifact import Artifact, Facts
 from striate.components.dataset import Labels
-from striate.components.onnx_operators import HANDLERS
+from striate.components.onnx_operators import HANDLERS, fuse_hard_sigmoids
 from striate.components.train import build_learner
 from striate.components.training import weights
 from striate.components.training.learner import Learner, Setup
@@ -29,8 +29,7 @@ def export(labels: Labels, trained: Artifact, records: Artifact, out: Path) -> F
     setup = Setup.model_validate_json(metadata["setup"])
     learner = build_learner(setup)  # in float32, whatever it trained in
     weights.assign(weights.named_weights(learner.model), values)
-    serve = tf.function(learner.serve, input_signature=SIGNATURE, autograph=False)
-    model = convert(serve)
+    model = convert(learner)
     described = {
         "striate_format": model_file.FORMAT,
         "task": setup.task,
@@ -40,12 +39,14 @@ def export(labels: Labels, trained: Artifact, records: Artifact, out: Path) -> F
     onnx.helper.set_model_props(model, described)
     onnx.save(model, out / model_file.NAME)
     photos = [images.decode(shards.stored_image(entry)).image for entry in shards.entries(records, "val")[:6]]
-    verify(learner, serve, out / model_file.NAME, photos)
+    verify(learner, out / model_file.NAME, photos)
     return {"megabytes": (out / model_file.NAME).stat().st_size / 1e6}
 
 
-def convert(serve: tf.types.experimental.PolymorphicFunction) -> onnx.ModelProto:
+def convert(learner: Learner) -> onnx.ModelProto:
+    serve = tf.function(learner.serve, input_signature=SIGNATURE, autograph=False)
     model, _ = tf2onnx.convert.from_function(serve, SIGNATURE, OPSET, custom_op_handlers=dict(HANDLERS))
+    fuse_hard_sigmoids(model.graph)
     del model.opset_import[:]  # the custom handlers leave a domain behind that no node uses
     model.opset_import.append(onnx.helper.make_opsetid("", OPSET))
     for dimension, name in zip(model.graph.input[0].type.tensor_type.shape.dim, "NHW", strict=False):
@@ -59,12 +60,14 @@ def convert(serve: tf.types.experimental.PolymorphicFunction) -> onnx.ModelProto
     return model
 
 
-def verify(learner: Learner, serve: tf.types.experimental.PolymorphicFunction, path: Path, photos: list) -> None:
+def verify(learner: Learner, path: Path, photos: list) -> None:
+    """Keras runs eagerly here, so a fault of tracing shows too."""
     exported, turn = model_file.ModelFile(path), 0
     for count, size in TRIALS:
         chosen = [photos[(turn := turn + 1) % len(photos)] for _ in range(count)]
         batch = np.stack([photo.resize(size or images.within(photo.size, 1024)) for photo in chosen])
-        expected, actual = {name: values.numpy() for name, values in serve(batch).items()}, exported.run(batch)
+        expected = {name: values.numpy() for name, values in learner.serve(tf.constant(batch)).items()}
+        actual = exported.run(batch)
         is_alike = all(actual[name].shape == values.shape for name, values in expected.items())
         if problem := learner.disagreement(expected, actual) if is_alike else "the outputs have other shapes":
             raise StriateError(

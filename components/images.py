@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -45,10 +46,10 @@ class Photo:
         return to_bytes(self.image, "JPEG" if self.is_lossy else "PNG")
 
 
-def open_image(data: bytes) -> Image.Image:
+def open_image(data: bytes | BinaryIO) -> Image.Image:
     """Reads the header only."""
     try:
-        image = Image.open(io.BytesIO(data), formats=FORMATS)
+        image = Image.open(io.BytesIO(data) if isinstance(data, bytes) else data, formats=FORMATS)
     except Image.DecompressionBombError:
         raise UnreadableImage(f"it has more than {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
@@ -103,6 +104,16 @@ def decode(data: bytes, shrink: Callable[[Size], Size] | None = None) -> Photo:
         image = image.resize(wanted, Image.Resampling.BILINEAR, box=draft[1] if draft else None)
     is_unchanged = is_jpeg and is_plain and orientation == 1 and not is_shrunk
     return Photo(upright(image, orientation), size, orientation, data if is_unchanged else None, is_jpeg or is_shrunk)
+
+
+def header(path: str) -> tuple[Size, int] | None:
+    """The upright size and the orientation, without decoding. None if the file is unreadable."""
+    try:
+        with Path(path).open("rb") as file:
+            image = open_image(file)
+            return turned(image.size, orientation_of(image)), orientation_of(image)
+    except (OSError, UnreadableImage):
+        return None
 
 
 def read(path: str | Path) -> Photo:

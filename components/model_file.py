@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from striate.components.tasks import TASKS
 from striate.configs.errors import InputError
 
 NAME = "model.onnx"
@@ -29,6 +30,8 @@ class ModelFile:
             cure = "Upgrade Striate." if found else "Name a file that Striate exported."
             raise InputError(f"{path} has the Striate format {found}, not {FORMAT}.", cure)
         self.task: str = self.metadata["task"]
+        if self.task not in TASKS:
+            raise InputError(f"{path} does the task {self.task!r}, which is unknown.", "Upgrade Striate.")
         self.classes: list[str] = json.loads(self.metadata["classes"])
         self.details: dict[str, Any] = json.loads(self.metadata["details"])
         self.output_names = [output.name for output in self.session.get_outputs()]

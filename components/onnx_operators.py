@@ -1,9 +1,10 @@
 """Conversions for TensorFlow operators that tf2onnx lacks or turns into something slow."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
+from onnx import GraphProto, TensorProto, helper, numpy_helper
 from tf2onnx import utils
 
 
@@ -38,4 +39,49 @@ def antialiased_resize(graph: Any, node: Any, *_: Any) -> None:
     add.finish(add("Transpose", resized, perm=[0, 2, 3, 1]))
 
 
-HANDLERS = {"ScaleAndTranslate": (antialiased_resize, [])}
+def roi_align(graph: Any, node: Any, *_: Any) -> None:
+    """CropAndResize, for crops that lie within the map, as one RoiAlign instead of a loop over boxes."""
+    add, (features, crops, image_index, _size) = Builder(graph, node), node.input
+    size = int(node.inputs[3].get_tensor_value()[0])
+    planes = add("Transpose", features, perm=[0, 3, 1, 2])
+    sides = add("Cast", add("Gather", add("Shape", planes), [2, 3, 2, 3]), to=TensorProto.FLOAT)
+    # A crop names its first and last samples, (y1, x1, y2, x2); RoiAlign wants the bins' outer edges, (x1, y1, x2, y2).
+    samples, reach = add("Mul", crops, add("Sub", sides, np.float32(1))), 0.5 / (size - 1)
+    widen = np.kron([[1 + reach, -reach], [-reach, 1 + reach]], [[0, 1], [1, 0]]).astype(np.float32)
+    regions = add("Add", add("MatMul", samples, widen), np.float32(0.5))
+    index = add("Cast", image_index, to=TensorProto.INT64)
+    pooled = add("RoiAlign", planes, regions, index, output_height=size, output_width=size, sampling_ratio=1)
+    add.finish(add("Transpose", pooled, perm=[0, 2, 3, 1]))
+
+
+HANDLERS = {"ScaleAndTranslate": (antialiased_resize, []), "CropAndResize": (roi_align, [])}
+
+
+def fuse_hard_sigmoids(graph: GraphProto) -> None:
+    """Makes one node of clip(x + 3, 0, 6) / 6, which onnxruntime then runs in its blocked layout."""
+    scalars = {t.name: float(numpy_helper.to_array(t).item()) for t in graph.initializer if np.prod(t.dims) == 1}
+    made_by = {name: node for node in graph.node for name in node.output}
+    uses = Counter(name for node in graph.node for name in node.input)
+
+    def operand(name: str, operator: str, constants: list[float]) -> str | None:
+        node = made_by.get(name)
+        if node is None or node.op_type != operator:
+            return None
+        found = [scalars[name] for name in node.input if name in scalars]
+        fits = len(found) == len(constants) and np.allclose(found, constants)
+        return next(name for name in node.input if name not in scalars) if fits else None
+
+    spare = set()
+    for node in graph.node:
+        clipped = operand(node.output[0], "Mul", [1 / 6])
+        shifted = clipped and operand(clipped, "Clip", [0, 6])
+        if clipped and shifted and (x := operand(shifted, "Add", [3])) and uses[clipped] == uses[shifted] == 1:
+            node.CopyFrom(helper.make_node("HardSigmoid", [x], node.output, node.name, alpha=1 / 6, beta=0.5))
+            spare |= {clipped, shifted}
+    for index in reversed(range(len(graph.node))):
+        if graph.node[index].output[0] in spare:
+            del graph.node[index]
+    needed = {name for node in graph.node for name in node.input}
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name in scalars.keys() - needed:
+            del graph.initializer[index]

@@ -28,7 +28,7 @@ def preprocess(
     earlier: Artifact | None = None,
     observer: Observer = SILENT,
 ) -> Facts:
-    """`earlier` must come from the same code and settings. Its shards are taken over where all their examples remain."""
+    """`earlier` must come from the same code and settings. Its shards are kept where all their examples remain."""
     task, labels = data.facts["task"], Labels(**data.facts["labels"])
     (out / "index").mkdir()
     encoding = digest([labels.classes, labels.encoding])
@@ -74,7 +74,7 @@ def _take_over(earlier: Artifact, wanted: dict[str, Any], out: Path) -> list[Pat
         # The smallest shard is rebuilt along with new examples, or nightly additions would pile up as slivers.
         indexes = {name: read_json(records.index_of(earlier.folder / name)) for name in names}
         for name in sorted(names, key=lambda name: len(indexes[name]["rows"]))[1:]:
-            ids = [row[0] for row in indexes[name]["rows"]]
+            ids = {row[0] for row in indexes[name]["rows"]}
             if all(wanted.get(example) == split for example in ids):
                 shard = out / f"{split}-kept{len(kept)}.shard"
                 try:
@@ -129,7 +129,7 @@ def _name_shards(written: list[Path], out: Path) -> Facts:
     return {
         "shards": names,
         "lengths": lengths,
-        "examples": {split: sum(counts) for split, counts in lengths.items()},
+        "examples": {split: len(set().union(*members.values())) for split, members in ids.items()},
         "unreadable": unreadable,
         "learnt_from": digest(
             [sorted(row for rows in ids[split].values() for row in rows) for split in ("train", "val")]
@@ -144,11 +144,10 @@ def _write_tfds_metadata(
     by_kind = {
         "text": features.Text,
         "image": features.Image,
-        "mask": lambda: features.Image(shape=(None, None, 1), dtype=np.uint16),
+        "mask": lambda: features.Image(shape=(None, None, 1), dtype=np.uint8),
         "label": lambda: features.ClassLabel(names=classes),
         "integers": lambda: features.Sequence(np.int64),
         "floats": lambda: features.Sequence(np.float32),
-        "bytes": lambda: features.Tensor(shape=(), dtype=np.str_),
     }
     tfds.folder_dataset.write_metadata(
         data_dir=out,

@@ -10,9 +10,19 @@ import google_crc32c
 from tensorflow_datasets.proto import tf_example_pb2
 
 from striate.components.artifact import Artifact, read_json
+from striate.components.images import Photo
 
-Kind = Literal["text", "image", "mask", "label", "integers", "floats", "bytes"]
+Kind = Literal["text", "image", "mask", "label", "integers", "floats"]
 HEADER_BYTES = 12
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What one record is made from."""
+
+    photo: Photo
+    values: dict[str, Any]  # of the task's FEATURES
+    summary: Any  # a little JSON, for planning the model without reading records
 
 
 @dataclass(frozen=True, slots=True)

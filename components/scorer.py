@@ -21,10 +21,11 @@ Row = dict[str, Any]  # JSON: how one test image went. `quality` runs from 0 (wo
 class Scores:
     metrics: dict[str, float]
     by_class: dict[str, dict[str, float]] = field(default_factory=dict)  # only classes that the test split can judge
+    metadata: dict[str, str] = field(default_factory=dict)  # for the registered file, such as a score threshold
 
 
 class Scorer(abc.ABC):
-    main_metric: ClassVar[str]  # higher is better; the gate compares it
+    main_metric: str  # higher is better; the gate compares it
     class_metric: ClassVar[str]  # what `gate.class_floors` bound
     metric_names: ClassVar[tuple[str, ...]]
     columns: ClassVar[tuple[str, ...]]  # of predictions.csv
@@ -46,6 +47,10 @@ class Scorer(abc.ABC):
     def table_rows(self, description: dict[str, Any]) -> list[dict[str, Any]]:
         """The result under `columns`."""
         return [description]
+
+    def coco_results(self, description: dict[str, Any]) -> list[dict[str, Any]] | None:
+        """The result as COCO's results file has it, without image ids; None if the task has no such form."""
+        return None
 
     def save(self, prediction: Prediction, photo: Photo, stem: Path) -> None:  # noqa: B027 (not every task draws)
         """Write the pictures that `predict --out` gives, to files whose names start with `stem`."""

@@ -21,27 +21,31 @@ def write_shard(job: str, task: str, labels: Labels, image_size: int) -> colour.
     kinds: dict[str, records.Kind] = {"id": "text", "image": "image", **reader.FEATURES}
     index: dict[str, Any] = {"rows": [], "unreadable": {}, "errors": []}
 
-    def encode(example: Example) -> tuple[bytes, Any, colour.Moments] | None:
+    def encode(example: Example) -> list[tuple[str, bytes, Any, colour.Moments]]:
+        pieces = []
         try:
-            photo, values, summary = reader.encode(example, _contents(example), labels, image_size)
+            pieces = reader.encode(example, _contents(example), labels, image_size)
         except images.UnreadableImage as error:
             index["unreadable"][example.id] = str(error)
         except InputError as error:  # as data, since runners wrap or lose exceptions
             index["errors"].append(str(error))
-        else:
-            moments = colour.moments_of(np.asarray(photo.image)) if example.split == "train" else colour.NO_PIXELS
-            return records.framed({"id": example.id, "image": photo.encoded(), **values}, kinds), summary, moments
-        return None
+        return [
+            (
+                example.id,
+                records.framed({"id": example.id, "image": piece.photo.encoded(), **piece.values}, kinds),
+                piece.summary,
+                colour.moments_of(np.asarray(piece.photo.image)) if example.split == "train" else colour.NO_PIXELS,
+            )
+            for piece in pieces
+        ]
 
     total, turns = colour.NO_PIXELS, [examples[start : start + TURN] for start in range(0, len(examples), TURN)]
     with shard.open("wb") as file:
-        for turn, results in zip(turns, parallel.in_order(lambda turn: [*map(encode, turn)], turns), strict=True):
-            for example, result in zip(turn, results, strict=True):
-                if result:
-                    record, summary, moments = result
-                    index["rows"].append([example.id, file.tell(), len(record), summary])
-                    file.write(record)
-                    total = colour.add([total, moments])
+        for results in parallel.in_order(lambda turn: [row for example in turn for row in encode(example)], turns):
+            for example_id, record, summary, moments in results:
+                index["rows"].append([example_id, file.tell(), len(record), summary])
+                file.write(record)
+                total = colour.add([total, moments])
     write_json(records.index_of(shard), {**index, "moments": total})
     return total
 

@@ -32,5 +32,9 @@ def fingerprint(data: Data) -> str:
     paths = []
     for root in roots:
         # An annotation file finds its images nearby. Other neighbours, such as a log, are none of its business.
-        paths += walk(root) if root.is_dir() else [str(root), *filter(is_image, walk(root.parent))]
+        paths += walk(root) if root.is_dir() else [str(root), *filter(_is_data, walk(root.parent))]
     return stamp_all(paths)
+
+
+def _is_data(path: str) -> bool:
+    return is_image(path) or path.endswith((".txt", ".names"))

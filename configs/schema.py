@@ -3,16 +3,26 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 # The recipe that supplies a task's defaults when a config file extends nothing.
-TASK_RECIPES = {"classification": "classify"}
+TASK_RECIPES = {"classification": "classify", "semantic": "segment", "instances": "instances"}
 LENGTH_KEYS = ("epochs", "steps", "minutes", "min_steps")
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 Strength = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
+SEMANTIC, INSTANCES = ("semantic",), ("instances",)
+
+
+def _as_hex(colour: Any) -> Any:
+    if isinstance(colour, list | tuple) and len(colour) == 3:
+        return "#" + "".join(f"{int(str(part)):02x}" for part in colour)
+    return colour
+
+
+Colour = Annotated[str, BeforeValidator(_as_hex), Field(pattern="^#[0-9a-fA-F]{6}$")]
 
 
 def setting(default: Any, meaning: str, *, tasks: tuple[str, ...] = (), **limits: Any) -> Any:
@@ -40,12 +50,45 @@ class Data(Section):
     val_share: Share = setting(0.1, "The share held out for validation, when the data has no such split.", gt=0)
     test_share: Share = setting(0.15, "The share held out for testing, when the data has no such split.", gt=0)
     max_unreadable: Share = setting(0.05, "The share of images, rounded up, that may be set aside as unreadable.")
-    image_size: int = setting(224, "The side of the network's input, in pixels.", ge=16, le=4096)
+    image_size: int = setting(
+        224,
+        "The network's input in pixels: the square's side, the training crop's, or the longer side.",
+        ge=16,
+        le=4096,
+    )
+    classes: list[str] | None = setting(
+        None,
+        "Class names by mask value or YOLO number, or a mapping from names to colours.",
+        tasks=SEMANTIC + INSTANCES,
+    )
+    colours: list[Colour] | None = setting(None, "Each class's colour, as '#rrggbb' or [r, g, b].", tasks=SEMANTIC)
+    ignore_label: Annotated[int, Field(ge=0)] | Colour | None = setting(
+        None,
+        "The mask value or colour that counts for nothing. By default 255, unless masks are binary.",
+        tasks=SEMANTIC,
+    )
+    max_side: int | None = setting(
+        None,
+        "Shrink larger images to this longer side. By default, as far as the masks keep their detail.",
+        ge=32,
+        tasks=SEMANTIC,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _colours_by_name(cls, values: Any) -> Any:
+        if isinstance(values, dict) and isinstance(classes := values.get("classes"), dict):
+            return values | {"classes": [*classes], "colours": [*classes.values()]}
+        return values
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.val_share + self.test_share > 0.9:
             raise ValueError("val_share and test_share leave too little for training; keep their sum at most 0.9")
+        if self.classes and len(set(self.classes)) < len(self.classes):
+            raise ValueError("classes has a name twice")
+        if self.colours and len(set(self.colours)) != len(self.classes or []):
+            raise ValueError("colours needs one different colour for each name in classes")
         if self.tfds and (self.path or self.train or self.val or self.test):
             raise ValueError("tfds replaces path, train, val and test; give one or the other")
         return self
@@ -61,7 +104,9 @@ class Augment(Section):
     aspect: float = setting(1.2, "The largest random stretch of width against height.", ge=1, le=4)
     flip: bool = setting(True, "Mirror half of the images. Classes named left and right swap.")
     jitter: Share = setting(0.1, "The largest relative change of brightness, contrast and saturation.")
-    rotation: float = setting(0.0, "The largest rotation, in degrees.", ge=0, le=180, tasks=("classification",))
+    rotation: float = setting(
+        0.0, "The largest rotation, in degrees.", ge=0, le=180, tasks=("classification", "semantic")
+    )
     mixup: Strength = setting(0.0, "The alpha of mixup. 0 turns it off.", tasks=("classification",))
 
     @field_validator("scale")
@@ -82,6 +127,15 @@ class Model(Section):
         "auto", "Whether the backbone's batch statistics move. `auto` freezes them when weights are loaded."
     )
     dropout: Share = setting(0.0, "The dropout rate before the last layer.", tasks=("classification",))
+    decoder: Literal["light", "dilated", "fcn32s", "fcn16s", "fcn8s"] = setting(
+        "light", "What turns the pyramid into labels. `light` fuses skips down to stride 4.", tasks=SEMANTIC
+    )
+    output_stride: Annotated[Literal[8, 16], BeforeValidator(int)] = setting(
+        8, "The stride that the `dilated` decoder's backbone keeps.", tasks=SEMANTIC
+    )
+    preset: Literal["lean", "standard"] = setting(
+        "lean", "The sizes of Mask R-CNN's pyramid, heads and samples. `standard` has the paper's.", tasks=INSTANCES
+    )
 
 
 class Train(Section):
@@ -108,6 +162,10 @@ class Train(Section):
     )
     ema: Share = setting(0.0, "The decay of a moving average of the weights, which is what gets exported. 0 is off.")
     label_smoothing: Share = setting(0.0, "The probability spread over all classes.", tasks=("classification",))
+    class_balance: float = setting(
+        0.0, "Weighs each class by its share of pixels to the minus this power. 0 is off.", ge=0, le=1, tasks=SEMANTIC
+    )
+    dice: Strength = setting(0.0, "The weight of the Dice loss beside cross-entropy.", tasks=SEMANTIC)
     head_warmup: bool = setting(
         True, "Fit the last layer to a loaded backbone's features before the first update.", tasks=("classification",)
     )

@@ -79,16 +79,23 @@ class Conv(Weighted):
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         kernel, bias = self.kernel.value, self.bias.value
         if training and self.trainable and self.norm_mode in ("train", "sync"):
-            x = self._normalise(self._convolve(x, kernel))
+            x = self._normalise(self._convolve(x, kernel, True))
         else:
             if self.norm_mode:
                 scale = self.gain.value * tf.math.rsqrt(self.variance.value + EPSILON)
                 kernel, bias = kernel * (scale[:, None] if self.depthwise else scale), bias - self.mean.value * scale
-            x = tf.nn.bias_add(self._convolve(x, kernel), tf.cast(bias, x.dtype))
+            x = tf.nn.bias_add(self._convolve(x, kernel, training and self.trainable), tf.cast(bias, x.dtype))
         return self.activation(x) if self.activation else x
 
-    def _convolve(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    def _convolve(self, x: tf.Tensor, kernel: tf.Tensor, is_learning: bool) -> tf.Tensor:
+        if x.shape[0] == 1 and not tf.config.list_physical_devices("GPU"):
+            # On AVX2, oneDNN gives a batch of one to its reference kernel, which is over 100 times slower.
+            return self._convolve(tf.concat([x, x], 0), kernel, is_learning)[:1]
         kernel, margin, dilation = tf.cast(kernel, x.dtype), self.margin, self.dilation
+        if is_learning and kernel.shape[0] == self.stride == 1 and x.shape.is_fully_defined():
+            # As a matrix product, the gradients need none of the layout changes that oneDNN's convolutions do.
+            product = tf.reshape(x, (-1, x.shape[3])) @ tf.reshape(kernel, kernel.shape[2:])
+            return tf.reshape(product, (*x.shape[:3], kernel.shape[3]))
         if self.depthwise and dilation > 1:  # TensorFlow's CPU kernel cannot dilate, so spread the taps out
             spread = np.eye(2 * margin + 1, dtype=np.float32)[:, ::dilation]
             kernel, dilation = tf.einsum("ai,bj,ijcm->abcm", *[tf.cast(spread, x.dtype)] * 2, kernel), 1
@@ -156,6 +163,11 @@ class Residual(keras.Layer):
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         x = self.body(x) + (self.shortcut(x) if self.shortcut else x)
         return self.activation(x) if self.activation else x
+
+
+def resized_like(x: tf.Tensor, other: tf.Tensor, method: str = "bilinear") -> tf.Tensor:
+    size = other.shape[1:3] if other.shape[1:3].is_fully_defined() else tf.shape(other)[1:3]
+    return tf.cast(tf.image.resize(x, size, method), x.dtype)
 
 
 def global_mean(x: tf.Tensor) -> tf.Tensor:

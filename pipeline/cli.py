@@ -72,7 +72,7 @@ def _predict(arguments: argparse.Namespace) -> int:
 
     workspace, answered = Workspace(arguments.workspace, arguments.tracking_uri), 0
     predictor = Predictor(arguments.model, arguments.items, arguments.out, workspace)
-    for result in predictor.results():
+    for result in predictor.results(arguments.annotations):
         answered += "error" not in result
         if "error" in result:
             print(printable(f"{result['file']} is unreadable: {result['error']}"), file=sys.stderr)
@@ -134,6 +134,7 @@ def _parser() -> argparse.ArgumentParser:
     sub = verb("predict", _predict, "apply a model to images", "model", "store", "json")
     sub.add_argument("items", nargs="+", metavar="IMAGE_OR_FOLDER")
     sub.add_argument("--out", metavar="DIR", help="write predictions.jsonl, predictions.csv and any pictures here")
+    sub.add_argument("--annotations", metavar="FILE", help="a COCO file whose image ids coco_results.json should use")
     sub = verb("ui", _ui, "open MLflow's pages", "store")
     sub.add_argument("--port", type=int, default=5000, help="default: %(default)s")
     return parser

@@ -7,6 +7,7 @@ from typing import Any
 from striate.components import images, model_file, parallel
 from striate.components.evaluate import open_scorer
 from striate.components.files import is_image, walk
+from striate.components.formats import coco
 from striate.components.scorer import Scorer
 from striate.configs.errors import InputError
 from striate.pipeline.registry import Registry
@@ -18,11 +19,12 @@ def predict(
     model: str | Path,
     *inputs: str | Path,
     out: str | Path | None = None,
+    annotations: str | Path | None = None,
     workspace: str | Path = DEFAULT,
     tracking_uri: str | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Yields each image's `file` with its result, or with an `error` if it is unreadable. `out` receives files."""
-    return Predictor(model, list(inputs), out, Workspace(workspace, tracking_uri)).results()
+    return Predictor(model, list(inputs), out, Workspace(workspace, tracking_uri)).results(annotations)
 
 
 def model_path(model: str | Path, workspace: Workspace) -> Path:
@@ -60,9 +62,11 @@ class Predictor:
             model_path(model, workspace), threads=int(len(self.files) >= parallel.THREADS)
         )
 
-    def results(self) -> Iterator[dict[str, Any]]:
+    def results(self, annotations: str | Path | None = None) -> Iterator[dict[str, Any]]:
+        """`annotations` is a COCO file whose image ids the results should carry."""
+        image_ids = coco.image_ids(Path(annotations)) if annotations else {}
         results = parallel.in_order(self._result, self.files)
-        return written(results, self.scorer, self.out) if self.out else results
+        return written(results, self.scorer, self.out, image_ids) if self.out else results
 
     def _result(self, path: str) -> dict[str, Any]:
         try:

@@ -84,8 +84,8 @@ def _champion_checks(done: dict[str, Artifact], tracker: Tracker, observer: Obse
         scorer = evaluate.open_scorer(folder / model_file.NAME, threads=1)
     except InputError as error:
         return [Check(False, f"The champion, version {champion.version}, cannot be compared with: {error}")]
-    if scorer.model.task != config.task:
-        return [Check(False, f"The champion does {scorer.model.task}, not {config.task}. Choose another name.")]
+    if scorer.main_metric != (metric := done["evaluate"].facts["main_metric"]):
+        return [Check(False, f"The champion is judged by {scorer.main_metric}, not {metric}. Choose another name.")]
     seen, labels = set((folder / SEEN).read_text().split()), Labels(**done["ingest"].facts["labels"])
     fair = [
         example
@@ -100,7 +100,8 @@ def _champion_checks(done: dict[str, Artifact], tracker: Tracker, observer: Obse
 def _write_model(done: dict[str, Artifact], run_id: str, checks: list[Check], folder: Path) -> None:
     """An MLflow model folder. Its ONNX file is the one that was scored, plus the run's id."""
     model = onnx.load(done["export"].folder / model_file.NAME)
-    model.metadata_props.add(key="run_id", value=run_id)
+    for key, value in {"run_id": run_id, **done["evaluate"].facts["metadata"]}.items():
+        model.metadata_props.add(key=key, value=value)
     mlflow.onnx.save_model(
         model,
         folder,

@@ -10,8 +10,10 @@ from typing import Any
 from striate.components.scorer import Scorer
 
 
-def written(results: Iterable[dict[str, Any]], scorer: Scorer, folder: Path) -> Iterator[dict[str, Any]]:
-    """Passes the results on, leaving predictions.jsonl and predictions.csv in the folder."""
+def written(
+    results: Iterable[dict[str, Any]], scorer: Scorer, folder: Path, image_ids: dict[str, Any]
+) -> Iterator[dict[str, Any]]:
+    """Passes the results on, leaving predictions.jsonl, predictions.csv and any coco_results.json in the folder."""
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as files:
         lines = files.enter_context((folder / "predictions.jsonl").open("w"))
@@ -21,10 +23,22 @@ def written(results: Iterable[dict[str, Any]], scorer: Scorer, folder: Path) -> 
         )
         table = csv.DictWriter(sheet, ["file", *scorer.columns, "error"], extrasaction="ignore")
         table.writeheader()
+        coco, separator = None, ""
         for result in results:
             lines.write(json.dumps(result) + "\n")
             for row in [{}] if "error" in result else scorer.table_rows(result) or [{}]:
                 table.writerow({name: _inert(cell) for name, cell in (result | row).items()})
+            entries = None if "error" in result else scorer.coco_results(result)
+            if entries is not None and coco is None:
+                coco = files.enter_context((folder / "coco_results.json").open("w"))
+                coco.write("[")
+                files.callback(coco.write, "]\n")
+            for entry in entries or []:
+                assert coco
+                image = Path(result["file"])
+                image_id = image_ids.get(image.name, int(image.stem) if image.stem.isdecimal() else image.stem)
+                coco.write(separator + json.dumps({"image_id": image_id, **entry}))
+                separator = ",\n"
             yield result
 
 

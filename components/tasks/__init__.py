@@ -7,17 +7,16 @@ A task is a folder of three modules, because they run in different places and fe
 
 import importlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from striate.components.dataset import Example, Finding, Labels
-    from striate.components.images import Photo
-    from striate.components.records import Kind
+    from striate.components.records import Kind, Piece
     from striate.components.scorer import Scorer
     from striate.components.training.learner import Learner
     from striate.configs.schema import Data
 
-TASKS = {"classification": "classification"}
+TASKS = ("classification", "semantic", "instances")
 
 
 class Reading(Protocol):
@@ -41,12 +40,12 @@ class Reading(Protocol):
 
     def encode(
         self, example: "Example", contents: dict[str, bytes], labels: "Labels", image_size: int
-    ) -> tuple["Photo", dict[str, Any], Any]:
-        """The image to store, the values of FEATURES, and a small JSON summary for planning the model."""
+    ) -> list["Piece"]:
+        """The records of one example: usually one, but a large image may be cut up."""
 
 
 def module_name(task: str, part: str) -> str:
-    return f"{__name__}.{TASKS[task]}.{part}"
+    return f"{__name__}.{task}.{part}"
 
 
 def reading(task: str) -> Reading:

@@ -28,6 +28,28 @@ class View(NamedTuple):
         placed = tf.ensure_shape(placed, (*self.canvas, 3))
         return placed if self.flip is False else tf.cond(self.flip, lambda: tf.reverse(placed, [1]), lambda: placed)
 
+    def labels(self, mask: tf.Tensor, outside: int) -> tf.Tensor:
+        """A class map [H, W], placed exactly as `image` places its photo, by nearest neighbour."""
+        is_inside = []
+        for axis, length in enumerate(self.canvas):
+            centres = np.arange(length, dtype=np.float32) + 0.5
+            centres = tf.where(self.flip, length - centres, centres) if axis else centres
+            index, last = (
+                tf.cast(tf.floor((centres - self.shift[axis]) / self.scale[axis]), tf.int32),
+                tf.shape(mask)[axis] - 1,
+            )
+            mask = tf.gather(mask, tf.clip_by_value(index, 0, last), axis=axis)
+            is_inside.append((index >= 0) & (index <= last))
+        return tf.ensure_shape(
+            tf.where(is_inside[0][:, None] & is_inside[1], mask, tf.cast(outside, mask.dtype)), self.canvas
+        )
+
+    def boxes(self, boxes: tf.Tensor) -> tf.Tensor:
+        """[N, 4] as y1, x1, y2, x2. They may reach beyond the canvas."""
+        top, left, bottom, right = tf.unstack(boxes * tf.tile(self.scale, [2]) + tf.tile(self.shift, [2]), 4, axis=1)
+        mirror = tf.stack([top, self.canvas[1] - right, bottom, self.canvas[1] - left], 1)
+        return tf.where(self.flip, mirror, tf.stack([top, left, bottom, right], 1))
+
 
 def resample(pixels: tf.Tensor, size: tf.Tensor | tuple[int, int], scale: tf.Tensor, shift: tf.Tensor) -> tf.Tensor:
     return tf.raw_ops.ScaleAndTranslate(
@@ -59,8 +81,8 @@ def random_view(
     return View(canvas, scale, shift, draws[4] < 0.5 if settings.flip else False)
 
 
-def rotated(pixels: tf.Tensor, degrees: float, seed: tf.Tensor) -> tf.Tensor:
-    """Turns [H, W, 3] about its centre by a random angle, mirroring the edges into the corners."""
+def rotated(pixels: tf.Tensor, degrees: float, seed: tf.Tensor, outside: int | None = None) -> tf.Tensor:
+    """Turns [H, W, C] about its centre by a random angle. A photo's corners are mirrored; a class map's are `outside`."""
     if not degrees:
         return pixels
     angle = tf.random.stateless_uniform([], seed, -1, 1) * math.radians(degrees)
@@ -70,9 +92,9 @@ def rotated(pixels: tf.Tensor, degrees: float, seed: tf.Tensor) -> tf.Tensor:
         images=pixels[None],
         transforms=transform[None],
         output_shape=pixels.shape[:2],
-        fill_value=0.0,
-        interpolation="BILINEAR",
-        fill_mode="REFLECT",
+        fill_value=float(outside or 0),
+        interpolation="BILINEAR" if outside is None else "NEAREST",
+        fill_mode="REFLECT" if outside is None else "CONSTANT",
     )[0]
 
 

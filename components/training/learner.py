@@ -59,6 +59,7 @@ class Learner(abc.ABC):
     backbone: Backbone
     # The axes that run over classes, by variable, so that an earlier model's classes can be matched by name.
     class_axes: ClassVar[dict[str, tuple[int, ...]]] = {}
+    compiles_measure: ClassVar[bool] = True  # under XLA
 
     def __init__(self, setup: Setup, replicas: int = 1) -> None:
         self.setup = setup

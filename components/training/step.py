@@ -31,7 +31,8 @@ class Stepper:
             getattr(layer, "norm_mode", "") == "sync" and layer.trainable for layer in learner.model._flatten_layers()
         )
         self.gradients = self._gradients if is_synced else self._compiled(self._gradients)
-        self._apply, self._measure = self._compiled(self.optimiser.apply), self._compiled(learner.measure)
+        self._apply = self._compiled(self.optimiser.apply)
+        self._measure = self._compiled(learner.measure) if learner.compiles_measure else learner.measure
         self.update = tf.function(self._update, autograph=False)
         self._validate = tf.function(self._measured, autograph=False)
 

@@ -12,7 +12,9 @@ def build(options: Options) -> Backbone:
         (Chain(Conv("c3", 6, 16, 5, activation=tf.nn.relu), _pool), 16),
     ]
     if not options.top:
-        return Backbone(stages, None, 84)
+        # The network ends at stride 4, so the rest of the pyramid is pooled from there.
+        coarser = [Chain(_pool) if 2**level <= options.output_stride else Chain() for level in (3, 4, 5)]
+        return Backbone(stages + [(stage, 16) for stage in coarser], None, 84)
     # As in the paper, C5 is a convolution that sees all of a 32-pixel image. Larger images are averaged over.
     c5 = Conv("c5", 16, 120, 5, padded=False, activation=tf.nn.relu)
     return Backbone(stages, Chain(_trim, c5, global_mean, Dense("f6", 120, 84, activation=tf.nn.relu)), 84)

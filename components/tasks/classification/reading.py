@@ -1,13 +1,12 @@
 """Classification data: class folders, CSV manifests and TensorFlow Datasets."""
 
 from pathlib import Path
-from typing import Any
 
 from striate.components import images
 from striate.components.dataset import Example, Finding, Labels
 from striate.components.files import is_image, some, walk
 from striate.components.formats import class_folders, manifest
-from striate.components.records import Kind
+from striate.components.records import Kind, Piece
 from striate.components.splits import split_named
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
@@ -85,9 +84,7 @@ def check_splits(examples: list[Example], labels: Labels, findings: list[Finding
         )
 
 
-def encode(
-    example: Example, contents: dict[str, bytes], labels: Labels, image_size: int
-) -> tuple[images.Photo, dict[str, Any], Any]:
+def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[Piece]:
     side = round(image_size * MARGIN)
 
     def shrink(size: images.Size) -> images.Size:
@@ -97,4 +94,4 @@ def encode(
         return min(width, 3 * side), min(height, 3 * side)
 
     index = labels.classes.index(example.target)
-    return images.decode(contents["image"], shrink), {"label": index}, index
+    return [Piece(images.decode(contents["image"], shrink), {"label": index}, index)]

@@ -1,0 +1,36 @@
+"""An example's true class map, at its image's own size. Training and evaluation both get it here."""
+
+import numpy as np
+
+from striate.components import images
+from striate.components.dataset import Example, Labels
+from striate.components.formats import mask_files, outlines
+
+UNLABELLED = 255
+
+
+def class_map(example: Example, mask: bytes | None, size: images.Size, orientation: int, labels: Labels) -> np.ndarray:
+    """uint8 [H, W] of class indexes, from the mask file's bytes or else from the example's outlines."""
+    if mask is None:
+        return _drawn(example.target["objects"], size, labels.classes)
+    try:
+        file, kind = mask_files.decode(mask), labels.encoding["kind"]
+    except images.UnreadableImage as error:
+        raise images.UnreadableImage(f"of its mask {example.files['mask']}, {error}") from None
+    codes = file.values if kind == "index" else file.colours()
+    codes = mask_files.fitted(
+        np.uint8(255) * (codes >= 0x800000) if kind == "two_tone" else codes, size, orientation, example.files
+    )
+    known, indexes = np.array(labels.encoding["codes"]).T
+    table = np.full(max(int(codes.max()), known.max()) + 1, UNLABELLED, np.uint8)
+    table[known] = indexes
+    return table[codes]
+
+
+def _drawn(objects: list[dict], size: images.Size, classes: list[str]) -> np.ndarray:
+    """Large objects first, so that the small ones on top of them stay visible. Class 0 is the background."""
+    drawn = np.zeros(size[::-1], np.uint8, order="F")
+    for found in sorted(objects, key=lambda found: -found["area"]):
+        covered = outlines.pixels(found["segmentation"] or outlines.rectangle(found["box"]), size)
+        drawn[covered > 0] = classes.index(found["label"]) if found["segmentation"] else UNLABELLED
+    return np.ascontiguousarray(drawn)
