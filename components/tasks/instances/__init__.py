@@ -1,0 +1,1 @@
+"""Objects, each with a box, a class and usually a mask."""

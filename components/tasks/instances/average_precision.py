@@ -1,0 +1,105 @@
+"""COCO's average precision, by pycocotools, from each image's true and found objects."""
+
+import contextlib
+import io
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from striate.components.formats import outlines
+
+# A row has "size", and lists "truth" and "found" of {"label", "box", "segmentation"}, with "crowd" and "area" for
+# the true objects and "score" for the found.
+Row = dict[str, Any]
+SIZES = ("all", "small", "medium", "large")
+
+
+class Evaluation:
+    def __init__(self, rows: list[Row], classes: list[str], kind: str) -> None:
+        """`kind` is "box" or "mask". Ids are dealt afresh from 1, since pycocotools mis-scores an id of 0."""
+        self.rows, self.classes = rows, classes
+        with contextlib.redirect_stdout(io.StringIO()):
+            self.coco = COCOeval(
+                *(self._collection(part, kind) for part in ("truth", "found")), {"box": "bbox", "mask": "segm"}[kind]
+            )
+            # COCO counts 100 detections of a class in an image, which would cap the recall on crowded data.
+            self.coco.params.maxDets = [max(100, *(len(row["truth"]) for row in rows))]
+            self.coco.evaluate()
+            self.coco.accumulate()
+        self.precision = self.coco.eval["precision"][..., 0]  # [IoU, recall, class, size]; -1 where there is no truth
+
+    def _collection(self, part: str, kind: str) -> COCO:
+        ids, annotations = {name: index for index, name in enumerate(self.classes, 1)}, list[dict]()
+        for image, row in enumerate(self.rows, 1):
+            for found in row[part]:
+                if found["label"] not in ids:
+                    continue
+                left, top, right, bottom = found["box"]
+                entry = {"id": len(annotations) + 1, "image_id": image, "category_id": ids[found["label"]]}
+                entry |= {"bbox": [left, top, right - left, bottom - top], "area": (right - left) * (bottom - top)}
+                entry |= {"iscrowd": int(found.get("crowd", False)), "score": found.get("score", 1.0)}
+                if kind == "mask":  # an object without an outline can neither be found nor missed
+                    entry["segmentation"] = outlines.runs(
+                        found["segmentation"] or outlines.rectangle(found["box"]), row["size"]
+                    )
+                    entry["area"] = outlines.area(entry["segmentation"], row["size"])
+                    entry["iscrowd"] |= not found["segmentation"]
+                annotations.append(entry | ({"area": found["area"]} if "area" in found else {}))
+        collection = COCO()
+        collection.dataset = {
+            "images": [
+                {"id": image, "width": row["size"][0], "height": row["size"][1]}
+                for image, row in enumerate(self.rows, 1)
+            ],
+            "categories": [{"id": index} for index in ids.values()],
+            "annotations": annotations,
+        }
+        collection.createIndex()
+        return collection
+
+    def average(
+        self, iou: int | slice = slice(None), label: int | slice = slice(None), size: str = "all"
+    ) -> float | None:
+        """None if there is no true object of that class and size. `iou` indexes 0.5, 0.55, ..., 0.95."""
+        values = self.precision[iou, :, label, SIZES.index(size)]
+        return float(values[values > -1].mean()) if (values > -1).any() else None
+
+    def matches(self) -> list[dict[str, Any]]:
+        """pycocotools' record for each class in each image, over all sizes."""
+        return [entry for entry in self.coco.evalImgs if entry and entry["aRng"] == self.coco.params.areaRng[0]]
+
+    def resampler(self) -> Callable[[np.ndarray], float]:
+        """AP as a function of how often each image counts. With all counts 1 it equals `average()`."""
+        by_class: dict[int, list[dict[str, Any]]] = {}
+        for entry in self.matches():
+            by_class.setdefault(entry["category_id"], []).append(entry)
+        tables = []
+        for entries in by_class.values():
+            order = np.argsort([-score for entry in entries for score in entry["dtScores"]], kind="stable")
+            images = np.array([entry["image_id"] - 1 for entry in entries for _ in entry["dtScores"]], int)[order]
+            hit, ignored = (
+                np.hstack([entry[key] for entry in entries])[:, order] > 0 for key in ("dtMatches", "dtIgnore")
+            )
+            objects = np.zeros(len(self.rows))
+            objects[[entry["image_id"] - 1 for entry in entries]] = [
+                np.sum(entry["gtIgnore"] == 0) for entry in entries
+            ]
+            tables.append((images, hit & ~ignored, ~ignored, objects))
+        steps = self.coco.params.recThrs
+
+        def average(counts: np.ndarray) -> float:
+            found = []
+            for images, hits, counted, objects in tables:
+                if total := counts @ objects:
+                    right = np.cumsum(hits * counts[images], 1)
+                    precision = right / np.maximum(np.cumsum(counted * counts[images], 1), 1)
+                    envelope = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
+                    # Each detection answers for the recall steps that it is the first to reach.
+                    reached = np.searchsorted(steps, right / total, "right")
+                    found.append(np.sum(envelope * np.diff(reached, axis=1, prepend=0)) / len(hits) / len(steps))
+            return float(np.mean(found)) if found else 0.0
+
+        return average

@@ -1,0 +1,141 @@
+"""Object data: COCO, YOLO, Pascal VOC and instance-id masks."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from striate.components import images
+from striate.components.dataset import Example, Finding, Labels
+from striate.components.files import some, walk
+from striate.components.formats import coco, instance_masks, object_checks, outlines, scenes, voc, yolo
+from striate.components.records import Kind, Piece
+from striate.configs.errors import InputError
+from striate.configs.schema import Data
+
+# `boxes` are y1, x1, y2, x2 in fractions of the image. `masks` has one square an object, one below another.
+FEATURES: dict[str, Kind] = {"boxes": "floats", "classes": "integers", "crowd": "integers", "masks": "mask"}
+MASK_SIDE = 56
+MARGIN = 1.6  # stored images may be this much larger than the input, so that zooming in stays sharp
+MAX_OBJECTS = 2000
+
+
+def write_files(data: Data, folder: Path) -> list[Finding]:
+    return scenes.write(folder)
+
+
+def recognises(place: Path) -> bool:
+    return bool(_annotated(place, Data(), []))
+
+
+def read(place: Path, data: Data, findings: list[Finding]) -> list[Example]:
+    examples = _annotated(place, data, findings)
+    if place.is_dir():
+        # VOC's own masks cover only some of its images, but they are what makes it an instance data set.
+        has_voc_masks = (place / "SegmentationObject").is_dir()
+        examples = (
+            instance_masks.read(place, data.classes, findings) if has_voc_masks or not examples else []
+        ) or examples
+    if not examples:
+        raise InputError(
+            f"{place} holds no images with COCO JSON, YOLO text files, VOC XML or instance-id masks.",
+            "Export the labels in one of those. CVAT XML, LabelMe, CreateML and TFRecord exports are not supported.",
+        )
+    return examples
+
+
+def _annotated(place: Path, data: Data, findings: list[Finding]) -> list[Example]:
+    if place.is_file():
+        is_yaml, is_json = place.suffix.lower() in (".yaml", ".yml"), place.suffix.lower() == ".json"
+        return (
+            yolo.read(place, [], data.classes, findings)
+            if is_yaml
+            else coco.read(place, [], data.images, findings)
+            if is_json
+            else []
+        )
+    files = walk(place)
+    return (
+        coco.read(place, files, data.images, findings)
+        or voc.read_boxes(place, files, findings)
+        or yolo.read(place, files, data.classes, findings)
+    )
+
+
+def label(examples: list[Example], data: Data, findings: list[Finding]) -> Labels:
+    object_checks.check_all(examples, findings)
+    if busy := next((example for example in examples if len(example.target["objects"]) > MAX_OBJECTS), None):
+        raise InputError(f"{busy.path} has more than {MAX_OBJECTS} objects.", "Cut such images into tiles.")
+    objects = [found for example in examples for found in example.target["objects"]]
+    kinds = Counter(bool(found["segmentation"]) for found in objects if not found["crowd"])
+    if not kinds:
+        raise InputError(
+            f"{examples[0].extra['source']} and the other label files hold no objects.", "Check the export."
+        )
+    has_masks = kinds[True] >= kinds[False]
+    if len(kinds) > 1:
+        outcome = "The others teach and test boxes only." if has_masks else "The model learns boxes only."
+        findings.append(
+            Finding("partial_masks", f"{kinds[True]} of {kinds.total()} objects have an outline. {outcome}")
+        )
+    ids = {}
+    for example in sorted(examples, key=lambda example: example.split == "test"):  # results are scored by the test file
+        ids.update(example.extra.pop("category_ids", {}))
+    names = sorted({found["label"] for found in objects}, key=lambda name: (str(ids.get(name, "")).zfill(12), name))
+    return Labels(
+        names, {"has_masks": has_masks}, {"category_ids": [ids.get(name, index) for index, name in enumerate(names, 1)]}
+    )
+
+
+def classes_of(example: Example) -> list[str]:
+    return sorted({found["label"] for found in example.target["objects"] if not found["crowd"]})
+
+
+def check_splits(examples: list[Example], labels: Labels, findings: list[Finding]) -> None:
+    shown = {
+        split: {name for example in examples if example.split == split for name in classes_of(example)}
+        for split in ("train", "test")
+    }
+    for split, names in shown.items():
+        if not names:
+            raise InputError(f"No {split} image has an object.", f"Label some, or name the split with data.{split}.")
+    if unseen := [name for name in labels.classes if name not in shown["train"]]:
+        findings.append(
+            Finding("untrained_class", f"No training image shows {some(unseen)}, so the model cannot learn that.")
+        )
+
+
+def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[Piece]:
+    photo = images.decode(contents["image"], lambda size: images.within(size, round(MARGIN * image_size)))
+    objects, (width, height) = example.target["objects"], photo.size
+    boxes = [object_checks.clipped(found["box"], photo.size) for found in objects]
+    masks = np.zeros((max(1, len(objects)), MASK_SIDE, MASK_SIDE), np.uint8)
+    for index, (found, box) in enumerate(zip(objects, boxes, strict=True)):
+        if labels.encoding["has_masks"] and found["segmentation"] and not found["crowd"]:
+            masks[index] = _within_box(found["segmentation"], box, photo.size)
+    fractions = np.reshape(boxes, (-1, 4))[:, [1, 0, 3, 2]] / [height, width, height, width]
+    values = {
+        "boxes": fractions.ravel().tolist(),
+        "classes": [labels.classes.index(found["label"]) for found in objects],
+        "crowd": [int(found["crowd"]) for found in objects],
+        "masks": images.to_bytes(Image.fromarray(masks.reshape(-1, MASK_SIDE)), "PNG"),
+    }
+    sizes = (fractions[:, 2:] - fractions[:, :2])[[not found["crowd"] for found in objects]]
+    return [Piece(photo, values, {"size": [height, width], "count": len(objects), "objects": sizes.round(4).tolist()})]
+
+
+def _within_box(outline: outlines.Outline, box: list[float], size: images.Size) -> np.ndarray:
+    """The share of each of the box's cells that the outline covers, from 0 to 255."""
+    if isinstance(outline, list):
+        # Drawing at the image's own size would cost a full image for every object.
+        side, scale = 4 * MASK_SIDE, 4 * MASK_SIDE / np.maximum(np.subtract(box[2:], box[:2]), 1e-3)
+        moved = [
+            ((np.reshape(part, (-1, 2)) - box[:2]) * scale).clip(-50 * side, 50 * side).ravel().tolist()
+            for part in outline
+        ]
+        return np.asarray(Image.fromarray(255 * outlines.pixels(moved, (side, side))).reduce(4))
+    covered = Image.fromarray(255 * outlines.pixels(outline, size))
+    return np.asarray(
+        covered.resize((MASK_SIDE, MASK_SIDE), Image.Resampling.BILINEAR, box=(box[0], box[1], box[2], box[3]))
+    )

@@ -1,0 +1,212 @@
+"""How found objects are named, scored and shown."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from pycocotools import mask as rle
+
+from striate.components import drawing, images
+from striate.components.dataset import Example, Labels
+from striate.components.formats import outlines
+from striate.components.model_file import ModelFile
+from striate.components.report.page import Section, embedded
+from striate.components.scorer import Prediction, Row, Scorer, Scores
+from striate.components.tasks.instances.average_precision import SIZES, Evaluation
+from striate.components.tasks.instances.pasting import pasted
+
+SHOWN = 12
+CURVES = 8  # classes in a chart
+VARIANTS = ("", "50", "75", *(f"_{size}" for size in SIZES[1:]))
+
+
+class InstancesScorer(Scorer):
+    class_metric = "ap"
+    metric_names = tuple(f"{kind}_ap{variant}" for kind in ("mask", "box") for variant in VARIANTS)
+    columns = ("label", "score", "x1", "y1", "x2", "y2")
+
+    def __init__(self, model: ModelFile) -> None:
+        super().__init__(model)
+        self.kinds = ["mask", "box"] if model.details["has_masks"] else ["box"]
+        self.main_metric = f"{self.kinds[0]}_ap"
+        self.threshold = float(model.metadata.get("score_threshold", 0.5))
+        self._evaluated: tuple[list[Row], dict[str, Evaluation]] = ([], {})
+
+    def predict(self, photo: images.Photo) -> Prediction:
+        found = super().predict(photo)
+        return {name: values[: found["count"]] for name, values in found.items() if name != "count"} | {
+            "size": np.array(photo.size)
+        }
+
+    def describe(self, prediction: Prediction) -> dict[str, Any]:
+        size, objects = tuple(prediction["size"].tolist()), []
+        for slot, (box, score, label) in enumerate(
+            zip(*(prediction[name] for name in ("boxes", "scores", "classes")), strict=True)
+        ):
+            outline = pasted(prediction["masks"][slot], box, size) if "masks" in prediction else None
+            box = [round(value, 2) for value in box.tolist()]
+            objects.append(
+                {"label": self.model.classes[label], "score": float(score), "box": box, "segmentation": outline}
+            )
+        return {"width": size[0], "height": size[1], "threshold": self.threshold, "objects": objects}
+
+    def summary(self, description: dict[str, Any]) -> str:
+        return ", ".join(f"{row['label']} ({row['score']:.0%})" for row in self.table_rows(description)) or "nothing"
+
+    def table_rows(self, description: dict[str, Any]) -> list[dict[str, Any]]:
+        sure = [found for found in description["objects"] if found["score"] >= self.threshold]
+        return [found | dict(zip(self.columns[2:], found["box"], strict=True)) for found in sure]
+
+    def coco_results(self, description: dict[str, Any]) -> list[dict[str, Any]]:
+        ids = dict(zip(self.model.classes, self.model.details["category_ids"], strict=True))
+        return [
+            {"category_id": ids[found["label"]], "bbox": _corner_and_size(found["box"]), "score": found["score"]}
+            | ({"segmentation": found["segmentation"]} if found["segmentation"] else {})
+            for found in description["objects"]
+        ]
+
+    def save(self, prediction: Prediction, photo: images.Photo, stem: Path) -> None:
+        self._drawn(photo.image, self.describe(prediction)["objects"], self.threshold, 2048).save(
+            f"{stem}.overlay.jpg", quality=90
+        )
+
+    def _drawn(self, image: Image.Image, objects: list[dict[str, Any]], threshold: float, side: int) -> Image.Image:
+        objects = [found for found in objects if found.get("score", 1) >= threshold]
+        small, colours = (
+            image.resize(images.within(image.size, side)),
+            dict(zip(self.model.classes, drawing.palette(len(self.model.classes)), strict=True)),
+        )
+        boxes, masks = np.reshape([found["box"] for found in objects], (-1, 4)), list[np.ndarray | None]()
+        for found, (left, top, right, bottom) in zip(objects, boxes.round().clip(0).astype(int), strict=True):
+            mask = (
+                outlines.pixels(found["segmentation"], image.size)[top:bottom, left:right].copy()
+                if found["segmentation"]
+                else None
+            )
+            masks.append(mask if mask is not None and mask.size else None)
+        captions = [
+            found["label"] + (f" {found['score']:.2f}" if "score" in found else " (ignored)" * found["crowd"])
+            for found in objects
+        ]
+        return drawing.outlined(
+            small, boxes * small.width / image.width, masks, captions, [colours[found["label"]] for found in objects]
+        )
+
+    def judge(self, prediction: Prediction, photo: images.Photo, example: Example, labels: Labels) -> Row:
+        truth, found = example.target["objects"], self.describe(prediction)["objects"]
+        wanted, sure = (
+            [entry for entry in truth if not entry["crowd"]],
+            [entry for entry in found if entry["score"] >= 0.5],
+        )
+        quality = float(not wanted and not sure)
+        if wanted and sure:  # an F1 in which each object counts by its best overlap
+            overlap = rle.iou(
+                *([_corner_and_size(entry["box"]) for entry in part] for part in (sure, wanted)), [0] * len(wanted)
+            )
+            overlap *= [[first["label"] == second["label"] for second in wanted] for first in sure]
+            quality = min(1.0, 2 * float(overlap.max(0).sum()) / (len(wanted) + len(sure)))
+        return {"size": photo.size, "truth": truth, "found": found, "quality": quality}
+
+    def _evaluation(self, rows: list[Row], labels: Labels, kind: str) -> Evaluation:
+        if self._evaluated[0] is not rows:
+            self._evaluated = (rows, {})
+        if kind not in self._evaluated[1]:
+            self._evaluated[1][kind] = Evaluation(rows, labels.classes, kind)
+        return self._evaluated[1][kind]
+
+    def scores(self, rows: list[Row], labels: Labels) -> Scores:
+        metrics, evaluations = {}, {kind: self._evaluation(rows, labels, kind) for kind in self.kinds}
+        for kind, result in evaluations.items():
+            values = [
+                result.average() or 0.0,
+                result.average(0),
+                result.average(5),
+                *(result.average(size=size) for size in SIZES[1:]),
+            ]
+            metrics |= {
+                f"{kind}_ap{variant}": value
+                for variant, value in zip(VARIANTS, values, strict=True)
+                if value is not None
+            }
+        main, by_class = evaluations[self.kinds[0]], {}
+        threshold, errors = _operating_point(evaluations["box"])
+        for index, name in enumerate(labels.classes):
+            if (ap := main.average(label=index)) is not None:
+                by_class[name] = {"ap": ap, "box ap": evaluations["box"].average(label=index) or 0.0, **errors[name]}
+        return Scores(metrics, by_class, {"score_threshold": f"{threshold:.3f}"})
+
+    def resampler(self, rows: list[Row], labels: Labels) -> Callable[[np.ndarray], float]:
+        return self._evaluation(rows, labels, self.kinds[0]).resampler()
+
+    def trivial(self, rows: list[Row], labels: Labels) -> float:
+        return 0.0  # that of finding nothing
+
+    def sections(self, rows: list[Row], examples: list[Example], labels: Labels) -> list[Section]:
+        from striate.components.report import charts
+
+        main, (threshold, errors) = (
+            self._evaluation(rows, labels, self.kinds[0]),
+            _operating_point(self._evaluation(rows, labels, "box")),
+        )
+        curves = [
+            (name, main.precision[0, :, index, 0])
+            for index, name in enumerate(labels.classes)
+            if main.average(label=index) is not None
+        ]
+        curves = sorted(curves, key=lambda curve: curve[1].mean())[: 3 * CURVES]
+        recall, pictures = main.coco.params.recThrs, []
+        for row, example in sorted(zip(rows, examples, strict=True), key=lambda pair: pair[0]["quality"])[:SHOWN]:
+            image = images.read(example.path).image
+            sheet = drawing.side_by_side([self._drawn(image, row[part], threshold, 540) for part in ("truth", "found")])
+            pictures.append((embedded(sheet, 1084), Path(example.path).name))
+        misses, alarms = (sum(counts[key] for counts in errors.values()) for key in ("missed", "false alarms"))
+        return [
+            Section(
+                "Precision and recall",
+                f"By {self.kinds[0]}, at an IoU of 0.5, weakest classes first. The suggested score threshold is {threshold:.2f}, "
+                f"where F1 peaks on these images: it misses {misses} objects and raises {alarms} false alarms.",
+                charts=[
+                    charts.lines(
+                        "Precision",
+                        "recall",
+                        {name: (recall, values) for name, values in curves[start : start + CURVES]},
+                        True,
+                    )
+                    for start in range(0, len(curves), CURVES)
+                ],
+            ),
+            Section(
+                "Truth and prediction",
+                "The worst test images first, at the suggested threshold.",
+                pictures=pictures,
+                picture_width=540,
+            ),
+        ]
+
+
+def _corner_and_size(box: list[float]) -> list[float]:
+    return [box[0], box[1], box[2] - box[0], box[3] - box[1]]
+
+
+def _operating_point(boxes: Evaluation) -> tuple[float, dict[str, dict[str, int]]]:
+    """The score threshold with the best F1 at an IoU of 0.5, and each class's errors there."""
+    objects, found = dict.fromkeys(boxes.classes, 0), []
+    for entry in boxes.matches():
+        name = boxes.classes[entry["category_id"] - 1]
+        objects[name] += int(np.sum(entry["gtIgnore"] == 0))
+        judged = zip(entry["dtScores"], entry["dtMatches"][0], entry["dtIgnore"][0], strict=True)
+        found += [(score, name, bool(match)) for score, match, is_ignored in judged if not is_ignored]
+    found.sort(reverse=True)
+    f1 = np.cumsum([is_hit for _, _, is_hit in found]) / (np.arange(1, len(found) + 1) + sum(objects.values()))
+    kept = found[: int(f1.argmax()) + 1] if found else []
+    errors = {name: {"objects": count, "missed": count, "false alarms": 0} for name, count in objects.items()}
+    for _, name, is_hit in kept:
+        errors[name]["missed" if is_hit else "false alarms"] += -1 if is_hit else 1
+    # Midway to the next score, so that a small test set does not leave the threshold on a knife's edge.
+    below = found[len(kept)][0] if len(found) > len(kept) else 0.0
+    return (kept[-1][0] + below) / 2 if kept else 0.5, errors
+
+
+SCORER = InstancesScorer

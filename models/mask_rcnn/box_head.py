@@ -1,0 +1,61 @@
+"""The head that names each region and corrects its box."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from striate.models.layers import Dense
+from striate.models.mask_rcnn import boxes, matching
+from striate.models.mask_rcnn.presets import Preset
+
+SIZE = 7
+WEIGHTS = (10.0, 10.0, 5.0, 5.0)
+
+
+class BoxHead(keras.Layer):
+    """One box correction serves all classes, which learns faster from little data. The background is class C."""
+
+    def __init__(self, preset: Preset, classes: int, scene_width: int, canvas: tuple[int, int]) -> None:
+        super().__init__(autocast=False)
+        self.preset, self.classes, self.canvas, width = preset, classes, canvas, preset.box_width
+        self.first = Dense("box.first", SIZE * SIZE * preset.width, width, spread=(SIZE * SIZE * preset.width) ** -0.5)
+        self.second = Dense("box.second", width, width)
+        if preset.has_context:
+            self.scene = Dense("box.scene", scene_width, width, spread=0.01)
+            self.place = Dense("box.place", 6, width, spread=0.5)
+        self.logits = Dense("box.logits", width, classes + 1, spread=0.01)
+        self.deltas = Dense("box.deltas", width, 4, spread=0.001)
+        self.built = True
+
+    def call(self, pooled: tf.Tensor, regions: tf.Tensor, scene: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Logits [B, R, C + 1] and deltas [B, R, 4], from [B * R, 7, 7, D], regions [B, R, 4] and the scene [B, S]."""
+        count, width = regions.shape[1], self.preset.box_width
+        x = self.first(tf.reshape(pooled, (-1, SIZE * SIZE * self.preset.width)))
+        if self.preset.has_context:
+            corners = regions / np.array(self.canvas * 2, np.float32)
+            place = tf.concat([4 * corners - 2, tf.math.log(boxes.sizes(corners) + 0.01) + 1.5], 2)
+            x += self.place(tf.cast(tf.reshape(place, (-1, 6)), x.dtype))
+            x = tf.reshape(tf.reshape(x, (-1, count, width)) + self.scene(scene)[:, None], (-1, width))
+        x = self._activated(self.second(self._activated(x)))
+        logits, deltas = (tf.cast(layer(x), tf.float32) for layer in (self.logits, self.deltas))
+        return tf.reshape(logits, (-1, count, self.classes + 1)), tf.reshape(deltas, (-1, count, 4))
+
+    def _activated(self, x: tf.Tensor) -> tf.Tensor:
+        if self.preset.is_normalised:
+            wide = tf.cast(x, tf.float32)
+            centred = wide - tf.reduce_mean(wide, 1, keepdims=True)
+            x = tf.cast(centred * tf.math.rsqrt(tf.reduce_mean(centred * centred, 1, keepdims=True) + 1e-5), x.dtype)
+        return tf.nn.relu(x)
+
+    def losses_for(
+        self, logits: tf.Tensor, deltas: tf.Tensor, regions: tf.Tensor, chosen: matching.Sample, truth: matching.Truth
+    ) -> dict[str, tf.Tensor]:
+        is_used, is_positive = tf.cast(chosen.is_used, tf.float32), tf.cast(chosen.is_positive, tf.float32)
+        classes = tf.where(chosen.is_positive, tf.gather(truth.classes, chosen.match, batch_dims=1), self.classes)
+        naming = -tf.reduce_sum(tf.one_hot(classes, self.classes + 1) * tf.nn.log_softmax(logits), 2)
+        wanted = boxes.encode(tf.gather(truth.boxes, chosen.match, batch_dims=1), regions, WEIGHTS)
+        error, used = tf.reduce_sum(tf.abs(deltas - wanted), 2), tf.maximum(tf.reduce_sum(is_used, 1), 1)
+        return {
+            "class": tf.reduce_sum(naming * is_used, 1) / used,
+            "box": self.preset.box_weight * tf.reduce_sum(error * is_positive, 1) / used,
+        }

@@ -1,0 +1,129 @@
+"""The two stages put together. Without a mask head this is Faster R-CNN."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from striate.models.backbones.base import Backbone, Pyramid
+from striate.models.layers import NormMode, global_mean
+from striate.models.mask_rcnn import box_head, boxes, mask_head, matching, nms, roi_align
+from striate.models.mask_rcnn.fpn import LEVELS, FeaturePyramid
+from striate.models.mask_rcnn.presets import Preset
+from striate.models.mask_rcnn.rpn import ProposalNetwork
+
+REGION_IOU = 0.5
+NMS_IOU, MIN_SCORE = 0.5, 0.05
+JITTER = np.array([0.15, 0.15, 0.3, 0.3], np.float32)  # the largest shift in box sizes, and log growth
+
+Tensors = dict[str, tf.Tensor]
+
+
+class MaskRCNN(keras.Model):
+    def __init__(
+        self,
+        backbone: Backbone,
+        preset: Preset,
+        classes: int,
+        anchors: dict[str, Any],
+        canvas: tuple[int, int],
+        has_masks: bool,
+        mode: NormMode,
+    ) -> None:
+        super().__init__(name="mask_rcnn", autocast=False)
+        self.backbone, self.preset, self.canvas = backbone, preset, canvas
+        self.fpn = FeaturePyramid(backbone.channels, preset, mode)
+        self.rpn = ProposalNetwork(preset, anchors, canvas)
+        self.box_head = box_head.BoxHead(preset, classes, backbone.channels[5], canvas)
+        self.mask_head = mask_head.MaskHead(preset, classes) if has_masks else None
+        self.built = True
+
+    def call(self, pixels: tf.Tensor, training: bool = False) -> tuple[Pyramid, tf.Tensor, tf.Tensor]:
+        """The first stage: the pyramid, the scene's pooled features and every anchor's answer."""
+        pyramid = self.backbone(pixels)
+        features = self.fpn(pyramid)
+        return features, global_mean(pyramid[5]), self.rpn(features)
+
+    def _levels(self, regions: tf.Tensor) -> tf.Tensor:
+        return roi_align.levels_of(regions, self.canvas, list(LEVELS))
+
+    def losses_for(self, pixels: tf.Tensor, truth: matching.Truth, uniform: Callable[..., tf.Tensor]) -> Tensors:
+        """[B] each. `uniform(*shape)` gives random numbers [B, *shape]."""
+        preset, (features, scene, answers) = self.preset, self(pixels, training=True)
+        losses = self.rpn.losses_for(answers, truth, uniform(answers.shape[1]))
+        candidates = tf.concat([self.rpn.proposals(answers, training=True), self._given_regions(truth, uniform)], 1)
+        matched, is_positive, is_negative = matching.match(candidates, truth, REGION_IOU, REGION_IOU)
+        is_negative &= boxes.areas(candidates) > 0
+        chosen = matching.sample(
+            matched, is_positive, is_negative, uniform(candidates.shape[1]), preset.regions, preset.positives
+        )
+        regions = tf.gather(candidates, chosen.index, batch_dims=1)
+        pooled = roi_align.gathered(features, regions, self._levels(regions), box_head.SIZE, preset.samples)
+        losses |= self.box_head.losses_for(*self.box_head(pooled, regions, scene), regions, chosen, truth)
+        if self.mask_head:
+            first = matching.Sample(*(values[:, : preset.masked] for values in chosen))  # positives come first
+            losses["mask"] = self._mask_loss(features, regions[:, : preset.masked], first, truth)
+        return losses
+
+    def _given_regions(self, truth: matching.Truth, uniform: Callable[..., tf.Tensor]) -> tf.Tensor:
+        """The true boxes, and shaken copies of random ones among them."""
+        exact = truth.boxes * tf.cast(truth.is_object, tf.float32)[..., None]
+        if not self.preset.jittered:
+            return exact
+        picks = uniform(self.preset.jittered, exact.shape[1]) + tf.cast(truth.is_object, tf.float32)[:, None]
+        picked = tf.gather(exact, tf.argmax(picks, 2), batch_dims=1)
+        shaken = boxes.decode((2 * uniform(self.preset.jittered, 4) - 1) * JITTER, picked, (1.0,) * 4)
+        return tf.concat([exact, boxes.clip(shaken, self.canvas)], 1)
+
+    def _mask_loss(
+        self, features: Pyramid, regions: tf.Tensor, chosen: matching.Sample, truth: matching.Truth
+    ) -> tf.Tensor:
+        assert self.mask_head
+
+        def matched(values: tf.Tensor) -> tf.Tensor:
+            return tf.reshape(tf.gather(values, chosen.match, batch_dims=1), (-1, *values.shape[2:]))
+
+        pooled = roi_align.gathered(features, regions, self._levels(regions), mask_head.SIZE, self.preset.samples)
+        logits = self.mask_head(pooled, matched(truth.classes), training=True)
+        wanted = mask_head.targets(matched(truth.masks), matched(truth.whole_boxes), tf.reshape(regions, (-1, 4)))
+        errors = tf.reshape(
+            tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(wanted, logits), (1, 2)), regions.shape[:2]
+        )
+        # An object that has only a box has a blank mask, and teaches the mask head nothing.
+        has_mask = tf.reshape(tf.reduce_max(tf.cast(matched(truth.masks), tf.float32), (1, 2)) > 0, regions.shape[:2])
+        counts = tf.cast(chosen.is_positive & has_mask, tf.float32)
+        return tf.reduce_sum(errors * counts, 1) / tf.maximum(tf.reduce_sum(counts, 1), 1)
+
+    def detect(self, pixels: tf.Tensor, extent: tf.Tensor, count: int, with_masks: bool = True) -> Tensors:
+        """The best `count` objects of each image, zero-padded. The image fills the canvas up to `extent` (y, x)."""
+        features, scene, answers = self(pixels)
+        atlas, regions = roi_align.Atlas(features), self.rpn.proposals(answers, training=False)
+        image = tf.range(tf.shape(regions)[0] * regions.shape[1]) // regions.shape[1]
+        scores = []
+        for _ in range(self.preset.passes):
+            flat = tf.reshape(regions, (-1, 4))
+            pooled = atlas.cropped(flat, self._levels(flat), image, box_head.SIZE, self.preset.samples)
+            logits, deltas = self.box_head(pooled, regions, scene)
+            regions = boxes.clip(boxes.decode(deltas, regions, box_head.WEIGHTS), extent)
+            scores.append(tf.nn.softmax(logits)[..., :-1])
+        is_box = tf.cast(tf.reduce_min(boxes.sizes(regions), 2, keepdims=True) > 0.01, tf.float32)
+        found, best, classes, real = nms.by_class(
+            regions, is_box * sum(scores) / len(scores), count, NMS_IOU, MIN_SCORE
+        )
+        outputs = {"boxes": found, "scores": best, "classes": classes, "count": real}
+        if self.mask_head and with_masks:
+            outputs["masks"] = self._masks(atlas, outputs)
+        return outputs
+
+    def _masks(self, atlas: roi_align.Atlas, found: Tensors) -> tf.Tensor:
+        """Runs the head on real detections only, and on each image's first slot so that there is always one."""
+        assert self.mask_head
+        slots = np.arange(found["scores"].shape[1], dtype=np.int32)
+        where = tf.cast(tf.where(slots < tf.maximum(found["count"], 1)[:, None]), tf.int32)
+        regions, classes = tf.gather_nd(found["boxes"], where), tf.gather_nd(found["classes"], where)
+        pooled = atlas.cropped(regions, self._levels(regions), where[:, 0], mask_head.SIZE, self.preset.samples)
+        is_real = tf.cast(tf.gather_nd(found["scores"], where) > 0, tf.float32)[:, None, None]
+        shape = [tf.shape(found["count"])[0], len(slots), mask_head.SIDE, mask_head.SIDE]
+        return tf.scatter_nd(where, tf.sigmoid(self.mask_head(pooled, classes)) * is_real, shape)

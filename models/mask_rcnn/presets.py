@@ -1,0 +1,76 @@
+"""The sizes of the model's parts."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+
+@dataclass(frozen=True)
+class Preset:
+    width: int  # of the pyramid
+    is_normalised: bool  # norm layers in the pyramid and box head, which allow a much higher learning rate
+    smooths_finest: bool  # a 3 x 3 convolution at stride 4 costs more than the rest of the pyramid together
+    anchor_levels: tuple[int, int]  # the finest and coarsest that propose
+    anchor_iou: tuple[float, float]  # background below the first, object from the second
+    anchors_sampled: int
+    candidates: tuple[int, int]  # best anchors that enter NMS, in training and in inference
+    proposals: tuple[int, int]  # and how many leave it
+    jittered: int  # shaken copies of true boxes added to the proposals, so that the heads learn from the first step
+    regions: int  # sampled in each image for the box head
+    positives: int  # at most, among them
+    masked: int  # at most, among those, for the mask head
+    samples: int  # RoIAlign's samples along a bin
+    box_width: int
+    box_weight: float  # of the box loss beside the class loss
+    mask_convs: int
+    has_context: bool  # the box head also sees the whole image's features and where the box lies
+    passes: int  # of the box head in inference; a second scores the box that the first has corrected
+
+    def for_objects(self, most: int) -> Self:
+        """With proposals enough for images of up to `most` objects."""
+        proposals = (max(self.proposals[0], 2 * most), max(self.proposals[1], 4 * most))
+        candidates = (max(self.candidates[0], 2 * proposals[0]), max(self.candidates[1], 3 * proposals[1]))
+        return replace(self, proposals=proposals, candidates=candidates)
+
+
+PRESETS = {
+    "lean": Preset(
+        width=64,
+        is_normalised=True,
+        smooths_finest=False,
+        anchor_levels=(3, 5),
+        anchor_iou=(0.3, 0.55),
+        anchors_sampled=256,
+        candidates=(300, 400),
+        proposals=(100, 100),
+        jittered=32,
+        regions=96,
+        positives=48,
+        masked=8,
+        samples=1,
+        box_width=256,
+        box_weight=0.5,
+        mask_convs=2,
+        has_context=True,
+        passes=2,
+    ),
+    "standard": Preset(
+        width=256,
+        is_normalised=False,
+        smooths_finest=True,
+        anchor_levels=(2, 6),
+        anchor_iou=(0.3, 0.7),
+        anchors_sampled=256,
+        candidates=(4000, 3000),
+        proposals=(1000, 1000),
+        jittered=0,
+        regions=512,
+        positives=128,
+        masked=128,
+        samples=2,
+        box_width=1024,
+        box_weight=1.0,
+        mask_convs=4,
+        has_context=False,
+        passes=1,
+    ),
+}
