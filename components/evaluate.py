@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from striate.components import images, model_file, parallel, tasks
+from striate.components import images, model_file, parallel, tasks, version_files
 from striate.components.artifact import Artifact, Facts, write_json
 from striate.components.dataset import Example, Labels, read_examples
 from striate.components.observer import SILENT, Observer
@@ -18,10 +18,10 @@ TIMED_IMAGES = 9
 
 
 def evaluate(data: Artifact, records: Artifact, exported: Artifact, out: Path, observer: Observer = SILENT) -> Facts:
-    labels, examples = Labels(**data.facts["labels"]), test_examples(data, records)
-    scorer = open_scorer(exported.folder / model_file.NAME, threads=1)
+    labels, examples = Labels(**data.facts["labels"]), readable(data, records, "test")
+    scorer = open_scorer(exported.folder / version_files.MODEL, threads=1)
     rows = judge_all(scorer, examples, labels, observer)
-    write_json(out / "rows.json", rows)
+    write_json(out / version_files.RESULTS, rows)
     write_json(out / "sections.json", [asdict(section) for section in scorer.sections(rows, examples, labels)])
     return {
         **asdict(scorer.scores(rows, labels)),
@@ -29,7 +29,7 @@ def evaluate(data: Artifact, records: Artifact, exported: Artifact, out: Path, o
         "class_metric": scorer.class_metric,
         "interval": np.quantile(bootstrap(scorer, rows, labels), [0.025, 0.975]).tolist(),
         "trivial": scorer.trivial(rows, labels),
-        "latency_ms": _latency(open_scorer(scorer.model.path), examples),
+        "latency_ms": latency(open_scorer(scorer.model.path), examples),
     }
 
 
@@ -38,14 +38,14 @@ def open_scorer(path: Path, threads: int = 0) -> Scorer:
     return tasks.scorer(model.task)(model)
 
 
-def test_examples(data: Artifact, records: Artifact) -> list[Example]:
-    return [example for example in read_examples(data, "test") if example.id not in records.facts["unreadable"]]
+def readable(data: Artifact, records: Artifact, split: str) -> list[Example]:
+    return [example for example in read_examples(data, split) if example.id not in records.facts["unreadable"]]
 
 
 def judge_all(scorer: Scorer, examples: list[Example], labels: Labels, observer: Observer = SILENT) -> list[Row]:
     def judge(example: Example) -> Row:
         photo = images.read(example.path)
-        return {"id": example.id, **scorer.judge(scorer.predict(photo), photo, example, labels)}
+        return {"id": example.id, "file": example.path, **scorer.judge(scorer.predict(photo), photo, example, labels)}
 
     rows = []
     for row in parallel.in_order(judge, examples):
@@ -61,8 +61,17 @@ def bootstrap(scorer: Scorer, rows: list[Row], labels: Labels) -> np.ndarray:
     return np.array([metric(counts) for counts in draws])
 
 
-def _latency(scorer: Scorer, examples: list[Example]) -> float:
-    """The median time of one decoded image through the model, on all cores."""
+def paired_change(scorer: Scorer, rows: list[Row], before: list[Row], labels: Labels) -> tuple[float, np.ndarray]:
+    """How the main metric changes between two judgements of the same images, and that change on resampled ones."""
+    found = [
+        (scorer.resampler(judged, labels)(np.ones(len(rows))), bootstrap(scorer, judged, labels))
+        for judged in (rows, before)
+    ]
+    return found[0][0] - found[1][0], found[0][1] - found[1][1]
+
+
+def latency(scorer: Scorer, examples: list[Example]) -> float:
+    """The median time of one decoded image through the model, in milliseconds."""
     seconds: list[float] = []
     for example in examples[:TIMED_IMAGES]:
         photo, before = images.read(example.path), time.perf_counter()

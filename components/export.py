@@ -8,9 +8,9 @@ import onnx
 import tensorflow as tf
 import tf2onnx
 
-from striate.components import images, model_file
+from striate.components import images, model_file, version_files
 from striate.components import records as shards
-from striate.components.artifact import Artifact, Facts
+from striate.components.artifact import Artifact
 from striate.components.dataset import Labels
 from striate.components.onnx_operators import HANDLERS, fuse_hard_sigmoids
 from striate.components.train import build_learner
@@ -24,12 +24,23 @@ SIGNATURE = [tf.TensorSpec((None, None, None, 3), tf.uint8, name="image")]
 TRIALS = [(1, None), (1, (517, 333)), (3, (97, 130)), (1, (33, 20))]
 
 
-def export(labels: Labels, trained: Artifact, records: Artifact, out: Path) -> Facts:
-    values, metadata = weights.read(trained.folder / weights.FILE)
+def export(labels: Labels, trained: Artifact, records: Artifact, out: Path) -> None:
+    learner = restored(trained.folder)
+    write(learner, labels, out / version_files.MODEL)
+    photos = [images.decode(shards.stored_image(entry)).image for entry in shards.entries(records, "val")[:6]]
+    verify(learner, out / version_files.MODEL, photos)
+
+
+def restored(folder: Path) -> Learner:
+    values, metadata = weights.read(folder / version_files.WEIGHTS)
     setup = Setup.model_validate_json(metadata["setup"])
     learner = build_learner(setup)  # in float32, whatever it trained in
     weights.assign(weights.named_weights(learner.model), values)
-    model = convert(learner)
+    return learner
+
+
+def write(learner: Learner, labels: Labels, path: Path) -> None:
+    model, setup = convert(learner), learner.setup
     described = {
         "striate_format": model_file.FORMAT,
         "task": setup.task,
@@ -37,10 +48,7 @@ def export(labels: Labels, trained: Artifact, records: Artifact, out: Path) -> F
         "details": json.dumps({"image_size": setup.image_size, **labels.encoding, **labels.display}),
     }
     onnx.helper.set_model_props(model, described)
-    onnx.save(model, out / model_file.NAME)
-    photos = [images.decode(shards.stored_image(entry)).image for entry in shards.entries(records, "val")[:6]]
-    verify(learner, out / model_file.NAME, photos)
-    return {"megabytes": (out / model_file.NAME).stat().st_size / 1e6}
+    onnx.save(model, path)
 
 
 def convert(learner: Learner) -> onnx.ModelProto:

@@ -6,7 +6,7 @@ import numpy as np
 
 from striate.components.artifact import Facts
 from striate.components.dataset import Labels
-from striate.components.evaluate import bootstrap
+from striate.components.evaluate import paired_change
 from striate.components.scorer import Row, Scorer
 from striate.configs.schema import Gate
 
@@ -56,11 +56,10 @@ def against_champion(settings: Gate, scorer: Scorer, rows: list[Row], champions:
         return Check(
             False, "The champion learnt from every test image, so there is no fair comparison. Add new test images."
         )
-    own, other = (scorer.resampler(judged, labels)(np.ones(len(rows))) for judged in (rows, champions))
-    differences = bootstrap(scorer, rows, labels) - bootstrap(scorer, champions, labels)
-    worst = float(np.quantile(differences, 1 - settings.confidence))
+    change, changes = paired_change(scorer, rows, champions, labels)
+    worst = float(np.quantile(changes, 1 - settings.confidence))
     return Check(
         worst >= -settings.tolerance - 1e-9,
-        f"{scorer.main_metric} is {own:.3f} against the champion's {other:.3f} on {len(rows)} images. With "
-        f"{settings.confidence:.0%} confidence the change is at least {worst:+.3f}; the limit is {-settings.tolerance:+.3f}.",
+        f"Against the champion on {len(rows)} test images, {scorer.main_metric} changes by {change:+.3f}, and with "
+        f"{settings.confidence:.0%} confidence by at least {worst:+.3f}; the limit is {-settings.tolerance:+.3f}.",
     )

@@ -10,6 +10,8 @@ from typing import BinaryIO
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from striate.components.storage import opened
+
 MAX_PIXELS = 150_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
 UPRIGHT = {
@@ -46,20 +48,20 @@ class Photo:
         return to_bytes(self.image, "JPEG" if self.is_lossy else "PNG")
 
 
-def open_image(data: bytes | BinaryIO) -> Image.Image:
+def open_image(data: bytes | BinaryIO, max_pixels: int = MAX_PIXELS) -> Image.Image:
     """Reads the header only."""
     try:
         image = Image.open(io.BytesIO(data) if isinstance(data, bytes) else data, formats=FORMATS)
     except Image.DecompressionBombError:
-        raise UnreadableImage(f"it has more than {MAX_PIXELS:,} pixels") from None
+        raise UnreadableImage(f"it has more than {max_pixels:,} pixels") from None
     except UnidentifiedImageError:
         raise UnreadableImage(
             f"it is not an 8- or 16-bit {', '.join(FORMATS)} image" if data else "it is empty"
         ) from None
     except Exception as error:  # Pillow's parsers raise many types
         raise UnreadableImage(f"it is damaged ({error})") from None
-    if image.width * image.height > MAX_PIXELS:
-        raise UnreadableImage(f"it has more than {MAX_PIXELS:,} pixels")
+    if image.width * image.height > max_pixels:
+        raise UnreadableImage(f"it has more than {max_pixels:,} pixels")
     return image
 
 
@@ -90,9 +92,9 @@ def turned(size: Size, orientation: int) -> Size:
     return size[::-1] if orientation >= 5 else size
 
 
-def decode(data: bytes, shrink: Callable[[Size], Size] | None = None) -> Photo:
+def decode(data: bytes, shrink: Callable[[Size], Size] | None = None, max_pixels: int = MAX_PIXELS) -> Photo:
     """`shrink` maps the upright size to the size wanted. JPEGs are then decoded at a reduced scale."""
-    image = open_image(data)
+    image = open_image(data, max_pixels)
     orientation, stored_size, is_jpeg = orientation_of(image), image.size, image.format in ("JPEG", "MPO")
     size = turned(stored_size, orientation)
     wanted = turned(shrink(size), orientation) if shrink else stored_size
@@ -122,9 +124,10 @@ def read(path: str | Path) -> Photo:
 
 def contents(path: str | Path) -> bytes:
     try:
-        return Path(path).read_bytes()
+        with opened(str(path), "rb") as file:
+            return file.read()
     except OSError as error:
-        raise UnreadableImage(f"it cannot be opened ({error.strerror})") from None
+        raise UnreadableImage(f"it cannot be opened ({error.strerror or type(error).__name__})") from None
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:

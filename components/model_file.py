@@ -10,7 +10,6 @@ import onnxruntime
 from striate.components.tasks import TASKS
 from striate.configs.errors import InputError
 
-NAME = "model.onnx"
 FORMAT = "1"
 
 

@@ -1,5 +1,7 @@
 """How a step tells the outside about its progress, without knowing who listens."""
 
+from pathlib import Path
+
 
 class Observer:
     """Ignores everything. The terminal and MLflow listen by overriding these."""
@@ -12,6 +14,9 @@ class Observer:
 
     def curves(self, history: list[dict[str, float]]) -> None:
         """The whole training history so far. Each point has a `step`."""
+
+    def checkpoint(self, path: Path) -> None:
+        pass
 
 
 SILENT = Observer()

@@ -75,7 +75,7 @@ def fuse_hard_sigmoids(graph: GraphProto) -> None:
     for node in graph.node:
         clipped = operand(node.output[0], "Mul", [1 / 6])
         shifted = clipped and operand(clipped, "Clip", [0, 6])
-        if clipped and shifted and (x := operand(shifted, "Add", [3])) and uses[clipped] == uses[shifted] == 1:
+        if clipped and shifted and (x := operand(shifted, "Sub", [-3])) and uses[clipped] == uses[shifted] == 1:
             node.CopyFrom(helper.make_node("HardSigmoid", [x], node.output, node.name, alpha=1 / 6, beta=0.5))
             spare |= {clipped, shifted}
     for index in reversed(range(len(graph.node))):

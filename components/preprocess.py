@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import uuid
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,11 @@ from striate.components.artifact import Artifact, Facts, digest, read_json, writ
 from striate.components.dataset import SPLITS, Labels, read_examples
 from striate.components.observer import SILENT, Observer
 from striate.components.polling import polling
-from striate.configs.errors import InputError
+from striate.components.storage import Store
+from striate.configs.errors import InputError, StriateError
 from striate.configs.schema import Preprocess
+
+RUNNERS = {"DaskRunner": "apache_beam.runners.dask.dask_runner.DaskRunner"}  # Beam knows the others by name
 
 
 def preprocess(
@@ -27,29 +31,27 @@ def preprocess(
     out: Path,
     earlier: Artifact | None = None,
     observer: Observer = SILENT,
+    origins: dict[str, str] | None = None,
 ) -> Facts:
-    """`earlier` must come from the same code and settings. Its shards are kept where all their examples remain."""
+    """`earlier` must come from the same code and settings. Its shards are kept where all their examples remain.
+
+    `origins` gives the URL that a local folder is a copy of; workers that use `staging` read from there.
+    """
     task, labels = data.facts["task"], Labels(**data.facts["labels"])
     (out / "index").mkdir()
     encoding = digest([labels.classes, labels.encoding])
     wanted = {example.id: example.split for example in read_examples(data)}
     kept = _take_over(earlier, wanted, out) if earlier and earlier.facts["encoding"] == encoding else []
-    jobs = _write_jobs(data, wanted, settings.shard_size, out)
+    jobs = _write_jobs(data, wanted, settings.shard_size, out, (origins or {}) if settings.staging else {})
     carried = colour.add(read_json(records.index_of(shard))["moments"] for shard in kept)
 
     def report() -> None:
         observer.progress(len(list((out / "index").glob("*.json"))) - len(kept), len(jobs), "shards")
 
-    # Beam's default runner would download a binary. One chain with one leaf also suits Dask, which runs no other.
-    with polling(report), beam.Pipeline("FnApiRunner", PipelineOptions([])) as pipeline:
-        _ = (
-            pipeline
-            | "Jobs" >> beam.Create([str(job) for job in jobs], reshuffle=False)
-            | "WriteShards" >> beam.Map(shards.write_shard, task, labels, image_size)
-            | "ColourMoments" >> beam.CombineGlobally(colour.add)
-            | "Save" >> beam.Map(lambda moments, path: write_json(Path(path), moments), str(out / "moments.json"))
+    with polling(report):
+        moments = colour.add(
+            [carried, _run_beam(settings, [job.name for job in jobs], (task, labels, image_size), out)]
         )
-    moments = colour.add([carried, read_json(out / "moments.json")])
     for job in jobs:
         job.unlink()
     facts = _name_shards([*kept, *(job.with_suffix(".shard") for job in jobs)], out)
@@ -65,6 +67,43 @@ def preprocess(
         "colour": colour.statistics(moments),
         "reused_shards": len(kept),
     }
+
+
+def _run_beam(settings: Preprocess, jobs: list[str], arguments: tuple[str, Labels, int], out: Path) -> colour.Moments:
+    """Leaves each job's shard and index in `out`, and returns the moments of their training pixels."""
+    if not jobs:
+        return colour.NO_PIXELS
+    staging = Store(f"{settings.staging}/{uuid.uuid4().hex}") if settings.staging else None
+    folder = staging.url if staging else str(out)
+    try:
+        # The runner is always named, since Beam's default would download a binary.
+        pipeline = beam.Pipeline(RUNNERS.get(settings.runner, settings.runner), PipelineOptions(settings.options))
+    except (ImportError, ValueError) as error:
+        raise InputError(
+            f"Beam cannot start {settings.runner}: {error}", "Check preprocess.runner and its options."
+        ) from None
+    if staging:
+        staging.upload(out, jobs, "")
+        staging.write("index/empty", None)
+    try:
+        with pipeline:  # one chain with one leaf, because Dask runs no other
+            _ = (
+                pipeline
+                | "Jobs" >> beam.Create(jobs)
+                | "WriteShards" >> beam.Map(shards.write_shard, folder, *arguments)
+                | "ColourMoments" >> beam.CombineGlobally(colour.add).without_defaults()
+                | "Save" >> beam.Map(shards.save, f"{folder}/moments.json")
+            )
+        if staging:
+            staging.download("", [name for name in staging.listing() if name.endswith((".shard", ".json"))], out)
+    finally:
+        if staging:
+            staging.remove("")
+    if not (out / "moments.json").exists():
+        raise StriateError(
+            f"{settings.runner} wrote nothing to {folder}.", "Name a shared place with preprocess.staging."
+        )
+    return read_json(out / "moments.json")
 
 
 def _take_over(earlier: Artifact, wanted: dict[str, Any], out: Path) -> list[Path]:
@@ -88,7 +127,9 @@ def _take_over(earlier: Artifact, wanted: dict[str, Any], out: Path) -> list[Pat
     return kept
 
 
-def _write_jobs(data: Artifact, wanted: dict[str, Any], shard_size: int, out: Path) -> list[Path]:
+def _write_jobs(
+    data: Artifact, wanted: dict[str, Any], shard_size: int, out: Path, origins: dict[str, str]
+) -> list[Path]:
     jobs: list[Path] = []
     waiting: dict[Any, list[str]] = defaultdict(list)
 
@@ -98,6 +139,8 @@ def _write_jobs(data: Artifact, wanted: dict[str, Any], shard_size: int, out: Pa
 
     for example in read_examples(data):
         if example.id in wanted:
+            for copy, url in origins.items():
+                example.files = {role: path.replace(copy, url, 1) for role, path in example.files.items()}
             waiting[example.split].append(example.to_json())
             if len(waiting[example.split]) == shard_size:
                 flush(example.split)
@@ -109,12 +152,13 @@ def _write_jobs(data: Artifact, wanted: dict[str, Any], shard_size: int, out: Pa
 def _name_shards(written: list[Path], out: Path) -> Facts:
     """Gives shards the names that TFDS expects, which are known only once the empty ones are."""
     ids: dict[str, dict[Path, list[str]]] = {split: {} for split in SPLITS}
-    unreadable = {}
+    unreadable, sizes = {}, []
     for shard in written:
         index = read_json(records.index_of(shard))
         if index["errors"]:
             raise InputError(min(index["errors"]))
         unreadable.update(index["unreadable"])
+        sizes += index["sizes"] if shard.name.startswith("train") else []
         if index["rows"]:
             ids[shard.name.partition("-")[0]][shard] = [row[0] for row in index["rows"]]
         else:
@@ -131,6 +175,7 @@ def _name_shards(written: list[Path], out: Path) -> Facts:
         "lengths": lengths,
         "examples": {split: len(set().union(*members.values())) for split, members in ids.items()},
         "unreadable": unreadable,
+        "median_size": np.median(sizes or [[0, 0]], axis=0).astype(int).tolist(),
         "learnt_from": digest(
             [sorted(row for rows in ids[split].values() for row in rows) for split in ("train", "val")]
         ),

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+from PIL import Image
 
+from striate.components import images
 from striate.components.dataset import Example, Labels
 from striate.components.images import Photo
 from striate.components.model_file import ModelFile
@@ -29,9 +31,13 @@ class Scorer(abc.ABC):
     class_metric: ClassVar[str]  # what `gate.class_floors` bound
     metric_names: ClassVar[tuple[str, ...]]
     columns: ClassVar[tuple[str, ...]]  # of predictions.csv
+    max_whole_pixels: ClassVar[int] = images.MAX_PIXELS  # that the file can take at once, in bounded memory
 
     def __init__(self, model: ModelFile) -> None:
         self.model = model
+
+    def decode(self, data: bytes, max_pixels: int = images.MAX_PIXELS) -> Photo:
+        return images.decode(data, max_pixels=max_pixels)
 
     def predict(self, photo: Photo) -> Prediction:
         return {name: values[0] for name, values in self.model.run(np.asarray(photo.image)[None]).items()}
@@ -43,6 +49,18 @@ class Scorer(abc.ABC):
     @abc.abstractmethod
     def summary(self, description: dict[str, Any]) -> str:
         """The result in a line."""
+
+    def attachments(self, prediction: Prediction) -> dict[str, Any]:
+        """What an HTTP answer holds beside the description."""
+        return {}
+
+    def overlay(self, prediction: Prediction, photo: Photo) -> Image.Image:
+        """The photo with the result drawn on it."""
+        return photo.image
+
+    def caption(self, row: Row) -> str:
+        """How a test image went, in a few words."""
+        return f"{row['quality']:.2f}"
 
     def table_rows(self, description: dict[str, Any]) -> list[dict[str, Any]]:
         """The result under `columns`."""

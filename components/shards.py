@@ -7,24 +7,27 @@ from typing import Any
 import numpy as np
 
 from striate.components import colour, images, parallel, records, tasks
-from striate.components.artifact import digest, write_json
+from striate.components.artifact import digest
 from striate.components.dataset import Example, Labels
+from striate.components.storage import opened
 from striate.configs.errors import InputError
 
 TURN = 8  # examples a thread takes at a time; handing over a tiny image costs as much as encoding it
 
 
-def write_shard(job: str, task: str, labels: Labels, image_size: int) -> colour.Moments:
+def write_shard(job: str, folder: str, task: str, labels: Labels, image_size: int) -> colour.Moments:
     """Writes the shard and its index beside the job, and returns the moments of its training pixels."""
     reader, shard = tasks.reading(task), Path(job).with_suffix(".shard")
-    examples = [Example(**json.loads(line)) for line in Path(job).read_text().splitlines()]
+    with opened(f"{folder}/{job}", "rb") as file:
+        examples = [Example(**json.loads(line)) for line in file.read().splitlines()]
     kinds: dict[str, records.Kind] = {"id": "text", "image": "image", **reader.FEATURES}
-    index: dict[str, Any] = {"rows": [], "unreadable": {}, "errors": []}
+    index: dict[str, Any] = {"rows": [], "unreadable": {}, "errors": [], "sizes": []}
 
     def encode(example: Example) -> list[tuple[str, bytes, Any, colour.Moments]]:
         pieces = []
         try:
             pieces = reader.encode(example, _contents(example), labels, image_size)
+            index["sizes"].append(pieces[0].photo.size)
         except images.UnreadableImage as error:
             index["unreadable"][example.id] = str(error)
         except InputError as error:  # as data, since runners wrap or lose exceptions
@@ -40,14 +43,19 @@ def write_shard(job: str, task: str, labels: Labels, image_size: int) -> colour.
         ]
 
     total, turns = colour.NO_PIXELS, [examples[start : start + TURN] for start in range(0, len(examples), TURN)]
-    with shard.open("wb") as file:
+    with opened(f"{folder}/{shard}", "wb") as file:
         for results in parallel.in_order(lambda turn: [row for example in turn for row in encode(example)], turns):
             for example_id, record, summary, moments in results:
                 index["rows"].append([example_id, file.tell(), len(record), summary])
                 file.write(record)
                 total = colour.add([total, moments])
-    write_json(records.index_of(shard), {**index, "moments": total})
+    save({**index, "moments": total}, f"{folder}/{records.index_of(shard)}")
     return total
+
+
+def save(value: Any, place: str) -> None:
+    with opened(place, "wb") as file:
+        file.write(json.dumps(value).encode())
 
 
 def _contents(example: Example) -> dict[str, bytes]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from striate.components.files import is_image, stamp_all, walk
+from striate.components.storage import is_url
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
@@ -13,12 +14,12 @@ def places(data: Data) -> dict[str | None, Path]:
     `data.path` is not read when `data.train` names the training split outright.
     """
     named = {None: None if data.train else data.path, "train": data.train, "val": data.val, "test": data.test}
-    return {split: path for split, path in named.items() if path}
+    return {split: Path(path) for split, path in named.items() if path}
 
 
 def check(data: Data) -> None:
     for key in ("path", "train", "val", "test", "images"):
-        if (path := getattr(data, key)) and not path.exists():
+        if (path := getattr(data, key)) and not is_url(path) and not path.exists():
             raise InputError(f"data.{key} is {path}, which does not exist.", "Correct the path, or mount the data.")
     if not (data.path or data.train or data.tfds or (data.sample and not places(data))):
         raise InputError("No training data is named.", "Add data.path=FOLDER.")
@@ -26,7 +27,7 @@ def check(data: Data) -> None:
 
 def fingerprint(data: Data) -> str:
     """Changes when a file in the named places is added, removed, renamed or written. Reads no content."""
-    roots = [*places(data).values(), *filter(None, [data.images])]
+    roots = [*places(data).values(), *filter(None, [data.image_folder])]
     if data.tfds and Path(data.tfds).is_absolute():
         roots.append(Path(data.tfds))
     paths = []

@@ -2,15 +2,17 @@
 
 import contextlib
 import itertools
+import re
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from striate.components import records as shards
-from striate.components import tasks
+from striate.components import tasks, version_files
 from striate.components.artifact import Artifact, Facts
 from striate.components.observer import SILENT, Observer
 from striate.components.training import inputs, weights
@@ -18,6 +20,7 @@ from striate.components.training.devices import Devices
 from striate.components.training.learner import Learner, Setup, Tensors
 from striate.components.training.loop import Loop
 from striate.components.training.step import Stepper
+from striate.configs.errors import StriateError
 from striate.configs.schema import Augment, Model, Train
 
 SAMPLES = 12
@@ -41,11 +44,7 @@ def train(
     if model.weights == "imagenet" and devices.is_chief:
         weights_file = weights.imagenet_file(model.backbone)
     entries = shards.entries(records, "train")
-    known = {name: records.facts[name] for name in ("task", "classes", "image_size", "colour", "label_encoding")}
-    setup = Setup(**known, seed=seed, model=model, augment=augment, train=settings)
-    setup = setup.model_copy(
-        update={"study": tasks.learner(setup.task).study([entry.summary for entry in entries], setup)}
-    )
+    setup = setup_for(model, augment, settings, seed, records, entries)
     with devices.strategy.scope():
         learner = build_learner(setup, devices.policy, devices.replicas)
     observer.note(f"Training {model.backbone} on {devices.describe()}.")
@@ -59,10 +58,13 @@ def train(
         elif not weights.load(learner, weights_file):
             learner.warm_start(_plain_batches(learner, entries, observer))
 
-    loop.run(initialise)
+    try:
+        loop.run(initialise)
+    except tf.errors.OpError as error:
+        raise _explained(error, devices) from None
     if not devices.is_chief:
         return {}
-    weights.save(out / weights.FILE, loop.best, setup)
+    weights.save(out / version_files.WEIGHTS, loop.best, setup)
     examples = inputs.training_examples(learner, loop.order, 0, SAMPLES, range(SAMPLES)).take(SAMPLES)
     for number, example in enumerate(examples.as_numpy_iterator()):
         learner.picture(example).save(out / f"sample-{number:02}.jpg", quality=90)
@@ -80,6 +82,30 @@ def train(
         "study": setup.study,
         "history": progress.history,
     }
+
+
+def _explained(error: tf.errors.OpError, devices: Devices) -> Exception:
+    if isinstance(error, tf.errors.ResourceExhaustedError):
+        return StriateError(
+            "The device ran out of memory.", "Lower train.batch_size, and raise train.accumulate to match."
+        )
+    if damage := re.search(r"OSError: (.* is damaged.*)", error.message):
+        return StriateError(damage[1])
+    if devices.has_workers and not isinstance(error, tf.errors.InvalidArgumentError):
+        return StriateError(
+            f"Another worker died or stalled ({type(error).__name__}).",
+            "Start the same command on every worker; training resumes from the last checkpoint.",
+        )
+    return error
+
+
+def setup_for(
+    model: Model, augment: Augment, settings: Train, seed: int, records: Artifact, entries: list[shards.Entry]
+) -> Setup:
+    known = {name: records.facts[name] for name in ("task", "classes", "image_size", "colour", "label_encoding")}
+    setup = Setup(**known, seed=seed, model=model, augment=augment, train=settings)
+    study = tasks.learner(setup.task).study([entry.summary for entry in entries], setup)
+    return setup.model_copy(update={"study": study})
 
 
 def build_learner(setup: Setup, policy: str = "float32", replicas: int = 1) -> Learner:

@@ -20,3 +20,11 @@ class WorkspaceBusy(StriateError):
     """Another run holds the workspace's lock."""
 
     exit_code = 4
+
+
+class Diverged(StriateError):
+    """The loss is no longer a number."""
+
+
+class Pruned(StriateError):
+    """A sweep has given up on this trial."""

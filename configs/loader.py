@@ -15,7 +15,7 @@ from striate.configs.schema import LENGTH_KEYS, TASK_RECIPES, Config, dotted, fi
 RECIPES = Path(__file__).parent / "recipes"
 FIELDS = fields()
 SECTIONS = {key.partition(".")[0] for key in FIELDS if "." in key}
-PATH_KEYS = {key for key, field in FIELDS.items() if field.annotation in (Path, Path | None)}
+PATH_KEYS = {"workspace", "preprocess.staging", *(f"data.{key}" for key in ("path", "train", "val", "test", "images"))}
 NAME_OR_PATH_KEYS = {"data.tfds", "model.weights"}
 MAPPING_KEYS = ("gate.floors", "gate.class_floors")
 COMMAND_LINE = "the command line"
@@ -84,9 +84,10 @@ def _override_layer(overrides: Iterable[str]) -> dict[str, Any]:
 def _checked(tree: dict[str, Any], origin: str, base: Path) -> dict[str, Any]:
     """The settings of one source by dotted key, with every key known and every path absolute."""
     layer = {key: value for key, value in tree.items() if key in FIELDS}
-    layer |= dotted(
-        {key: value for key, value in tree.items() if key not in FIELDS and not (key in SECTIONS and not value)}
-    )
+    nested = dotted({key: value for key, value in tree.items() if key not in FIELDS and (value or key not in SECTIONS)})
+    for key in layer.keys() & nested.keys():
+        raise InputError(f"{origin} sets {key} twice.", "Remove one of them.")
+    layer |= nested
     for key in layer:
         if key in SECTIONS:
             example = next(name for name in FIELDS if name.startswith(f"{key}."))
@@ -101,7 +102,7 @@ def _checked(tree: dict[str, Any], origin: str, base: Path) -> dict[str, Any]:
 
 
 def _anchored(key: str, value: Any, base: Path) -> Any:
-    if not isinstance(value, str) or key not in PATH_KEYS | NAME_OR_PATH_KEYS:
+    if not isinstance(value, str) or "://" in value or key not in PATH_KEYS | NAME_OR_PATH_KEYS:
         return value
     path = os.path.normpath(base.absolute() / Path(value).expanduser())
     is_file_name = value.endswith(".safetensors") or (key == "data.tfds" and Path(path).is_dir())

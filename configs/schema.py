@@ -13,6 +13,7 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 Strength = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
+Place = Annotated[Annotated[str, Field(pattern=r"^\w+://")] | Path, Field(union_mode="left_to_right")]
 SEMANTIC, INSTANCES = ("semantic",), ("instances",)
 
 
@@ -35,11 +36,11 @@ class Section(BaseModel):
 
 
 class Data(Section):
-    path: Path | None = setting(None, "The data set's root, or its annotation file. Layout and splits are recognised.")
-    train: Path | None = setting(None, "The training split's folder or annotation file, named outright.")
-    val: Path | None = setting(None, "The validation split's folder or annotation file.")
-    test: Path | None = setting(None, "The test split's folder or annotation file.")
-    images: Path | None = setting(None, "The image folder, where an annotation file does not say.")
+    path: Place | None = setting(None, "The data set's root, or its annotation file. Layout and splits are recognised.")
+    train: Place | None = setting(None, "The training split's folder or annotation file, named outright.")
+    val: Place | None = setting(None, "The validation split's folder or annotation file.")
+    test: Place | None = setting(None, "The test split's folder or annotation file.")
+    images: Place | None = setting(None, "The image folder, where an annotation file does not say.")
     tfds: str | None = setting(None, "A TensorFlow Datasets name or prepared folder.", tasks=("classification",))
     sample: bool = setting(False, "Use the task's built-in sample when no other data is named.")
     path_column: str | None = setting(None, "The CSV column of image paths.", tasks=("classification",))
@@ -74,6 +75,10 @@ class Data(Section):
         tasks=SEMANTIC,
     )
 
+    @property
+    def image_folder(self) -> Path | None:
+        return Path(self.images) if self.images else None
+
     @model_validator(mode="before")
     @classmethod
     def _colours_by_name(cls, values: Any) -> Any:
@@ -96,6 +101,11 @@ class Data(Section):
 
 class Preprocess(Section):
     shard_size: Count = setting(256, "Examples in a TFRecord shard.")
+    runner: str = setting("FnApiRunner", "The Beam runner, such as DaskRunner, FlinkRunner or DataflowRunner.")
+    options: list[str] = setting([], "Beam's own pipeline options, each as --name=value.")
+    staging: Place | None = setting(
+        None, "A folder or URL that Beam's workers share, if they cannot see the workspace."
+    )
 
 
 class Augment(Section):
@@ -190,6 +200,12 @@ class Train(Section):
         return self
 
 
+class Export(Section):
+    int8: bool | None = setting(None, "Try int8, and keep it if it is faster and as good. By default, for ResNets.")
+    int8_tolerance: Share = setting(0.005, "How much of the main metric int8 may lose on validation images.")
+    triton: bool = setting(False, "Also write a Triton model repository.")
+
+
 class Gate(Section):
     tolerance: Share = setting(0.01, "How much worse than the champion a model may be, in its main metric.")
     confidence: float = setting(0.8, "How sure the paired bootstrap must be of that.", ge=0.5, lt=1)
@@ -203,18 +219,22 @@ class Gate(Section):
 
 class Tracking(Section):
     uri: str | None = setting(None, "An MLflow tracking URI. By default MLFLOW_TRACKING_URI, else the workspace.")
+    webhook: str | None = setting(
+        None, "A URL to post to on failure, promotion or rejection. By default STRIATE_WEBHOOK.", pattern="^https?://"
+    )
 
 
 class Config(Section):
     name: str = setting("model", "The MLflow experiment and registered model.", pattern=r"^\w[\w .-]{0,99}$")
     task: str = setting("classification", "What to learn. Recipes set it.")
-    workspace: Path = setting(Path("striate-runs"), "Where artifacts and the default MLflow store live.")
+    workspace: Place = setting(Path("striate-runs"), "Where artifacts and the default MLflow store live.")
     seed: int = setting(0, "Decides every random choice except the splits.", ge=0, lt=2**31)
     data: Data = Data()
     preprocess: Preprocess = Preprocess()
     augment: Augment = Augment()
     model: Model = Model()
     train: Train = Train()
+    export: Export = Export()
     gate: Gate = Gate()
     tracking: Tracking = Tracking()
 

@@ -18,7 +18,8 @@ MOMENTUM = 0.9
 
 
 def hard_sigmoid(x: tf.Tensor) -> tf.Tensor:
-    return tf.nn.relu6(x + 3.0) * (1 / 6)
+    # Not `x + 3`: tf2onnx takes a number added to a convolution for its bias, and crashes.
+    return tf.nn.relu6(x - -3.0) * (1 / 6)
 
 
 def hard_swish(x: tf.Tensor) -> tf.Tensor:
@@ -165,9 +166,19 @@ class Residual(keras.Layer):
         return self.activation(x) if self.activation else x
 
 
-def resized_like(x: tf.Tensor, other: tf.Tensor, method: str = "bilinear") -> tf.Tensor:
+def resized_like(x: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
+    """Bilinear, in float32: XLA cannot take the gradient in any other type."""
     size = other.shape[1:3] if other.shape[1:3].is_fully_defined() else tf.shape(other)[1:3]
-    return tf.cast(tf.image.resize(x, size, method), x.dtype)
+    return tf.cast(tf.image.resize(tf.cast(x, tf.float32), size), x.dtype)
+
+
+def doubled(x: tf.Tensor, training: bool) -> tf.Tensor:
+    """Nearest-neighbour upsampling. XLA has no gradient for the operator, which is the better one to export."""
+    _, height, width, depth = x.shape
+    if not training:
+        return tf.cast(tf.image.resize(tf.cast(x, tf.float32), (2 * height, 2 * width), "nearest"), x.dtype)
+    rows = tf.reshape(tf.concat([x, x], 3), (-1, 2 * width * depth))
+    return tf.reshape(tf.concat([rows, rows], 1), (-1, 2 * height, 2 * width, depth))
 
 
 def global_mean(x: tf.Tensor) -> tf.Tensor:

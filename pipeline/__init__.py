@@ -4,12 +4,29 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from striate.pipeline.comparison import compare as compare
+    from striate.pipeline.housekeeping import gc as gc
+    from striate.pipeline.housekeeping import rollback as rollback
+    from striate.pipeline.housekeeping import status as status
     from striate.pipeline.prediction import predict as predict
     from striate.pipeline.runner import run as run
+    from striate.pipeline.search import sweep as sweep
+    from striate.pipeline.serving.app import serve as serve
     from striate.pipeline.starter import init as init
     from striate.pipeline.viewer import ui as ui
 
-MODULES = {"run": "runner", "init": "starter", "predict": "prediction", "ui": "viewer"}
+MODULES = {
+    "run": "runner",
+    "init": "starter",
+    "predict": "prediction",
+    "ui": "viewer",
+    "serve": "serving.app",
+    "compare": "comparison",
+    "sweep": "search",
+    "status": "housekeeping",
+    "rollback": "housekeeping",
+    "gc": "housekeeping",
+}
 
 
 def __getattr__(verb: str) -> Any:

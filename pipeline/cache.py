@@ -47,16 +47,17 @@ class Ingredients:
 
 class Cache:
     def __init__(self, workspace: Workspace, name: str) -> None:
-        self.artifacts, self.record = workspace.artifacts, workspace.latest / f"{name}.json"
-        self.latest: dict[str, Any] = _readable(self.record) or {}  # each step's ingredients in this model's last run
+        self.root, self.remote, self.record = workspace.root, workspace.remote, f"latest/{name}.json"
+        # Each step's ingredients in this model's last run.
+        self.latest = (self.remote.read(self.record) if self.remote else _readable(self.root / self.record)) or {}
 
     def find(self, step: str, key: str) -> Artifact | None:
         """An artifact counts only while every file of it is there, at its full size."""
-        folder = self.artifacts / step / key
-        manifest = _readable(folder / MANIFEST)
-        if not manifest or manifest["format"] != FORMAT or _sizes(folder) != manifest["files"]:
-            return None
-        return Artifact(folder, key, manifest["facts"])
+        name = f"artifacts/{step}/{key}"
+        if (found := _complete(self.root / name)) or not (self.remote and self.remote.read(f"{name}/{MANIFEST}")):
+            return found
+        self.remote.download(name, list(self.remote.listing(name)), self.root / name)
+        return _complete(self.root / name)
 
     def earlier(self, step: str, now: Ingredients) -> Artifact | None:
         """The step's last output, if it was made in the same way from other inputs."""
@@ -69,14 +70,15 @@ class Cache:
         before = Ingredients(**self.latest[step])
         return "its last output is missing or out of date" if before.key == now.key else now.changes_since(before)
 
-    def unfinished(self, step: str, key: str) -> Path:
-        return self.artifacts / step / f"{key}.unfinished"
-
     def build(self, step: str, now: Ingredients, component: Callable[[Path], Facts], resumes: bool = False) -> Artifact:
-        folder, unfinished = self.artifacts / step / now.key, self.unfinished(step, now.key)
+        """A step that `resumes` finds what its last attempt left in the output folder."""
+        name = f"artifacts/{step}/{now.key}"
+        folder, unfinished = self.root / name, self.root / f"{name}.unfinished"
         if not resumes:
             shutil.rmtree(unfinished, ignore_errors=True)
         unfinished.mkdir(parents=True, exist_ok=True)
+        if resumes and self.remote:
+            self.remote.download(f"{name}.unfinished", list(self.remote.listing(f"{name}.unfinished")), unfinished)
         try:
             facts = component(unfinished)
         except BaseException:
@@ -86,15 +88,38 @@ class Cache:
         write_json(
             unfinished / MANIFEST, {"format": FORMAT, **asdict(now), "facts": facts, "files": _sizes(unfinished)}
         )
+        if self.remote:
+            files = [path.relative_to(unfinished).as_posix() for path in unfinished.rglob("*") if path.is_file()]
+            self.remote.upload(unfinished, [file for file in files if file != MANIFEST], name)
+            self.remote.upload(unfinished, [MANIFEST], name)
+            self.remote.remove(f"{name}.unfinished")
         shutil.rmtree(folder, ignore_errors=True)
         unfinished.rename(folder)
         return Artifact(folder, now.key, read_json(folder / MANIFEST)["facts"])
 
+    def keep(self, checkpoint: Path) -> None:
+        """Makes a file of an unfinished step outlast this machine, in place of the one before it."""
+        if self.remote:
+            name = checkpoint.parent.relative_to(self.root).as_posix()
+            older = self.remote.listing(name).keys() - {checkpoint.name}
+            self.remote.upload(checkpoint.parent, [checkpoint.name], name)
+            for file in older:
+                self.remote.remove(f"{name}/{file}")
+
     def remember(self, step: str, now: Ingredients) -> None:
         if self.latest.get(step) != asdict(now):
             self.latest[step] = asdict(now)
-            self.record.parent.mkdir(exist_ok=True)
-            write_json(self.record, self.latest)
+            (self.root / self.record).parent.mkdir(exist_ok=True)
+            write_json(self.root / self.record, self.latest)
+            if self.remote:
+                self.remote.write(self.record, self.latest)
+
+
+def _complete(folder: Path) -> Artifact | None:
+    manifest = _readable(folder / MANIFEST)
+    if not manifest or manifest["format"] != FORMAT or _sizes(folder) != manifest["files"]:
+        return None
+    return Artifact(folder, folder.name, manifest["facts"])
 
 
 def _readable(path: Path) -> Any:

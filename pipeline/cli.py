@@ -5,9 +5,11 @@ import contextlib
 import json
 import os
 import sys
+import tempfile
 import traceback
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 
 from striate.configs.errors import StriateError
 
@@ -43,7 +45,7 @@ def main(argv: list[str] | None = None) -> int:
 
 def _run(arguments: argparse.Namespace) -> int:
     from striate.configs.loader import load_config
-    from striate.pipeline.console import Console, summary
+    from striate.pipeline.console import summary
     from striate.pipeline.result import Result
     from striate.pipeline.runner import Run
     from striate.pipeline.secrets import redacted
@@ -51,9 +53,7 @@ def _run(arguments: argparse.Namespace) -> int:
     result = Result()
     try:
         with contextlib.redirect_stdout(sys.stderr):  # whatever a library prints
-            Run(
-                load_config(arguments.config, arguments.items), Console(), result, arguments.until, arguments.dry_run
-            ).execute()
+            Run(load_config(arguments.config, arguments.items), result, arguments.until, arguments.dry_run).execute()
     except BaseException as error:
         result.status, result.error = "failed", redacted(str(error) or type(error).__name__)
         raise
@@ -88,6 +88,75 @@ def _init(arguments: argparse.Namespace) -> int:
 
     path = init(arguments.folder, arguments.out, arguments.task)
     print(f"Wrote {path}. Next: striate run {path}")
+    return 0
+
+
+def _serve(arguments: argparse.Namespace) -> int:
+    from striate.pipeline.serving.app import serve
+
+    serve(**{name: value for name, value in vars(arguments).items() if name != "verb" and value is not None})
+    return 0
+
+
+def _status(arguments: argparse.Namespace) -> int:
+    from striate.pipeline.console import aligned, printable
+    from striate.pipeline.housekeeping import status
+
+    models = status(arguments.name, arguments.workspace, arguments.tracking_uri)
+    if arguments.json:
+        print(json.dumps(models))
+    for model in [] if arguments.json else models:
+        print(printable(f"{model['name']}: champion {model['champion'] or 'none'}"))
+        rows = [["", "started", "status", "version", "test", "run"]]
+        for run in model["runs"]:
+            score = f"{run['metric']} {run['value']:.3f}" if run["value"] is not None else "-"
+            rows.append(["", run["started"], run["status"], str(run["version"] or "-"), score, run["run_id"]])
+        print(aligned(rows))
+        for move in model["promotions"][-5:]:
+            print(f"  {move['time'][:16]}Z  version {move['version']} became champion: {move['reason']}")
+    return 0
+
+
+def _compare(arguments: argparse.Namespace) -> int:
+    from striate.pipeline.comparison import compare, table
+    from striate.pipeline.console import aligned, printable
+
+    out = arguments.out or Path(tempfile.mkdtemp(prefix="striate-"), "comparison.html")
+    result = compare(*arguments.items, out=out, workspace=arguments.workspace, tracking_uri=arguments.tracking_uri)
+    verdicts = printable("\n".join(pair["text"] for pair in result["pairs"]))
+    print(
+        json.dumps(result | {"report": str(out)})
+        if arguments.json
+        else f"{aligned(table(result))}\n\n{verdicts}\nreport  {out}"
+    )
+    return 0
+
+
+def _sweep(arguments: argparse.Namespace) -> int:
+    from striate.pipeline.console import summary
+    from striate.pipeline.search import sweep
+
+    with contextlib.redirect_stdout(sys.stderr):
+        found = sweep(arguments.config, *arguments.items, vary=arguments.vary, trials=arguments.trials)
+    print(json.dumps(found | {"result": found["result"].as_json()}) if arguments.json else summary(found["result"]))
+    return REJECTED if found["result"].status == "rejected" else 0
+
+
+def _rollback(arguments: argparse.Namespace) -> int:
+    from striate.pipeline.housekeeping import rollback
+
+    version = rollback(arguments.name, arguments.to, arguments.workspace, arguments.tracking_uri)
+    print(f"{arguments.name}@champion is version {version}.")
+    return 0
+
+
+def _gc(arguments: argparse.Namespace) -> int:
+    from striate.pipeline.housekeeping import gc
+
+    removed = gc(arguments.workspace, arguments.tracking_uri, arguments.dry_run)
+    print(
+        f"{'Would remove' if arguments.dry_run else 'Removed'} {len(removed)} cached steps, {sum(removed.values()) / 1e6:.1f} MB."
+    )
     return 0
 
 
@@ -135,6 +204,28 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("items", nargs="+", metavar="IMAGE_OR_FOLDER")
     sub.add_argument("--out", metavar="DIR", help="write predictions.jsonl, predictions.csv and any pictures here")
     sub.add_argument("--annotations", metavar="FILE", help="a COCO file whose image ids coco_results.json should use")
+    sub = verb(
+        "serve", _serve, "answer HTTP requests with a model; set STRIATE_TOKEN to require a token", "model", "store"
+    )
+    sub.add_argument("--port", type=int, help="default: 8000")
+    sub.add_argument("--host", help="default: 127.0.0.1")
+    sub.add_argument("--threads", type=int, help="cores for each request; default 1, which gives most throughput")
+    sub.add_argument("--poll-seconds", type=float, help="how often to look for a new model; default: 5")
+    for limit, text in (("bytes", "in a body"), ("pixels", "in an image"), ("queue", "of requests in hand")):
+        sub.add_argument(f"--max-{limit}", type=int, metavar="N", help=f"the limit on the {limit} {text}")
+    sub = verb("status", _status, "show recent runs, the champion and its history", "store", "json")
+    sub.add_argument("name", nargs="?", metavar="NAME")
+    sub = verb("compare", _compare, "set runs or versions side by side; the first is the baseline", "store", "json")
+    sub.add_argument("items", nargs="+", metavar="MODEL", help="NAME@alias, NAME/version, a run id, or NAME")
+    sub.add_argument("--out", metavar="FILE", help="where to write the HTML page")
+    sub = verb("sweep", _sweep, "search for good settings, then register the best", "config", "json")
+    sub.add_argument("--vary", action="append", required=True, metavar="KEY=VALUES", help="a,b,c or low..high[:log]")
+    sub.add_argument("--trials", type=int, default=10, help="default: %(default)s")
+    sub = verb("rollback", _rollback, "make the previous champion the champion again", "store")
+    sub.add_argument("name", metavar="NAME")
+    sub.add_argument("--to", type=int, metavar="VERSION")
+    sub = verb("gc", _gc, "remove cached steps that nothing needs", "store")
+    sub.add_argument("--dry-run", action="store_true")
     sub = verb("ui", _ui, "open MLflow's pages", "store")
     sub.add_argument("--port", type=int, default=5000, help="default: %(default)s")
     return parser

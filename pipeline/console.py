@@ -45,6 +45,7 @@ def import_tensorflow_quietly() -> None:
 class Console(Observer):
     def __init__(self) -> None:
         self.on_curves: Callable[[list[dict[str, float]]], None] = lambda _: None
+        self.on_checkpoint: Callable[[Path], None] = lambda _: None
         self._bars: Any = None
         self._step, self._total, self._logged = "", 0.0, 0.0
 
@@ -96,6 +97,9 @@ class Console(Observer):
     def curves(self, history: list[dict[str, float]]) -> None:
         self.on_curves(history)
 
+    def checkpoint(self, path: Path) -> None:
+        self.on_checkpoint(path)
+
     def finished(self, step: StepResult, is_dry: bool) -> None:
         outcome = "cached" if step.cached else f"would run: {step.reason}" if is_dry else f"{step.seconds:.1f} s"
         has_said_why = step.cached or is_dry or not sys.stderr.isatty()
@@ -110,7 +114,13 @@ class Console(Observer):
 
 def summary(result: Result) -> str:
     if result.status == "stopped":
-        return "Stopped before registering, as asked."
+        return "Stopped before registering."
     lines = [f"{result.status}: {result.name} version {result.version}", *(f"  {reason}" for reason in result.reasons)]
     lines.append(f"test    {', '.join(f'{name} {value:.3f}' for name, value in result.metrics.items())}")
-    return printable("\n".join([*lines, f"model   {result.onnx}", f"report  {result.report}"]))
+    paths = {"model": result.onnx, "triton": result.triton, "report": result.report}
+    return printable("\n".join([*lines, *(f"{name:<8}{path}" for name, path in paths.items() if path)]))
+
+
+def aligned(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return printable("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))

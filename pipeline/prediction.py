@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from striate.components import images, model_file, parallel
+from striate.components import images, parallel, version_files
 from striate.components.evaluate import open_scorer
 from striate.components.files import is_image, walk
 from striate.components.formats import coco
@@ -31,7 +31,7 @@ def model_path(model: str | Path, workspace: Workspace) -> Path:
     if Path(model).is_file():
         return Path(model)
     registry = Registry(workspace)
-    return registry.folder(registry.resolve(str(model))) / model_file.NAME
+    return registry.folder(registry.resolve(str(model))) / version_files.MODEL
 
 
 class Predictor:
@@ -70,7 +70,7 @@ class Predictor:
 
     def _result(self, path: str) -> dict[str, Any]:
         try:
-            photo = images.read(path)
+            photo = self.scorer.decode(images.contents(path))
         except images.UnreadableImage as error:
             return {"file": path, "error": str(error)}
         prediction = self.scorer.predict(photo)

@@ -1,7 +1,6 @@
 """The register step: gate the model, write its report, and make it an MLflow model version."""
 
 import importlib.metadata
-import json
 import re
 import shutil
 from dataclasses import asdict
@@ -14,94 +13,110 @@ import onnx
 from mlflow.models import ModelSignature
 from mlflow.types import Schema, TensorSpec
 
-from striate.components import evaluate, gate, model_file
-from striate.components.artifact import Artifact, Facts, digest, read_json
+from striate.components import drift, evaluate, gate, version_files
+from striate.components.artifact import Artifact, Facts, digest, read_json, write_json
 from striate.components.dataset import Finding, Labels, read_examples
 from striate.components.gate import Check
 from striate.components.observer import Observer
+from striate.components.report.page import Section
 from striate.components.report.run_report import run_report
 from striate.configs import yaml_text
 from striate.configs.errors import InputError
-from striate.configs.schema import Config, dotted
+from striate.configs.schema import dotted
+from striate.pipeline import triton
 from striate.pipeline.tracking import Tracker, public_settings
 
-SEEN = "training_images.txt"  # hashes of the images that a version learnt from or was chosen on
+FORMAT = 1
 MAX_CLASS_METRICS = 200
 
+Done = dict[str, Artifact]
 
-def register(
-    done: dict[str, Artifact], findings: list[Finding], tracker: Tracker, out: Path, observer: Observer
-) -> Facts:
+
+def register(done: Done, findings: list[Finding], tracker: Tracker, out: Path, observer: Observer) -> Facts:
     """A model that is already a version is not registered or judged again, whatever interrupted the last attempt."""
-    config, registry, evaluation = tracker.config, tracker.registry, done["evaluate"].facts
+    config, registry, name = tracker.config, tracker.registry, tracker.config.name
     tracker.history = done["train"].facts["history"]
     tracker.deliver()
-    identity = digest([tracker.identity, done["export"].key, evaluation["metrics"]])
+    identity = digest([tracker.identity, done["export"].key, done["evaluate"].facts["metrics"]])
     with registry.reachable():
-        client, name = registry.client, config.name
-        version = next(
-            (found for found in registry.versions(name) if found.tags.get("striate.identity") == identity), None
+        version = registry.identified(name, identity)
+        verdict = (
+            read_json(registry.folder(version) / version_files.EVALUATION)
+            if version
+            else _verdict(done, tracker, observer)
         )
-        if version:
-            checks = [Check(**check) for check in read_json(registry.folder(version) / "gate.json")]
-        else:
-            checks = gate.own_checks(config.gate, evaluation, done["export"].facts["megabytes"])
-            checks += _champion_checks(done, tracker, observer)
-        reasons = [check.text for check in checks if not check.passed]
+        reasons = [check["text"] for check in verdict["checks"] if not check["passed"]]
         status = "rejected" if reasons else "promoted"
-        _write_model(done, str(tracker.run_id), checks, out / "model")
-        _log_run(config, done, findings, checks, tracker, out)
+        _write_model(done, str(tracker.run_id), verdict, out / "model")
+        _log_run(done, findings, verdict, tracker, out)
         if not version:
-            client.log_artifacts(tracker.run_id, out / "model", f"model-{identity[:8]}")
+            registry.client.log_artifacts(tracker.run_id, out / "model", place := f"model-{identity[:8]}")
             if not registry.model(name):
-                client.create_registered_model(name)
+                registry.client.create_registered_model(name)
             tags = {"striate.identity": identity, "striate.status": status, "striate.task": config.task}
-            tags |= {f"test_{metric}": f"{value:.4f}" for metric, value in evaluation["metrics"].items()}
-            source = f"{tracker.run.info.artifact_uri}/model-{identity[:8]}"
-            description = "\n\n".join(reasons or [check.text for check in checks])[:5000]
-            version = client.create_model_version(name, source, tracker.run_id, tags, description=description)
-        is_new = "striate.settled" not in version.tags
-        if is_new and not reasons:
-            registry.promote(name, int(version.version), "passed the gate")
-        client.set_model_version_tag(name, version.version, "striate.settled", "true")
-    tracker.end(status)
-    return {
-        "run_id": tracker.run_id,
-        "version": int(version.version),
-        "identity": identity,
-        "reasons": reasons,
-        "is_new": is_new,
-    }
+            tags |= {f"test_{metric}": f"{value:.4f}" for metric, value in verdict["metrics"].items()}
+            description = "\n\n".join(reasons or [check["text"] for check in verdict["checks"]])[:5000]
+            source = f"{tracker.run.info.artifact_uri}/{place}"
+            version = registry.client.create_model_version(name, source, tracker.run_id, tags, description=description)
+        number, is_new = int(version.version), "striate.settled" not in version.tags
+        if config.export.triton:
+            triton.write_repository(out / "model" / version_files.MODEL, name, number, out / "triton")
+        tracker.end(status)
+        if is_new and not reasons:  # last, so that no failure above leaves a new champion behind
+            registry.promote(name, number, "passed the gate")
+        registry.client.set_model_version_tag(name, version.version, "striate.settled", "true")
+    return {"run_id": tracker.run_id, "version": number, "identity": identity, "reasons": reasons, "is_new": is_new}
 
 
-def _champion_checks(done: dict[str, Artifact], tracker: Tracker, observer: Observer) -> list[Check]:
-    """Scores the champion's own file on today's test images."""
-    config, registry = tracker.config, tracker.registry
-    if not (champion := registry.aliased(config.name)):
-        return []
-    folder = registry.folder(champion)
-    try:
-        scorer = evaluate.open_scorer(folder / model_file.NAME, threads=1)
-    except InputError as error:
-        return [Check(False, f"The champion, version {champion.version}, cannot be compared with: {error}")]
+def _verdict(done: Done, tracker: Tracker, observer: Observer) -> dict[str, Any]:
+    """The evaluation, the gate's checks, and the data's profile beside the champion's."""
+    config, evaluation, moved = tracker.config, done["evaluate"].facts, None
+    checks = gate.own_checks(config.gate, evaluation, done["export"].facts["megabytes"])
+    profile = drift.profile(done["ingest"], done["preprocess"])
+    if champion := tracker.registry.aliased(config.name):
+        folder = tracker.registry.folder(champion)
+        try:
+            checks.append(_against(folder, done, tracker, observer))
+            moved = asdict(
+                drift.section(read_json(folder / version_files.EVALUATION)["data"], profile, champion.version)
+            )
+        except InputError as error:
+            checks.append(Check(False, f"The champion, version {champion.version}, cannot be compared with. {error}"))
+    described = {"format": FORMAT, "labels": done["ingest"].facts["labels"], "data": profile, "drift": moved}
+    return evaluation | described | {"checks": [asdict(check) for check in checks]}
+
+
+def _against(champion: Path, done: Done, tracker: Tracker, observer: Observer) -> Check:
+    """Scores the champion's own file on those of today's test images that neither model has learnt from."""
+    scorer = evaluate.open_scorer(champion / version_files.MODEL, threads=1)
     if scorer.main_metric != (metric := done["evaluate"].facts["main_metric"]):
-        return [Check(False, f"The champion is judged by {scorer.main_metric}, not {metric}. Choose another name.")]
-    seen, labels = set((folder / SEEN).read_text().split()), Labels(**done["ingest"].facts["labels"])
+        raise InputError(f"It is judged by {scorer.main_metric}, not {metric}.", "Choose another name.")
+    seen, labels = _seen(champion) | _seen(done["train"].folder), Labels(**done["ingest"].facts["labels"])
     fair = [
         example
-        for example in evaluate.test_examples(done["ingest"], done["preprocess"])
+        for example in evaluate.readable(done["ingest"], done["preprocess"], "test")
         if example.hashes["image"] not in seen
     ]
-    rows = {row["id"]: row for row in read_json(done["evaluate"].folder / "rows.json")}
+    rows = {row["id"]: row for row in read_json(done["evaluate"].folder / version_files.RESULTS)}
     champions = evaluate.judge_all(scorer, fair, labels, observer)
-    return [gate.against_champion(config.gate, scorer, [rows[example.id] for example in fair], champions, labels)]
+    return gate.against_champion(tracker.config.gate, scorer, [rows[example.id] for example in fair], champions, labels)
 
 
-def _write_model(done: dict[str, Artifact], run_id: str, checks: list[Check], folder: Path) -> None:
-    """An MLflow model folder. Its ONNX file is the one that was scored, plus the run's id."""
-    model = onnx.load(done["export"].folder / model_file.NAME)
-    for key, value in {"run_id": run_id, **done["evaluate"].facts["metadata"]}.items():
-        model.metadata_props.add(key=key, value=value)
+def _seen(folder: Path) -> set[str]:
+    path = folder / version_files.SEEN
+    return set(path.read_text().split()) if path.exists() else set()
+
+
+def _write_model(done: Done, run_id: str, verdict: dict[str, Any], folder: Path) -> None:
+    """An MLflow model folder. Its ONNX file is the one that was scored, with a few more lines of metadata."""
+
+    def stamped(name: str) -> onnx.ModelProto:
+        model = onnx.load(done["export"].folder / name)
+        for key, value in {"run_id": run_id, **verdict["metadata"]}.items():
+            model.metadata_props.add(key=key, value=value)
+        return model
+
+    model = stamped(version_files.MODEL)
     mlflow.onnx.save_model(
         model,
         folder,
@@ -110,11 +125,13 @@ def _write_model(done: dict[str, Artifact], run_id: str, checks: list[Check], fo
         onnx_execution_providers=["CPUExecutionProvider"],
         save_as_external_data=False,
     )
-    shutil.copy(done["train"].folder / "weights.safetensors", folder)
-    shutil.copy(done["evaluate"].folder / "rows.json", folder / "test_results.json")
-    (folder / "gate.json").write_text(json.dumps([asdict(check) for check in checks]))
+    if (done["export"].folder / version_files.FLOAT_MODEL).exists():
+        onnx.save(stamped(version_files.FLOAT_MODEL), folder / version_files.FLOAT_MODEL)
+    shutil.copy(done["train"].folder / version_files.WEIGHTS, folder)
+    shutil.copy(done["evaluate"].folder / version_files.RESULTS, folder)
+    write_json(folder / version_files.EVALUATION, verdict)
     seen = {example.hashes["image"] for example in read_examples(done["ingest"]) if example.split != "test"}
-    (folder / SEEN).write_text("\n".join(sorted(seen)))
+    (folder / version_files.SEEN).write_text("\n".join(sorted(seen | _seen(done["train"].folder))))
 
 
 def _schema(tensors: Any) -> Schema:
@@ -130,17 +147,20 @@ def _schema(tensors: Any) -> Schema:
     )
 
 
-def _log_run(
-    config: Config, done: dict[str, Artifact], findings: list[Finding], checks: list[Check], tracker: Tracker, out: Path
-) -> None:
-    settings, evaluation = public_settings(config), done["evaluate"].facts
+def _log_run(done: Done, findings: list[Finding], verdict: dict[str, Any], tracker: Tracker, out: Path) -> None:
+    settings, client, kind = public_settings(tracker.config), tracker.registry.client, verdict["class_metric"]
+    checks, moved = (
+        [Check(**check) for check in verdict["checks"]],
+        [Section(**verdict["drift"])] if verdict["drift"] else [],
+    )
     (out / "config.yaml").write_text(yaml_text.dump(settings), encoding="utf-8")
-    (out / "report.html").write_bytes(run_report(config.name, dotted(settings), done, findings, checks))
-    tracker.registry.client.log_artifact(tracker.run_id, out / "report.html")
-    metrics = {f"test_{name}": value for name, value in evaluation["metrics"].items()}
-    metrics |= {"latency_ms": evaluation["latency_ms"], "megabytes": done["export"].facts["megabytes"]}
-    metrics["train_seconds"], kind = done["train"].facts["seconds"], evaluation["class_metric"]
-    for name, figures in list(evaluation["by_class"].items())[:MAX_CLASS_METRICS]:
+    (out / "report.html").write_bytes(run_report(tracker.config.name, dotted(settings), done, findings, checks, moved))
+    client.log_artifact(tracker.run_id, out / "report.html")
+    client.set_tag(tracker.run_id, "striate.main_metric", verdict["main_metric"])
+    metrics = {f"test_{name}": value for name, value in verdict["metrics"].items()}
+    metrics |= {"latency_ms": verdict["latency_ms"], "megabytes": done["export"].facts["megabytes"]}
+    metrics["train_seconds"] = done["train"].facts["seconds"]
+    for name, figures in list(verdict["by_class"].items())[:MAX_CLASS_METRICS]:
         safe = re.sub(r"[^\w -]", "_", name)[:100]  # MLflow allows few marks in a metric's name
         metrics[f"class_{kind}/{safe}{'' if safe == name else f'-{digest(name)[:4]}'}"] = figures[kind]
     tracker.log([(name, value, 0) for name, value in metrics.items()])

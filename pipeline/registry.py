@@ -12,7 +12,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from striate.components.artifact import digest
+from striate.components.artifact import digest, read_json, write_json
+from striate.components.files import stamp
 from striate.configs.errors import InputError, StriateError
 from striate.pipeline.secrets import redacted
 from striate.pipeline.workspace import Workspace
@@ -25,6 +26,7 @@ REFERENCE = re.compile(r"(?P<name>[^@/]+)(@(?P<alias>[\w-]+)|/v?(?P<version>\d+)
 class Registry:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
+        self.store_key = digest(redacted(workspace.tracking_uri))
 
     @functools.cached_property
     def client(self) -> Any:
@@ -63,6 +65,33 @@ class Registry:
         """Oldest first."""
         found = self.client.search_model_versions(f"name = '{name}'") if self.model(name) else []
         return sorted(found, key=lambda version: int(version.version))
+
+    def identified(self, name: str, identity: str) -> Any | None:
+        return next((found for found in self.versions(name) if found.tags.get("striate.identity") == identity), None)
+
+    def has_version(self, name: str, identity: str) -> bool:
+        """Asking MLflow takes seconds, so the workspace's own store is not asked while its file has not changed."""
+        seen, database = self.workspace.latest / f"{name}.seen", self.workspace.database
+        if self.workspace.owns_store:
+            if not database.exists():
+                return False
+            if seen.exists() and read_json(seen) == [identity, stamp(str(database))]:
+                return True
+        with self.reachable():
+            return bool(self.identified(name, identity))
+
+    def remember_version(self, name: str, identity: str) -> None:
+        write_json(self.workspace.latest / f"{name}.seen", [identity, stamp(str(self.workspace.database))])
+
+    def experiment(self, name: str) -> str:
+        """Its id. It is created if need be."""
+        found = self.client.get_experiment_by_name(name)
+        if found and found.lifecycle_stage != "active":
+            raise InputError(
+                f"The MLflow experiment {name} was deleted.", "Restore it, or choose another with name=NAME."
+            )
+        location = (self.workspace.root / "mlflow" / name).as_uri() if self.workspace.owns_store else None
+        return found.experiment_id if found else self.client.create_experiment(name, location)
 
     def aliased(self, name: str, alias: str = CHAMPION) -> Any | None:
         model = self.model(name)

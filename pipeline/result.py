@@ -14,13 +14,14 @@ class StepResult:
 
 @dataclass
 class Result:
-    status: str = "failed"  # or promoted, rejected, unchanged; `stopped` after --until or --dry-run
+    status: str = "failed"  # or promoted, rejected, unchanged; `stopped` after --until, or on a worker
     name: str | None = None
     run_id: str | None = None
     version: int | None = None
     onnx: str | None = None
     report: str | None = None
     config: str | None = None
+    triton: str | None = None
     classes: list[str] = field(default_factory=list)
     examples: dict[str, int] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)

@@ -3,7 +3,9 @@
 import re
 
 USER_INFO = re.compile(r"(?<=://)[^/\s]+@")
-SECRET_PARAMETER = re.compile(r"([?&;][\w-]*(?:password|pwd|token|secret|key|sig)[\w-]*=)[^&;\s]+", re.IGNORECASE)
+SECRET_PARAMETER = re.compile(
+    r"((?:[?&;]|(?<!\S)--)[\w-]*(?:password|pwd|token|secret|key|sig)[\w-]*=)[^&;\s]+", re.IGNORECASE
+)
 
 
 def redacted(text: str) -> str:

@@ -26,14 +26,27 @@ BATCH = 100  # the most params or tags that MLflow takes in a call
 def public_settings(config: Config) -> dict[str, Any]:
     """The resolved config by section, without credentials."""
     tree = config.model_dump(mode="json")
-    tree["tracking"]["uri"] = config.tracking.uri and redacted(config.tracking.uri)
-    return tree
+    tree["tracking"]["webhook"] = None  # knowing such a URL is all it takes to post to it
+    return _without_secrets(tree)
+
+
+def _without_secrets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_secrets(inner) for key, inner in value.items()}
+    return (
+        [*map(_without_secrets, value)]
+        if isinstance(value, list)
+        else redacted(value)
+        if isinstance(value, str)
+        else value
+    )
 
 
 class Tracker:
     """`identity` is equal for invocations that make the same model from the same data; they share a run."""
 
-    def __init__(self, registry: Registry, config: Config, identity: str, data: Artifact) -> None:
+    def __init__(self, registry: Registry, config: Config, identity: str, data: Artifact, parent: str | None) -> None:
+        self.parent = parent
         self.registry, self.config, self.identity, self.data = registry, config, identity, data
         self.history: list[dict[str, float]] = []
         self.run: Any = None
@@ -94,22 +107,17 @@ class Tracker:
             self.registry.client.set_tag(self.run_id, "striate.status", status)
             if error:
                 self.registry.client.set_tag(self.run_id, "striate.error", redacted(error)[:2000])
-            self.registry.client.set_terminated(self.run_id, "FAILED" if error else "FINISHED")
+            self.registry.client.set_terminated(
+                self.run_id, {"failed": "FAILED", "pruned": "KILLED"}.get(status, "FINISHED")
+            )
 
     def _open(self) -> Any:
         from mlflow.entities import Param
 
-        client, name, workspace = self.registry.client, self.config.name, self.registry.workspace
-        experiment = client.get_experiment_by_name(name)
-        if experiment and experiment.lifecycle_stage != "active":
-            raise InputError(
-                f"The MLflow experiment {name} was deleted.", "Restore it, or choose another with name=NAME."
-            )
-        location = (workspace.root / "mlflow" / name).as_uri() if workspace.owns_store else None
-        experiment_id = experiment.experiment_id if experiment else client.create_experiment(name, location)
+        client, experiment_id = self.registry.client, self.registry.experiment(self.config.name)
         found = client.search_runs([experiment_id], f"tags.`striate.identity` = '{self.identity}'", max_results=1)
         run = found[0] if found else client.create_run(experiment_id, tags=self._tags(), run_name=self._title())
-        if run.info.status == "FAILED":
+        if run.info.status in ("FAILED", "KILLED"):
             client.update_run(run.info.run_id, "RUNNING")
         settings = public_settings(self.config)
         values = dotted(settings) | {f"examples.{split}": count for split, count in self.data.facts["examples"].items()}
@@ -130,7 +138,8 @@ class Tracker:
             "striate.version": importlib.metadata.version("striate"),
             "mlflow.source.name": "striate run",
         }
-        return tags | ({"mlflow.source.git.commit": commit} if (commit := _commit()) else {})
+        optional = {"mlflow.source.git.commit": _commit(), "mlflow.parentRunId": self.parent}
+        return tags | {key: value for key, value in optional.items() if value}
 
 
 def _commit() -> str | None:

@@ -7,23 +7,36 @@ from pathlib import Path
 
 from striate.components.artifact import read_json, write_json
 from striate.components.files import WORKSPACE_MARKER
+from striate.components.storage import Store, is_url
 from striate.configs.errors import InputError, WorkspaceBusy
+from striate.pipeline import remote
 
 FORMAT = 1
 DEFAULT = Path("striate-runs")
 
 
 class Workspace:
-    def __init__(self, root: str | Path = DEFAULT, tracking_uri: str | None = None) -> None:
-        self.root = Path(root).absolute()
+    """On object storage, `root` is a local working copy, and `remote` holds what lasts."""
+
+    def __init__(self, location: str | Path = DEFAULT, tracking_uri: str | None = None) -> None:
+        self.remote = Store(str(location)) if is_url(location) else None
+        self.root = remote.local_copy(str(location)) if self.remote else Path(location).absolute()
+        self.location = self.remote.url if self.remote else str(self.root)
         self.artifacts, self.latest, self.models = self.root / "artifacts", self.root / "latest", self.root / "models"
         self.database = self.root / "mlflow.db"
         named = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
         self.tracking_uri, self.owns_store = named or f"sqlite:///{self.database}", not named
-        marker = self.root / WORKSPACE_MARKER
-        if marker.exists() and (found := read_json(marker)["format"]) > FORMAT:
+        if self.remote and not named:
             raise InputError(
-                f"{self.root} has the workspace format {found}; this Striate reads {FORMAT}.", "Upgrade Striate."
+                f"{location} cannot hold an SQLite store.", "Add tracking.uri with an MLflow server's address."
+            )
+        if named and not is_url(named) and not named.startswith("databricks"):
+            raise InputError(f"The tracking URI {named} has no scheme.", "Write http://HOST:PORT or sqlite:///FILE.")
+        marker = self.root / WORKSPACE_MARKER
+        marked = self.remote.read(marker.name) if self.remote else marker.exists() and read_json(marker)
+        if marked and marked["format"] > FORMAT:
+            raise InputError(
+                f"{self.location} has the format {marked['format']}; this Striate reads {FORMAT}.", "Upgrade Striate."
             )
 
     def require_store(self) -> None:
@@ -34,25 +47,27 @@ class Workspace:
             )
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """One writer at a time. The operating system releases the lock when its holder dies."""
+    def locked(self, name: str = "run") -> Iterator[None]:
+        """One holder of each name at a time. The operating system releases the lock when its holder dies."""
         import filelock
 
-        lock = filelock.FileLock(self.root / "striate.lock")
+        lock = filelock.FileLock(self.root / f"{name}.lock")
         try:
             self.root.mkdir(parents=True, exist_ok=True)
             lock.acquire(blocking=False)
         except filelock.Timeout:
             raise WorkspaceBusy(
-                f"Another run is using {self.root}.", "Wait for it, or choose another workspace."
+                f"Another {name} is using {self.location}.", "Wait for it, or choose another workspace."
             ) from None
         except OSError as error:
             raise InputError(
                 f"The workspace {self.root} cannot be written: {error.strerror}.", "Add workspace=FOLDER."
             ) from None
-        try:
+        with contextlib.ExitStack() as held:
+            held.callback(lock.release)
+            if self.remote and name == "run":
+                held.enter_context(remote.leased(self.remote))
+                self.remote.write(WORKSPACE_MARKER, {"format": FORMAT})
             if not (self.root / WORKSPACE_MARKER).exists():
                 write_json(self.root / WORKSPACE_MARKER, {"format": FORMAT})
             yield
-        finally:
-            lock.release()

@@ -26,7 +26,7 @@ HEADER_ROWS = 20  # a title and notes may stand above the header
 
 
 def read(path: Path, data: Data, findings: list[Finding]) -> list[Example]:
-    finder, examples, unlabelled = ImageFinder(data.images or path.parent), [], []
+    finder, examples, unlabelled = ImageFinder(data.image_folder or path.parent), [], []
     try:
         rows, columns, width = _table(path, data)
         for row in rows:

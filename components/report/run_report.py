@@ -14,7 +14,12 @@ MAX_FINDINGS = 500
 
 
 def run_report(
-    title: str, settings: dict[str, Any], done: dict[str, Artifact], findings: list[Finding], checks: list[Check]
+    title: str,
+    settings: dict[str, Any],
+    done: dict[str, Artifact],
+    findings: list[Finding],
+    checks: list[Check],
+    drift: list[Section],
 ) -> bytes:
     evaluation, training, counts = done["evaluate"].facts, done["train"].facts, done["preprocess"].facts["examples"]
     low, high = evaluation["interval"]
@@ -22,6 +27,8 @@ def run_report(
         f"The exported ONNX file, scored on {counts['test']} original test images. "
         f"The 95% interval of {evaluation['main_metric']} is {low:.3f} to {high:.3f}."
     )
+    if int8 := done["export"].facts["int8"]:
+        subtitle += f" {int8['text']}"
     figures = {name: f"{value:.3f}" for name, value in evaluation["metrics"].items()}
     figures |= {"ms an image": f"{evaluation['latency_ms']:.1f}", "MB": f"{done['export'].facts['megabytes']:.1f}"}
     samples = [(embedded(Image.open(path)), "") for path in sorted(done["train"].folder.glob("sample-*.jpg"))]
@@ -32,6 +39,7 @@ def run_report(
         *(Section(**section) for section in read_json(done["evaluate"].folder / "sections.json")),
         Section("Augmented samples", "The first examples of the run, as the network saw them.", pictures=samples),
         _data(counts, done["preprocess"].facts["colour"], findings),
+        *drift,
         Section("Settings", table=[["key", "value"], *([key, str(value)] for key, value in settings.items())]),
     ]
     return render(title, subtitle, figures, sections)

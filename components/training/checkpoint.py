@@ -27,6 +27,7 @@ class Progress:
     best_score: float | None = None
     since_best: int = 0
     history: list[dict[str, float]] = field(default_factory=list)
+    recent: list[dict[str, float]] = field(default_factory=list)  # losses not yet averaged into the history
 
 
 class Checkpoints:
@@ -38,21 +39,23 @@ class Checkpoints:
     def _newest_first(self) -> list[Path]:
         return sorted(self.folder.glob("checkpoint-*.safetensors"), reverse=True)
 
-    def save(self, progress: Progress, best: Arrays) -> None:
+    def save(self, progress: Progress, best: Arrays) -> Path:
         values = weights.snapshot(self.variables) | {f"best/{name}": value for name, value in best.items()}
         unfinished = self.folder / "checkpoint.writing"
         with unfinished.open("wb") as file:
             file.write(safetensors.numpy.save(values, {"progress": json.dumps(asdict(progress))}))
             os.fsync(file.fileno())
-        unfinished.replace(self.folder / f"checkpoint-{progress.step:09}.safetensors")
+        path = unfinished.replace(self.folder / f"checkpoint-{progress.step:09}.safetensors")
         for old in self._newest_first()[2:]:
             old.unlink()
+        return path
 
     def restore(self) -> tuple[Progress, Arrays] | None:
         for path in self._newest_first():
             try:
                 values, metadata = weights.read(path)
             except InputError:
+                path.unlink()
                 continue
             weights.assign(self.variables, {name: values[name] for name in self.variables.keys() & values.keys()})
             best = {name.removeprefix("best/"): value for name, value in values.items() if name.startswith("best/")}

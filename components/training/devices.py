@@ -5,18 +5,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from striate.components.cluster import Cluster
 from striate.configs.errors import InputError
 from striate.configs.schema import Train
+from striate.models.layers import assign_here
 
 
 class Devices:
     def __init__(self, settings: Train) -> None:
         gpus, cluster = tf.config.list_physical_devices("GPU"), Cluster.from_environment(settings.strategy)
         self.is_chief = cluster is None or cluster.is_chief
-        self.on_gpu = bool(gpus)
+        self.has_workers, self.on_gpu = bool(cluster), bool(gpus)
         if cluster:
             options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=settings.stall_seconds)
             self.strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
@@ -50,8 +52,26 @@ class Devices:
 
     def chiefs(self, number: float) -> float:
         """The chief's number, on every worker. Returns only once all have called it."""
-        mine = self.strategy.run(lambda: tf.constant([number], tf.float64))
-        return float(self.strategy.gather(mine, 0)[0])
+        return float(self._first(np.array([number], np.float64))[0])
+
+    def chiefs_text(self, text: str) -> str:
+        codes = np.resize(np.frombuffer(text.encode(), np.uint8), int(self.chiefs(len(text.encode()))))
+        return self._first(codes.astype(np.int32)).astype(np.uint8).tobytes().decode()
+
+    def _first(self, values: np.ndarray) -> np.ndarray:
+        if not self.has_workers:
+            return values
+        return self.strategy.gather(self.strategy.run(lambda: tf.constant(values)), 0).numpy()[: len(values)]
+
+    def copy_from_chief(self, variables: list[tf.Variable]) -> None:
+        @tf.autograph.experimental.do_not_convert
+        def on_replica() -> None:
+            replica = tf.distribute.get_replica_context()
+            offered = [tf.where(replica.replica_id_in_sync_group == 0, variable, 0.0) for variable in variables]
+            for variable, value in zip(variables, replica.all_reduce("SUM", offered), strict=True):
+                assign_here(variable, value)
+
+        tf.function(lambda: self.strategy.run(on_replica), autograph=False)()
 
 
 def _fastest_precision(gpus: list[Any]) -> str:

@@ -1,12 +1,14 @@
 """The training loop. It serves every task, on one device or many."""
 
 import contextlib
+import json
 import math
 import signal
 import statistics
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +22,7 @@ from striate.components.training.checkpoint import Checkpoints, Progress
 from striate.components.training.learner import Arrays, Tensors
 from striate.components.training.optimiser import TIMED_STEPS, hold_steps, learning_rate
 from striate.components.training.step import Stepper
-from striate.configs.errors import StriateError
+from striate.configs.errors import Diverged, StriateError
 
 CURVE_POINTS = 100
 VALIDATION_SHARE = 0.08  # of `train.minutes`
@@ -44,7 +46,6 @@ class Loop:
         self.progress, self.best = Progress(), Arrays()
         self._started = self._saved = time.monotonic()
         self._unread: list[Tensors] = []
-        self._losses: list[dict[str, float]] = []
         self.waited = 0.0  # for input
         val, val_batch = val[: self.settings.val_examples], self.settings.batch_size * self.devices.replicas
         self._val_batches = self.devices.batches(
@@ -95,19 +96,20 @@ class Loop:
         progress.seconds = time.monotonic() - self._started
 
     def _begin(self, initialise: Callable[[], None]) -> None:
-        restored = self.checkpoints.restore() if self.devices.is_chief else None
-        if self.devices.is_chief and not restored:
-            initialise()
-            self.stepper.optimiser.start_averages()
-            self.progress.total = self.settings.steps or (None if self.settings.minutes else self._steps_of_epochs())
-            self.progress.validations = self.settings.validations
-            self._save()
-        self.devices.chiefs(0)  # the others start from what the chief has saved
-        if restored := restored or (None if self.devices.is_chief else self.checkpoints.restore()):
-            self.progress, self.best = restored
-            self._started = time.monotonic() - self.progress.seconds
-            if self.progress.step:
+        if self.devices.is_chief:
+            if restored := self.checkpoints.restore():
+                self.progress, self.best = restored
                 self.observer.note(f"Resuming from step {self.progress.step}.")
+            else:
+                initialise()
+                self.stepper.optimiser.start_averages()
+                total = self.settings.steps or (None if self.settings.minutes else self._steps_of_epochs())
+                self.progress = Progress(total=total, validations=self.settings.validations)
+                self._save()
+        if self.devices.has_workers:
+            self.devices.copy_from_chief(list(self.checkpoints.variables.values()))
+            self.progress = Progress(**json.loads(self.devices.chiefs_text(json.dumps(asdict(self.progress)))))
+        self._started = time.monotonic() - self.progress.seconds
         if self.progress.best_score is None:
             self._validate()  # loaded weights may already be the best; and planning needs to know the cost
 
@@ -142,21 +144,20 @@ class Loop:
             if not is_usable or not np.isfinite(total).all():
                 raise self._not_finite(step, total)
             parts = {f"loss_{name}": float(values.mean()) for name, values in losses.items()} if len(losses) > 1 else {}
-            self._losses.append({"loss": float(total.mean()), **parts})
+            progress.recent.append({"loss": float(total.mean()), **parts})
         self._unread.clear()
-        self.observer.progress(progress.step, progress.total or 0, f"loss {self._losses[-1]['loss']:.3f}")
-        if len(self._losses) >= (progress.total or 0) // CURVE_POINTS or self._validation_is_due():
-            means = {name: statistics.fmean(row[name] for row in self._losses) for name in self._losses[0]}
+        self.observer.progress(progress.step, progress.total or 0, f"loss {progress.recent[-1]['loss']:.3f}")
+        if len(progress.recent) >= (progress.total or 0) // CURVE_POINTS or self._validation_is_due():
+            means = {name: statistics.fmean(row[name] for row in progress.recent) for name in progress.recent[0]}
             progress.history.append({"step": progress.step, "learning_rate": rate, **means})
             self.observer.curves(progress.history)
-            self._losses.clear()
+            progress.recent.clear()
         return must_stop
 
     def _not_finite(self, step: int, losses: np.ndarray) -> StriateError:
         slots = np.flatnonzero(~np.isfinite(losses)).tolist() or range(len(losses))
         names = [self.name_of(self.order[step * len(losses) + slot].id) for slot in slots]
-        self.checkpoints.remove()
-        return StriateError(
+        return Diverged(
             f"The loss or its gradient is not finite at step {step + 1}, on {some(names, 5)}.",
             "Lower train.learning_rate, or look at those images and their labels.",
         )
@@ -187,7 +188,7 @@ class Loop:
     def _save(self) -> None:
         if self.devices.is_chief:
             self.progress.seconds = time.monotonic() - self._started
-            self.checkpoints.save(self.progress, self.best)
+            self.observer.checkpoint(self.checkpoints.save(self.progress, self.best))
         self._saved = time.monotonic()
 
 

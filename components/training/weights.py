@@ -13,7 +13,6 @@ from striate.components.training.learner import Arrays, Learner, Setup
 from striate.configs.errors import InputError, StriateError
 from striate.models.backbones import BACKBONES
 
-FILE = "weights.safetensors"
 FORMAT = "1"
 
 
@@ -52,6 +51,8 @@ def imagenet_file(backbone: str) -> Path:
     if isinstance(cached := huggingface_hub.try_to_load_from_cache(repository, "model.safetensors"), str):
         return Path(cached)
     try:
+        # The download itself would retry for half a minute before admitting that there is no network.
+        huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(repository, "model.safetensors"), timeout=30)
         return Path(huggingface_hub.hf_hub_download(repository, "model.safetensors"))
     except Exception as error:  # the hub's client and its HTTP library have many types
         raise StriateError(

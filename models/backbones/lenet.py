@@ -26,4 +26,6 @@ def _pool(x: tf.Tensor) -> tf.Tensor:
 
 def _trim(x: tf.Tensor) -> tf.Tensor:
     """Drop the border that the paper's unpadded convolutions never compute: 8 x 8 becomes 5 x 5."""
+    if (missing := 8 - x.shape[1]) > 0:  # an image under 32 pixels
+        x = tf.pad(x, [[0, 0], *[[missing // 2, missing - missing // 2]] * 2, [0, 0]])
     return x[:, 1:-2, 1:-2]

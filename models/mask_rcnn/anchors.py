@@ -12,7 +12,9 @@ def plan(sizes: np.ndarray, finest_level: int, coarsest_level: int) -> dict[str,
     # The stride-4 level has three times the anchors of all others together, so it is used only where it is needed.
     finest = 2 if np.quantile(scales, 0.25) < 12 else finest_level
     smallest = max(np.quantile(scales, 0.03) * 0.85, 2.0**finest)
-    largest = max(np.quantile(scales, 0.98) * 1.15, 4 * smallest)
+    largest = max(
+        np.quantile(scales, 0.98) * 1.15, 4 * smallest, 4 * 2.0**coarsest_level
+    )  # small anchors need a fine grid
     ladder = np.geomspace(smallest, largest, 2 * (coarsest_level - finest + 1)).reshape(-1, 2)
     low, middle, high = np.quantile(aspects, [0.12, 0.5, 0.88]).clip(1 / 8, 8)
     return {

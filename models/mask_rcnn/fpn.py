@@ -4,7 +4,7 @@ import keras
 import tensorflow as tf
 
 from striate.models.backbones.base import Pyramid
-from striate.models.layers import Conv, NormMode, resized_like
+from striate.models.layers import Conv, NormMode, doubled
 from striate.models.mask_rcnn.presets import Preset
 
 LEVELS = (2, 3, 4, 5)
@@ -39,7 +39,7 @@ class FeaturePyramid(keras.Layer):
         for level, lateral in zip(LEVELS[::-1], self.laterals[::-1], strict=True):
             merged = lateral(pyramid[level])
             if above is not None:
-                merged += resized_like(above, merged, "nearest")
+                merged += doubled(above, training)
             outputs[level] = smooths.pop()(merged) if smooths else merged
             # Passing the smoothed map down gives the finest level depth without a convolution of its own.
             above = outputs[level] if self.is_chained else merged

@@ -22,6 +22,20 @@ class ClassificationScorer(Scorer):
     metric_names = ("accuracy", "top5_accuracy", "macro_f1", "calibration_error")
     columns = ("label", "score")
 
+    def decode(self, data: bytes, max_pixels: int = images.MAX_PIXELS) -> images.Photo:
+        """A JPEG far larger than the network's input is decoded at a reduced scale, as it was for training."""
+
+        def shrink(size: images.Size) -> images.Size:
+            factor = next(
+                (factor for factor in (8, 4, 2) if min(size) >= 1.5 * factor * self.model.details["image_size"]), 1
+            )
+            return size[0] // factor, size[1] // factor
+
+        return images.decode(data, shrink if data.startswith(b"\xff\xd8") else None, max_pixels)
+
+    def caption(self, row: Row) -> str:
+        return self.summary(row)
+
     def describe(self, prediction: Prediction) -> dict[str, Any]:
         probabilities = prediction["probabilities"]
         top = {

@@ -51,13 +51,13 @@ def _annotated(place: Path, data: Data, findings: list[Finding]) -> list[Example
         return (
             yolo.read(place, [], data.classes, findings)
             if is_yaml
-            else coco.read(place, [], data.images, findings)
+            else coco.read(place, [], data.image_folder, findings)
             if is_json
             else []
         )
     files = walk(place)
     return (
-        coco.read(place, files, data.images, findings)
+        coco.read(place, files, data.image_folder, findings)
         or voc.read_boxes(place, files, findings)
         or yolo.read(place, files, data.classes, findings)
     )

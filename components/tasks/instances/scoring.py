@@ -68,9 +68,10 @@ class InstancesScorer(Scorer):
         ]
 
     def save(self, prediction: Prediction, photo: images.Photo, stem: Path) -> None:
-        self._drawn(photo.image, self.describe(prediction)["objects"], self.threshold, 2048).save(
-            f"{stem}.overlay.jpg", quality=90
-        )
+        self.overlay(prediction, photo).save(f"{stem}.overlay.jpg", quality=90)
+
+    def overlay(self, prediction: Prediction, photo: images.Photo) -> Image.Image:
+        return self._drawn(photo.image, self.describe(prediction)["objects"], self.threshold, 2048)
 
     def _drawn(self, image: Image.Image, objects: list[dict[str, Any]], threshold: float, side: int) -> Image.Image:
         objects = [found for found in objects if found.get("score", 1) >= threshold]

@@ -1,5 +1,6 @@
 """How a segmenter's results are named, scored and shown. Every metric comes from one confusion matrix."""
 
+import base64
 import itertools
 from collections.abc import Callable
 from pathlib import Path
@@ -23,6 +24,7 @@ class SemanticScorer(Scorer):
     main_metric, class_metric = "mean_iou", "iou"
     metric_names = ("mean_iou", "pixel_accuracy")
     columns = ("label", "share")
+    max_whole_pixels = 4 * WHOLE_PIXELS
 
     @property
     def colours(self) -> drawing.Colours:
@@ -63,21 +65,22 @@ class SemanticScorer(Scorer):
 
     def save(self, prediction: Prediction, photo: images.Photo, stem: Path) -> None:
         drawing.painted(prediction["labels"], self.colours).save(f"{stem}.png", compress_level=3)
-        drawing.tinted(photo.image, prediction["labels"], self.colours).save(f"{stem}.overlay.jpg", quality=90)
+        self.overlay(prediction, photo).save(f"{stem}.overlay.jpg", quality=90)
+
+    def overlay(self, prediction: Prediction, photo: images.Photo) -> Image.Image:
+        return drawing.tinted(photo.image, prediction["labels"], self.colours)
+
+    def attachments(self, prediction: Prediction) -> dict[str, Any]:
+        png = images.to_bytes(drawing.painted(prediction["labels"], self.colours), "PNG")
+        return {"classes": self.model.classes, "labels_png": base64.b64encode(png).decode()}
 
     def judge(self, prediction: Prediction, photo: images.Photo, example: Example, labels: Labels) -> Row:
-        # A class that only the model knows gets the extra column.
-        count = len(labels.classes)
-        own = [labels.classes.index(name) if name in labels.classes else count for name in self.model.classes]
-        pairs = np.zeros(256 * 256, np.int64)
-        for true, found in zip(
-            *(np.array_split(x, 1 + x.size // 2**22) for x in (_truth(example, photo, labels), prediction["labels"])),
-            strict=True,
-        ):
-            pairs += np.bincount((true.astype(np.uint16) << 8 | found).ravel(), minlength=len(pairs))
-        cells = [
-            [code >> 8, own[code & 255], int(pairs[code])] for code in np.flatnonzero(pairs[: count << 8]).tolist()
-        ]
+        pairs, true, found = np.zeros(256 * 256, np.int64), _truth(example, photo, labels), prediction["labels"]
+        for top in range(0, len(true), 512):  # counting widens each pixel to eight bytes
+            codes = true[top : top + 512].astype(np.uint16) << 8 | found[top : top + 512]
+            pairs += np.bincount(codes.ravel(), minlength=len(pairs))
+        seen = np.flatnonzero(pairs[: len(labels.classes) << 8]).tolist()
+        cells = [[labels.classes[code >> 8], self.model.classes[code & 255], int(pairs[code])] for code in seen]
         row = {"confusion": cells}
         return row | {"quality": _mean_iou(*_overlaps(_confusion([row], labels))) if cells else 1.0}
 
@@ -140,10 +143,11 @@ def _truth(example: Example, photo: images.Photo, labels: Labels) -> np.ndarray:
 
 
 def _confusion(rows: list[Row], labels: Labels) -> np.ndarray:
-    """Pixels [C, C + 1] by true and predicted class."""
-    counts = np.zeros((len(labels.classes), len(labels.classes) + 1), np.int64)
-    true, found, pixels = np.array([cell for row in rows for cell in row["confusion"]], np.int64).reshape(-1, 3).T
-    np.add.at(counts, (true, found), pixels)
+    """Pixels [C, C + 1] by true and predicted class. The last column is for classes that only the model knows."""
+    index = {name: place for place, name in enumerate(labels.classes)}
+    counts = np.zeros((len(index), len(index) + 1), np.int64)
+    for true, found, pixels in (cell for row in rows for cell in row["confusion"] if cell[0] in index):
+        counts[index[true], index.get(found, -1)] += pixels
     return counts
 
 

@@ -1,0 +1,31 @@
+"""Rewrites the tables of docs/config.md from the schema: `python -m striate.configs.reference`."""
+
+import itertools
+import json
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+from striate.configs.schema import fields, tasks_of
+
+MARK = "<!-- Generated from configs/schema.py. -->\n"
+
+
+def tables() -> str:
+    lines = [MARK]
+    for section, keys in itertools.groupby(fields().items(), lambda item: item[0].rpartition(".")[0]):
+        lines += [f"### {section or 'Top level'}\n", "| Key | Default | Meaning |", "|---|---|---|"]
+        for key, field in keys:
+            choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+            meaning = field.description + (
+                f" One of {', '.join(f'`{choice}`' for choice in choices)}." if choices else ""
+            )
+            meaning += f" For {' and '.join(tasks_of(field))} only." if tasks_of(field) else ""
+            default = "" if field.default is None else "`" + json.dumps(field.default, default=str).strip('"') + "`"
+            lines.append(f"| `{key}` | {default} | {meaning} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    page = Path(__file__).parents[1] / "docs" / "config.md"
+    page.write_text(page.read_text().partition(MARK)[0] + tables())

@@ -1,0 +1,1 @@
+"""`striate serve`: an HTTP server for exported models. Nothing here imports TensorFlow."""

@@ -1,0 +1,159 @@
+"""The server's routes, and the verb that starts it."""
+
+import asyncio
+import importlib.metadata
+import os
+import socket
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import prometheus_client
+import uvicorn
+from fastapi import FastAPI, Request
+from fastapi.responses import HTMLResponse, JSONResponse, Response
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from striate.components import images, parallel
+from striate.components.polling import polling
+from striate.components.report.page import embedded
+from striate.configs.errors import InputError
+from striate.pipeline.serving import inference_protocol
+from striate.pipeline.serving.guard import LOOPBACK, Guard, Limits
+from striate.pipeline.serving.slot import Served, Slot
+from striate.pipeline.workspace import DEFAULT, Workspace
+
+
+def serve(
+    model: str | Path,
+    port: int = 8000,
+    host: str = "127.0.0.1",
+    workspace: str | Path = DEFAULT,
+    tracking_uri: str | None = None,
+    poll_seconds: float = 5,
+    threads: int = 1,
+    max_bytes: int = Limits.max_bytes,
+    max_pixels: int = Limits.max_pixels,
+    max_queue: int = Limits.max_queue,
+) -> None:
+    """Serves until interrupted. If STRIATE_TOKEN is set, requests must bear it. `threads` work on each request."""
+    slot = Slot(model, Workspace(workspace, tracking_uri), threads)
+    limits = Limits(max_bytes, max_pixels, max_queue, os.environ.get("STRIATE_TOKEN"), host in LOOPBACK)
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise InputError(f"Cannot listen on {host} port {port}: {error}.", "Choose another with --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each small answer waits 40 ms
+    address = f"http://{host}:{listener.getsockname()[1]}"
+    print(f"Serving {slot.current.name} version {slot.current.version} at {address}", file=sys.stderr, flush=True)
+    with polling(slot.refresh, poll_seconds):
+        uvicorn.Server(uvicorn.Config(application(slot, limits), log_level="warning", access_log=False)).run([listener])
+
+
+def application(slot: Slot, limits: Limits) -> Guard:
+    # FastAPI's documentation pages would load scripts from another site.
+    app, metrics = FastAPI(title="Striate", docs_url=None, redoc_url=None), prometheus_client.CollectorRegistry()
+    pool = ThreadPoolExecutor(max(1, parallel.THREADS // max(1, slot.threads)))
+    page = (Path(__file__).parent / "app.html").read_text()
+
+    async def answer(work: Callable[..., Response], served: Served, *arguments: Any) -> Response:
+        response = await asyncio.get_running_loop().run_in_executor(pool, work, served, *arguments)
+        response.headers["Model-Version"] = served.version
+        return response
+
+    def named(request: Request) -> Served:
+        served, path = slot.current, request.path_params
+        if path["name"] != served.name or path.get("version", served.version) != served.version:
+            raise HTTPException(404, f"This server has {served.name} version {served.version} only.")
+        return served
+
+    @app.exception_handler(HTTPException)
+    async def refuse(_: Request, error: HTTPException) -> Response:
+        return JSONResponse({"error": error.detail}, error.status_code)
+
+    @app.exception_handler(ClientDisconnect)
+    async def let_go(*_: Any) -> Response:
+        return Response(status_code=400)
+
+    @app.post("/predict")
+    async def predict(request: Request) -> Response:
+        """Takes an image's bytes, or a multipart upload of one. With ?draw=true the answer has a picture."""
+        if request.headers.get("content-type", "").startswith("multipart/"):
+            async with request.form(max_files=1) as form:
+                data = b"".join([await part.read() for part in form.values() if not isinstance(part, str)])
+        else:
+            data = await request.body()
+        return await answer(
+            _predict, slot.current, data, request.query_params.get("draw") in ("true", "1"), limits.max_pixels
+        )
+
+    @app.get("/", response_class=HTMLResponse)
+    async def front_page() -> str:
+        return page
+
+    @app.get("/metrics")
+    async def prometheus() -> Response:
+        return Response(prometheus_client.generate_latest(metrics), media_type=prometheus_client.CONTENT_TYPE_LATEST)
+
+    @app.get("/health")
+    @app.get("/ready")
+    @app.get("/v2/health/live")
+    @app.get("/v2/health/ready")
+    async def health() -> dict[str, bool]:
+        """The port opens only once a model has run, and from then on there always is one."""
+        return {"live": True, "ready": True}
+
+    @app.get("/model")
+    async def model() -> dict[str, Any]:
+        served = slot.current
+        return {
+            "model": served.name,
+            "version": served.version,
+            "task": served.scorer.model.task,
+            "classes": served.scorer.model.classes,
+        }
+
+    @app.get("/v2")
+    async def server() -> dict[str, Any]:
+        return {
+            "name": "striate",
+            "version": importlib.metadata.version("striate"),
+            "extensions": ["binary_tensor_data"],
+        }
+
+    for path in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
+
+        @app.get(path)
+        async def model_metadata(request: Request) -> dict[str, Any]:
+            return inference_protocol.metadata(named(request))
+
+        @app.get(f"{path}/ready")
+        async def model_ready(request: Request) -> dict[str, Any]:
+            return {"name": named(request).name, "ready": True}
+
+        @app.post(f"{path}/infer")
+        async def infer(request: Request) -> Response:
+            body, length = await request.body(), request.headers.get(inference_protocol.HEADER_LENGTH)
+            return await answer(inference_protocol.infer, named(request), body, length, limits.max_pixels)
+
+    return Guard(app, limits, metrics)
+
+
+def _predict(served: Served, data: bytes, draws: bool, max_pixels: int) -> Response:
+    try:
+        photo = served.scorer.decode(data, max_pixels)
+    except images.UnreadableImage as error:
+        raise HTTPException(400, f"The image is unreadable: {error}.") from None
+    scorer, prediction = served.scorer, served.scorer.predict(photo)
+    result = {
+        "model": served.name,
+        "version": served.version,
+        **scorer.describe(prediction),
+        **scorer.attachments(prediction),
+    }
+    if draws:
+        result |= {"summary": scorer.summary(result), "picture": embedded(scorer.overlay(prediction, photo), 1024)}
+    return JSONResponse(result)

@@ -1,0 +1,78 @@
+"""The Open Inference Protocol (KServe v2) over HTTP, with Triton's binary tensors."""
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+from fastapi import HTTPException, Response
+
+from striate.pipeline.serving.slot import Served
+
+HEADER_LENGTH = "Inference-Header-Content-Length"
+DATATYPES = {"uint8": "UINT8", "float32": "FP32", "float": "FP32", "int32": "INT32"}
+MAX_BATCH = 64
+
+
+def metadata(served: Served) -> dict[str, Any]:
+    def described(tensors: list[Any]) -> list[dict[str, Any]]:
+        return [
+            {
+                "name": tensor.name,
+                "datatype": DATATYPES[tensor.type.removeprefix("tensor(").removesuffix(")")],
+                "shape": [size if isinstance(size, int) else -1 for size in tensor.shape],
+            }
+            for tensor in tensors
+        ]
+
+    session = served.scorer.model.session
+    inputs, outputs = described(session.get_inputs()), described(session.get_outputs())
+    return {
+        "name": served.name,
+        "versions": [served.version],
+        "platform": "onnxruntime_onnx",
+        "inputs": inputs,
+        "outputs": outputs,
+    }
+
+
+def infer(served: Served, body: bytes, header_length: str | None, max_pixels: int) -> Response:
+    model = served.scorer.model
+    try:
+        split = len(body) if header_length is None else int(header_length)
+        request = json.loads(body[:split])
+        batch = _image(request["inputs"], memoryview(body)[split:], min(max_pixels, served.scorer.max_whole_pixels))
+        is_binary = request.get("parameters", {}).get("binary_data_output", False)
+        asked = request.get("outputs") or [{"name": name} for name in model.output_names]
+        wanted = {output["name"]: output.get("parameters", {}).get("binary_data", is_binary) for output in asked}
+        if unknown := wanted.keys() - set(model.output_names):
+            raise ValueError(f"there is no output {min(unknown)}; there are {', '.join(model.output_names)}")
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise HTTPException(
+            400, f"The request is not valid: {'it lacks ' * isinstance(error, KeyError)}{error}"
+        ) from None
+    results, outputs, blobs = model.run(batch), [], []
+    for name, as_bytes in wanted.items():
+        values = results[name]
+        content = {"parameters": {"binary_data_size": values.nbytes}} if as_bytes else {"data": values.ravel().tolist()}
+        outputs.append({"name": name, "datatype": DATATYPES[values.dtype.name], "shape": values.shape, **content})
+        blobs += [values.tobytes()] if as_bytes else []
+    answer = {"model_name": served.name, "model_version": served.version, "outputs": outputs}
+    header = json.dumps(answer | ({"id": request["id"]} if "id" in request else {})).encode()
+    if not blobs:
+        return Response(header, media_type="application/json")
+    return Response(
+        b"".join([header, *blobs]), headers={HEADER_LENGTH: str(len(header))}, media_type="application/octet-stream"
+    )
+
+
+def _image(inputs: list[dict[str, Any]], binary: memoryview, max_pixels: int) -> np.ndarray:
+    if [(tensor["name"], tensor["datatype"]) for tensor in inputs] != [("image", "UINT8")]:
+        raise ValueError("send one input, `image`, of datatype UINT8")
+    shape = [int(size) for size in inputs[0]["shape"]]
+    if len(shape) != 4 or shape[3] != 3 or min(shape) < 1:
+        raise ValueError("the shape must be [N, H, W, 3]")
+    if shape[0] > MAX_BATCH or math.prod(shape[:3]) > max_pixels:
+        raise ValueError(f"send at most {MAX_BATCH} images and {max_pixels:,} pixels as tensors")
+    is_binary = "binary_data_size" in inputs[0].get("parameters", {})
+    return (np.frombuffer(binary, np.uint8) if is_binary else np.array(inputs[0]["data"], np.uint8)).reshape(shape)

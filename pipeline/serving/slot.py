@@ -1,0 +1,57 @@
+"""The model being served, and its replacement when the alias or file moves on."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from striate.components import version_files
+from striate.components.evaluate import open_scorer
+from striate.components.files import stamp
+from striate.components.scorer import Scorer
+from striate.pipeline.console import printable
+from striate.pipeline.registry import Registry
+from striate.pipeline.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Served:
+    scorer: Scorer
+    name: str
+    version: str  # the registry's number, or for a file its run id
+    source: str  # changes when there is something new to load
+
+
+class Slot:
+    """A request takes `current` once and keeps it, so a swap never affects one that is under way."""
+
+    def __init__(self, model: str | Path, workspace: Workspace, threads: int) -> None:
+        self.model, self.registry, self.threads = str(model), Registry(workspace), threads
+        self.is_file, self.problem = Path(model).is_file(), ""
+        self.current: Served = self._latest(None)
+
+    def refresh(self) -> None:
+        try:
+            latest, self.problem = self._latest(self.current), ""
+        except Exception as error:  # whatever is wrong with the new model or the registry, the old one goes on
+            if str(error) != self.problem:
+                print(printable(f"Still serving version {self.current.version}: {error}"), file=sys.stderr, flush=True)
+            self.problem = str(error)
+            return
+        if latest is not self.current:
+            self.current = latest
+            print(printable(f"Now serving {latest.name} version {latest.version}."), file=sys.stderr, flush=True)
+
+    def _latest(self, current: Served | None) -> Served:
+        version = None if self.is_file else self.registry.resolve(self.model)
+        source = version.source if version else stamp(self.model)
+        if current and current.source == source:
+            return current
+        scorer = open_scorer(
+            self.registry.folder(version) / version_files.MODEL if version else Path(self.model), self.threads
+        )
+        scorer.model.run(np.zeros((1, 64, 64, 3), np.uint8))  # proves that it runs, before any request depends on it
+        if version:
+            return Served(scorer, version.name, str(version.version), source)
+        return Served(scorer, Path(self.model).stem, scorer.model.metadata.get("run_id", "unregistered"), source)

@@ -1,0 +1,213 @@
+"""What each step depends on, and how it is called. A component is imported only when it has to run."""
+
+import functools
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from striate.components import sources, tasks, unreadable, version_files
+from striate.components.artifact import Artifact, Facts, digest
+from striate.components.dataset import Finding, Labels, read_examples
+from striate.components.ingest import ingest, is_current
+from striate.configs.schema import Config, dotted
+from striate.models.backbones import BACKBONES
+from striate.pipeline import preflight, remote
+from striate.pipeline.cache import Cache, Ingredients
+from striate.pipeline.console import Console
+from striate.pipeline.registry import Registry
+from striate.pipeline.result import Result
+from striate.pipeline.team import Team
+from striate.pipeline.tracking import Tracker, public_settings
+from striate.pipeline.workspace import Workspace
+
+NAMES = ("ingest", "preprocess", "train", "export", "evaluate", "register")
+# Settings that cannot change the output of the step whose section they are in.
+UNKEYED = {"data.image_size", "data.max_unreadable", "train.checkpoint_seconds", "train.stall_seconds"}
+
+
+@dataclass(frozen=True)
+class Step:
+    ingredients: Ingredients
+    build: Callable[[Path], Facts]
+    publish: Callable[[Artifact], None] = lambda _: None  # puts its facts in the result
+    settle: Callable[[Artifact], None] = lambda _: None  # bookkeeping that a dry run leaves out
+    is_current: Callable[[Artifact], bool] = lambda _: True  # a check beyond the key
+    resumes: bool = False
+    uses_tensorflow: bool = False
+
+
+class Steps:
+    def __init__(self, config: Config, workspace: Workspace, console: Console, result: Result) -> None:
+        self.config, self.workspace, self.console, self.result = config, workspace, console, result
+        self.registry = Registry(workspace)
+        self.done: dict[str, Artifact] = {}
+        self.findings: list[Finding] = []
+        self.tracker: Tracker | None = None
+        self.team: Team | None = None
+        self.parent_run: str | None = None
+        self.watch: Callable[[list[dict[str, float]]], None] = lambda _: None  # sees the history as it grows
+
+    @functools.cached_property
+    def cache(self) -> Cache:
+        return Cache(self.workspace, self.config.name)
+
+    def ingest(self) -> Step:
+        data, self._origins = remote.mirrored(self.config.data, self.workspace.root / "mirror")
+        now = self._ingredients(
+            "components.ingest", "reading", ["task", "data"], {"the data": sources.fingerprint(data)}
+        )
+
+        def build(out: Path) -> Facts:
+            return ingest(self.config.task, data, out, self.cache.earlier("ingest", now))
+
+        def publish(found: Artifact) -> None:
+            self.result.classes, self.result.examples = found.facts["labels"]["classes"], found.facts["examples"]
+            self._report([Finding(**finding) for finding in found.facts["findings"]])
+            preflight.check_classes(self.config, self.result.classes)
+
+        return Step(now, build, publish, is_current=is_current, uses_tensorflow=bool(data.tfds))
+
+    def preprocess(self) -> Step:
+        config, data = self.config, self.done["ingest"]
+        keys, inputs = ["task", "preprocess.shard_size", "data.image_size"], {"the examples": data.facts["fingerprint"]}
+        now = self._preprocessing = self._ingredients("components.preprocess", "reading", keys, inputs)
+
+        def build(out: Path) -> Facts:
+            from striate.components.preprocess import preprocess
+
+            earlier = self.cache.earlier("preprocess", now)
+            return preprocess(
+                config.preprocess, config.data.image_size, data, out, earlier, self.console, self._origins
+            )
+
+        def publish(records: Artifact) -> None:
+            self.result.examples = records.facts["examples"]
+            self._report(unreadable.review(data, records, config.data.max_unreadable))
+
+        return Step(now, build, publish)
+
+    def train(self) -> Step:
+        config, data, records = self.config, self.done["ingest"], self.done["preprocess"]
+        learnt_from = [self._preprocessing.method, records.facts["encoding"], records.facts["learnt_from"]]
+        inputs = {"the training data": digest(learnt_from)}
+        if preflight.is_file(config.model.weights):
+            inputs["the weights file"] = digest(Path(config.model.weights).read_bytes())
+        now = self._ingredients("components.train", "learning", ["seed", "model", "augment", "train"], inputs)
+        identity = digest([now.key, data.facts["fingerprint"], config.export.model_dump(), config.gate.model_dump()])
+        tracker = self.tracker = Tracker(self.registry, config, identity, data, self.parent_run)
+
+        def name_of(example_id: str) -> str:
+            return next(example.path for example in read_examples(data) if example.id == example_id)
+
+        def on_curves(history: list[dict[str, float]]) -> None:
+            tracker.history = history
+            self.watch(history)
+
+        def build(out: Path) -> Facts:
+            from striate.components.train import train
+
+            sections, weights = (config.model, config.augment, config.train, config.seed), self._weights_file(out)
+            self.console.on_curves, self.console.on_checkpoint = on_curves, self.cache.keep
+            with tracker.live(self.console):
+                if self.team:
+                    self.team.summon(records.key)
+                return train(*sections, records, out, weights, self.console, name_of)
+
+        return Step(now, build, resumes=True, uses_tensorflow=True)
+
+    def export(self) -> Step:
+        data, records, trained = (self.done[name] for name in ("ingest", "preprocess", "train"))
+        settings, labels = self.config.export, data.facts["labels"]
+        tries_int8 = BACKBONES[self.config.model.backbone].quantises if settings.int8 is None else settings.int8
+        inputs = {"the trained model": trained.key, "the labels": digest(labels)}
+        more = ["striate.components.quantise", tasks.module_name(self.config.task, "scoring")] if tries_int8 else []
+        now = self._ingredients("components.export", "learning", ["export.int8", "export.int8_tolerance"], inputs, more)
+
+        def build(out: Path) -> Facts:
+            from striate.components.export import export
+
+            export(Labels(**labels), trained, records, out)
+            int8 = None
+            if tries_int8:
+                from striate.components.quantise import quantise
+
+                self.console.note((int8 := quantise(settings.int8_tolerance, data, records, out))["text"])
+            return {"int8": int8, "megabytes": (out / version_files.MODEL).stat().st_size / 1e6}
+
+        return Step(now, build, uses_tensorflow=True)
+
+    def evaluate(self) -> Step:
+        data, exported = self.done["ingest"], self.done["export"]
+        inputs = {"the ONNX file": exported.key, "the test images": data.facts["test_listing"]}
+
+        def build(out: Path) -> Facts:
+            from striate.components.evaluate import evaluate
+
+            return evaluate(data, self.done["preprocess"], exported, out, self.console)
+
+        def publish(evaluation: Artifact) -> None:
+            self.result.metrics = evaluation.facts["metrics"]
+
+        return Step(self._ingredients("components.evaluate", "scoring", [], inputs), build, publish)
+
+    def register(self) -> Step:
+        name, result = self.config.name, self.result
+        inputs = {
+            "the evaluation": self.done["evaluate"].key,
+            "the data": digest([self.done["ingest"].facts["fingerprint"], result.findings]),
+            "the MLflow store": self.registry.store_key,
+        }
+
+        def build(out: Path) -> Facts:
+            from striate.pipeline.register import register
+
+            assert self.tracker
+            return register(self.done, self.findings, self.tracker, out, self.console)
+
+        def publish(registered: Artifact) -> None:
+            facts, folder = registered.facts, registered.folder
+            result.run_id, result.version, result.reasons = facts["run_id"], facts["version"], facts["reasons"]
+            result.onnx, result.report = str(folder / "model" / version_files.MODEL), str(folder / "report.html")
+            result.config = str(folder / "config.yaml")
+            result.triton = str(folder / "triton") if self.config.export.triton else None
+            # A rejection stands when repeated, or a scheduler's retry would turn it into a success.
+            is_new = facts["is_new"] and not result.steps[-1].cached
+            result.status = "rejected" if result.reasons else "promoted" if is_new else "unchanged"
+
+        return Step(
+            self._ingredients("pipeline.register", "scoring", ["name", "gate", "export.triton"], inputs),
+            build,
+            publish,
+            settle=lambda registered: self.registry.remember_version(name, registered.facts["identity"]),
+            is_current=lambda registered: self.registry.has_version(name, registered.facts["identity"]),
+        )
+
+    def _weights_file(self, out: Path) -> Path | None:
+        """The key holds an alias, not the version behind it, or every promotion would make the next run train again."""
+        weights = self.config.model.weights
+        if weights in ("imagenet", "none") or preflight.is_file(weights):
+            return Path(weights) if preflight.is_file(weights) else None
+        version = self.registry.resolve(weights)
+        self.console.note(f"Starting from {version.name}/{version.version}.")
+        shutil.copy(self.registry.folder(version) / version_files.SEEN, out)  # what it learnt from, this model has too
+        return self.registry.folder(version) / version_files.WEIGHTS
+
+    def _ingredients(
+        self, module: str, part: str, keys: list[str], inputs: dict[str, str], more: list[str] | None = None
+    ) -> Ingredients:
+        """`keys` are sections or single settings, and `part` is the task's module that the step calls."""
+        modules = [f"striate.{module}", tasks.module_name(self.config.task, part), *(more or [])]
+        if part == "learning":
+            modules.append(BACKBONES[self.config.model.backbone].module)
+        settings = {
+            key: value
+            for key, value in dotted(public_settings(self.config)).items()
+            if key in keys or (key.partition(".")[0] in keys and key not in UNKEYED)
+        }
+        return Ingredients.of(modules, settings, inputs)
+
+    def _report(self, findings: list[Finding]) -> None:
+        self.findings += findings
+        self.result.findings += [finding.as_fact() for finding in findings]
+        self.console.findings(findings)

@@ -1,0 +1,29 @@
+"""Tells another service how a run ended."""
+
+import json
+import urllib.parse
+import urllib.request
+
+from striate.pipeline.result import Result
+
+TIMEOUT_SECONDS = 10
+
+
+def notify(url: str, result: Result) -> str | None:
+    """Posts the result, with a `text` that chat services show. Returns what went wrong; that never fails a run."""
+    detail = (
+        result.error
+        or " ".join(result.reasons)
+        or ", ".join(f"{name} {value:.3f}" for name, value in result.metrics.items())
+    )
+    text = f"{result.name}{f' version {result.version}' if result.version else ''} {result.status}: {detail}"
+    inert = (
+        text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    )  # <!channel> in a file name pings no one
+    body = {**result.as_json(), "findings": len(result.findings), "text": inert}
+    try:
+        request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
+        urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS).close()
+    except Exception as error:  # its text may hold the URL, which is a secret
+        return f"The webhook at {urllib.parse.urlsplit(url).hostname} was not delivered ({getattr(error, 'code', type(error).__name__)})."
+    return None
