@@ -1,0 +1,35 @@
+import json
+from pathlib import Path
+
+import numpy as np
+
+
+def test_one_device_two_devices_and_two_workers_give_the_same_weights(
+    tmp_path, photos, scenes, ingested, preprocessed, background, two_workers
+):
+    data = {
+        "classify": ingested(photos(tmp_path / "photos")),
+        "segment": ingested(scenes, "semantic"),
+        "instances": ingested(scenes, "instances"),
+    }
+    jobs = {recipe: (str((shards := preprocessed(found, 64)).folder), shards.facts) for recipe, found in data.items()}
+    (tmp_path / "all.json").write_text(json.dumps(jobs))
+    (tmp_path / "no-norm.json").write_text(json.dumps({"classify": jobs["classify"]}))
+
+    def start(name, *settings, jobs="all.json", env=None):
+        return background(
+            "python", Path(__file__).with_name("few_steps.py"), tmp_path / jobs, tmp_path / name, *settings, env=env
+        )
+
+    processes = [
+        start("one", "train.batch_size=4"),
+        start("devices", "train.batch_size=2", "train.strategy=mirrored"),
+        start("accumulated", "train.batch_size=2", "train.accumulate=2", jobs="no-norm.json"),
+        *(start(f"worker{rank}", "train.batch_size=2", env=env) for rank, env in enumerate(two_workers())),
+    ]
+    assert [process.wait(600) for process in processes] == [0] * 5
+    expected = np.load(tmp_path / "one.npz")
+    assert all(np.abs(expected[f"{recipe}/c1.weight/change"]).max() > 1e-4 for recipe in jobs)
+    for other in ("devices", "accumulated", "worker0", "worker1"):
+        for name, value in np.load(tmp_path / f"{other}.npz").items():
+            np.testing.assert_allclose(value, expected[name], atol=1e-5, err_msg=f"{other}: {name}")

@@ -1,0 +1,205 @@
+"""Small data sets and shared runs. Real data is looked for in a `shared/data` folder beside the checkout."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from PIL import Image
+
+import striate.components  # noqa: F401 (sets the libraries' environment before any test imports them)
+from striate.components.artifact import Artifact
+from striate.components.ingest import ingest
+from striate.configs.schema import Data, Preprocess
+
+settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+
+COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
+QUICK = ["model.backbone=lenet5", "model.weights=none", "data.image_size=16", "train.steps=20", "train.validations=2"]
+QUICK += ["train.batch_size=8", "train.learning_rate=0.005", "train.precision=float32"]
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("STRIATE_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the real data sets are absent; name their folder with STRIATE_TEST_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def photos():
+    """Writes noisy images of one colour a class, in class folders."""
+
+    def write(root, count=12, classes=tuple(COLOURS), seed=0, size=(24, 20), suffix="png"):
+        random = np.random.default_rng(seed)
+        for name in classes:
+            (root / name).mkdir(parents=True, exist_ok=True)
+            for number in range(count):
+                pixels = random.normal(COLOURS.get(name, 128), 30, (size[1], size[0], 3)).clip(0, 255)
+                Image.fromarray(pixels.astype(np.uint8)).save(root / name / f"{seed}-{number}.{suffix}")
+        return root
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def quick():
+    """Settings under which `classify` learns the colours in a moment."""
+    return QUICK
+
+
+@pytest.fixture(scope="session")
+def ingested(tmp_path_factory):
+    def run(path=None, task="classification", **data):
+        folder = tmp_path_factory.mktemp("ingest")
+        return Artifact(folder, "", json.loads(json.dumps(ingest(task, Data(path=path, **data), folder))))
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def preprocessed(tmp_path_factory):
+    def run(data, image_size=32, earlier=None, **settings):
+        from striate.components.preprocess import preprocess
+
+        folder = tmp_path_factory.mktemp("preprocess")
+        return Artifact(folder, "", preprocess(Preprocess(**settings), image_size, data, folder, earlier))
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def striate_command():
+    """Runs the installed command in a process of its own."""
+
+    def run(*words, cwd=None, env=None):
+        command = [Path(sys.executable).with_name("striate"), *map(str, words)]
+        return subprocess.run(
+            command, cwd=cwd, env=os.environ | (env or {}), capture_output=True, text=True, timeout=600
+        )
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def colour_run(tmp_path_factory, photos):
+    """One finished classification run, for tests that only read it. Returns its result and its folder."""
+    from striate.pipeline import run
+
+    root = tmp_path_factory.mktemp("colours")
+    photos(root / "data", 20)
+    return run("classify", f"data.path={root / 'data'}", f"workspace={root / 'runs'}", "name=colours", *QUICK), root
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    from striate.components.formats import scenes
+
+    scenes.write(folder := tmp_path_factory.mktemp("scenes"), 60)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def scene_runs(tmp_path_factory, scenes):
+    """The finished run of `segment` or `instances` on generated scenes, made when first asked for."""
+    from striate.pipeline import run
+
+    root, done = tmp_path_factory.mktemp("scene-runs"), {}
+    lengths = {"segment": ["train.steps=60"], "instances": ["train.steps=100", "train.warmup_steps=5"]}
+
+    def finished(recipe):
+        if recipe not in done:
+            small = ["model.backbone=lenet5", "model.weights=none", "data.image_size=96", "train.validations=1"]
+            done[recipe] = run(recipe, f"data.path={scenes}", f"workspace={root}", *small, *lengths[recipe])
+        return done[recipe]
+
+    return finished
+
+
+@pytest.fixture(scope="session")
+def learner_for(ingested, preprocessed):
+    """Builds a recipe's learner, from scratch, with the training records of a data set."""
+
+    def build(recipe, path, *overrides, policy="float32"):
+        from striate.components import records
+        from striate.components.train import build_learner, setup_for
+        from striate.configs.loader import load_config
+
+        config = load_config(recipe, ["model.backbone=lenet5", "model.weights=none", "data.image_size=64", *overrides])
+        shards = preprocessed(ingested(path, config.task, max_side=config.data.max_side), config.data.image_size)
+        entries = records.entries(shards, "train")
+        setup = setup_for(config.model, config.augment, config.train, config.seed, shards, entries)
+        return build_learner(setup, policy), entries
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def free_port():
+    def find():
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            return listener.getsockname()[1]
+
+    return find
+
+
+@pytest.fixture
+def background():
+    """Starts programs, waits for a port if one is named, and kills them with their children afterwards."""
+    started = []
+
+    def start(*command, port=None, env=None, **options):
+        own = Path(sys.executable).parent / command[0]
+        words = [str(word) for word in (own if own.exists() else command[0], *command[1:])]
+        started.append(
+            process := subprocess.Popen(
+                words, env=os.environ | (env or {}), start_new_session=True, text=True, **options
+            )
+        )
+        deadline = time.monotonic() + 120
+        while port:
+            assert process.poll() is None and time.monotonic() < deadline, f"{words} did not start"
+            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
+                break
+            time.sleep(0.1)
+        return process
+
+    yield start
+    for process in started[::-1]:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@pytest.fixture
+def two_workers(free_port):
+    """Gives each of two workers' environments, on fresh loopback ports."""
+
+    def environments():
+        cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in range(2)]}
+        return [
+            {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": i}})} for i in range(2)
+        ]
+
+    return environments
+
+
+@pytest.fixture
+def project(tmp_path, photos, monkeypatch):
+    """Runs `classify` on ./data in a fresh current folder, with further settings."""
+    from striate.pipeline import run
+
+    monkeypatch.chdir(tmp_path)
+    photos(tmp_path / "data", 20)
+    return lambda *settings, **options: run("classify", "data.path=data", *QUICK, *settings, **options)

@@ -1,0 +1,38 @@
+import subprocess
+import sys
+
+import pytest
+
+from striate.configs import reference
+from striate.pipeline.code_key import ROOT, imports_of
+
+MAY_IMPORT = {
+    "configs": set(),
+    "models": set(),
+    "components": {"configs", "models"},
+    "pipeline": {"configs", "models", "components"},
+}
+
+
+@pytest.mark.parametrize("folder", MAY_IMPORT)
+def test_imports_run_one_way(folder):
+    names = {name for path in (ROOT / folder).rglob("*.py") for name in imports_of(path) if name.startswith("striate.")}
+    assert {name.split(".")[1] for name in names} - MAY_IMPORT[folder] == {folder}
+
+
+def test_configs_beam_workers_predict_and_serve_never_import_tensorflow():
+    script = """
+import sys
+import striate.components.shards, striate.pipeline.prediction, striate.pipeline.runner, striate.pipeline.serving.app
+from striate.components import tasks
+for task in tasks.TASKS:
+    tasks.reading(task), tasks.scorer(task)
+print(sorted({"tensorflow", "keras"} & sys.modules.keys()))
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_the_config_reference_is_current():
+    assert (ROOT / "docs" / "config.md").read_text().endswith(reference.tables()), (
+        "run: python -m striate.configs.reference"
+    )
