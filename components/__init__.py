@@ -9,6 +9,7 @@ for _name, _value in {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",  # it would print the URI's password
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
     "TF2ONNX_CATCH_ERRORS": "false",  # or it copies every weight before each of its passes
     "TF_CPP_MIN_LOG_LEVEL": "3",

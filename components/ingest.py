@@ -5,12 +5,15 @@ from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 
-from striate.components import parallel, sources, splits, tasks
+from striate.components import audit, likeness, parallel, sources, splits, tasks
 from striate.components.artifact import Artifact, Facts, digest, read_json, write_json
 from striate.components.dataset import SPLITS, Example, Finding, write_examples
 from striate.components.files import stamp
+from striate.components.leaks import Relatives
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
+
+THUMBNAILS = "thumbnails.npz"
 
 
 def ingest(task: str, data: Data, out: Path, earlier: Artifact | None = None) -> Facts:
@@ -30,14 +33,21 @@ def ingest(task: str, data: Data, out: Path, earlier: Artifact | None = None) ->
     examples = _each_file_once(examples, set(places))
     known = _hash_files(examples, read_json(earlier.folder / "hashes.json") if earlier else {})
     labels = reader.label(examples, data, findings)
-    splits.assign(examples, data.val_share, data.test_share, reader.classes_of)
-    examples = splits.without_leaks(examples, findings)
-    counts = Counter(example.split for example in examples)
-    if empty := [split for split in SPLITS if not counts[split]]:
-        raise InputError(
-            f"Every {empty[0]} image also occurs in a held-out split.", "Give the splits different images."
-        )
-    reader.check_splits(examples, labels, findings)
+    findings += audit.unlabelled(examples, findings)
+    paths = {example.hashes["image"]: example.path for example in examples}
+    (thumbnails := likeness.thumbnails(paths, earlier.folder / THUMBNAILS if earlier else None)).save(out / THUMBNAILS)
+    relatives = Relatives(examples, thumbnails, reader.classes_of)
+    examples = relatives.without_leaks(examples, findings)
+    relatives.group(examples)
+    obstacle = None  # to training; the data is still described, for `striate check`
+    try:
+        splits.assign(examples, data.val_share, data.test_share, reader.classes_of)
+        reader.require_enough(examples, labels, data)
+    except InputError as error:
+        obstacle = str(error)
+    relatives.report_frames(examples, findings)
+    findings += [] if obstacle else audit.classes(examples, reader.classes_of)
+    counts = Counter(example.split or "train" for example in examples)
     _identify(examples)
     if owns_files:
         known = {}
@@ -52,6 +62,7 @@ def ingest(task: str, data: Data, out: Path, earlier: Artifact | None = None) ->
         "examples": {split: counts[split] for split in SPLITS},
         "images_by_class": {name: shares[name] for name in labels.classes},
         "findings": [finding.as_fact() for finding in findings],
+        "obstacle": obstacle,
         "owns_files": owns_files,
         "test_listing": digest([example.to_json() for example in examples if example.split == "test"]),
         "fingerprint": digest([labels.classes, labels.encoding, [(example.split, example.id) for example in examples]]),

@@ -54,7 +54,7 @@ def roi_align(graph: Any, node: Any, *_: Any) -> None:
     add.finish(add("Transpose", pooled, perm=[0, 2, 3, 1]))
 
 
-HANDLERS = {"ScaleAndTranslate": (antialiased_resize, []), "CropAndResize": (roi_align, [])}
+HANDLERS: dict[str, Any] = {"ScaleAndTranslate": (antialiased_resize, []), "CropAndResize": (roi_align, [])}
 
 
 def fuse_hard_sigmoids(graph: GraphProto) -> None:

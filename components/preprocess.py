@@ -152,12 +152,13 @@ def _write_jobs(
 def _name_shards(written: list[Path], out: Path) -> Facts:
     """Gives shards the names that TFDS expects, which are known only once the empty ones are."""
     ids: dict[str, dict[Path, list[str]]] = {split: {} for split in SPLITS}
-    unreadable, sizes = {}, []
+    unreadable, remarks, sizes = {}, {}, list[list[int]]()
     for shard in written:
         index = read_json(records.index_of(shard))
         if index["errors"]:
             raise InputError(min(index["errors"]))
         unreadable.update(index["unreadable"])
+        remarks.update(index["remarks"])
         sizes += index["sizes"] if shard.name.startswith("train") else []
         if index["rows"]:
             ids[shard.name.partition("-")[0]][shard] = [row[0] for row in index["rows"]]
@@ -175,6 +176,7 @@ def _name_shards(written: list[Path], out: Path) -> Facts:
         "lengths": lengths,
         "examples": {split: len(set().union(*members.values())) for split, members in ids.items()},
         "unreadable": unreadable,
+        "remarks": remarks,
         "median_size": np.median(sizes or [[0, 0]], axis=0).astype(int).tolist(),
         "learnt_from": digest(
             [sorted(row for rows in ids[split].values() for row in rows) for split in ("train", "val")]

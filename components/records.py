@@ -23,6 +23,7 @@ class Piece:
     photo: Photo
     values: dict[str, Any]  # of the task's FEATURES
     summary: Any  # a little JSON, for planning the model without reading records
+    remark: tuple[str, str] | None = None  # a finding's kind, and what to say of the images that have it
 
 
 @dataclass(frozen=True, slots=True)

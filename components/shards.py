@@ -21,13 +21,15 @@ def write_shard(job: str, folder: str, task: str, labels: Labels, image_size: in
     with opened(f"{folder}/{job}", "rb") as file:
         examples = [Example(**json.loads(line)) for line in file.read().splitlines()]
     kinds: dict[str, records.Kind] = {"id": "text", "image": "image", **reader.FEATURES}
-    index: dict[str, Any] = {"rows": [], "unreadable": {}, "errors": [], "sizes": []}
+    index: dict[str, Any] = {"rows": [], "unreadable": {}, "errors": [], "sizes": [], "remarks": {}}
 
     def encode(example: Example) -> list[tuple[str, bytes, Any, colour.Moments]]:
         pieces = []
         try:
             pieces = reader.encode(example, _contents(example), labels, image_size)
             index["sizes"].append(pieces[0].photo.size)
+            if pieces[0].remark:
+                index["remarks"][example.id] = pieces[0].remark
         except images.UnreadableImage as error:
             index["unreadable"][example.id] = str(error)
         except InputError as error:  # as data, since runners wrap or lose exceptions

@@ -5,8 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
 from striate.components.artifact import digest
-from striate.components.dataset import SPLITS, Example, Finding
-from striate.components.files import some
+from striate.components.dataset import Example
 from striate.configs.errors import InputError
 
 SPELLINGS = {"train": "train(ing)?", "val": "val(id(ation)?)?|dev", "test": "test(ing)?"}
@@ -69,24 +68,9 @@ def assign(
                 given.add(split)
         if split not in given:
             raise InputError(
-                f"{len(groups)} distinct images or groups are too few to hold out a {split} split and train every class.",
+                f"{len(groups)} distinct images are too few to hold out a {split} split and train every class.",
                 "Add more images: at the very least three for each class.",
             )
     for name, group in groups.items():
         for example in group:
             example.split = chosen.get(name, "train")
-
-
-def without_leaks(examples: list[Example], findings: list[Finding]) -> list[Example]:
-    """An image that occurs in several splits stays only in the last of train, val and test."""
-    last: dict[str, int] = defaultdict(int)
-    for example in examples:
-        last[example.hashes["image"]] = max(last[example.hashes["image"]], SPLITS.index(example.split))
-    kept, leaked = [], []
-    for example in examples:
-        (kept if example.split == SPLITS[last[example.hashes["image"]]] else leaked).append(example)
-    if leaked:
-        paths = [example.path for example in leaked]
-        message = f"Left out {len(paths)} images that also occur in a held-out split: {some(paths)}."
-        findings.append(Finding("leak", message, paths))
-    return kept

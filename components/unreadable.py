@@ -1,26 +1,42 @@
-"""Names the images that preprocessing set aside, and stops the run when there are too many."""
+"""Names the images that preprocessing set aside or remarked on, and stops the run when too many are unreadable."""
 
 import math
+from collections import defaultdict
 
 from striate.components.artifact import Artifact
 from striate.components.dataset import Finding, read_examples
+from striate.components.files import some
 from striate.configs.errors import InputError
 
 
-def review(data: Artifact, records: Artifact, max_share: float) -> list[Finding]:
-    reasons = records.facts["unreadable"]
-    if not reasons:
-        return []
-    found = sorted((example.path, reasons[example.id]) for example in read_examples(data) if example.id in reasons)
-    total = sum(data.facts["examples"].values())
-    listing = "".join(f"\n  {path}: {reason}" for path, reason in found[:5]) + ("\n  ..." if len(found) > 5 else "")
-    if len(found) > math.ceil(max_share * total):
+def findings(data: Artifact, records: Artifact) -> list[Finding]:
+    reasons, remarks, remarked, found = records.facts["unreadable"], records.facts["remarks"], defaultdict(list), []
+    for example in sorted(read_examples(data), key=lambda example: example.path) if reasons or remarks else ():
+        if example.id in reasons:
+            found.append(
+                Finding(
+                    "unreadable",
+                    f"{example.path} is unreadable: {reasons[example.id]}. It is set aside; repair or remove it.",
+                    [example.path],
+                )
+            )
+        elif example.id in remarks:
+            remarked[tuple(remarks[example.id])].append(example.path)
+    return found + [
+        Finding(kind, f"{len(paths)} images {text}: {some(paths)}.", paths) for (kind, text), paths in remarked.items()
+    ]
+
+
+def require_few(found: list[Finding], counts: dict[str, int], max_share: float) -> None:
+    """`counts` are of the images that were kept, by split."""
+    lost = [finding.message for finding in found if finding.kind == "unreadable"]
+    total, listing = len(lost) + sum(counts.values()), "".join(f"\n  {message}" for message in lost[:3])
+    if len(lost) > math.ceil(max_share * total):
         raise InputError(
-            f"{len(found)} of {total} images are unreadable, which is more than {max_share:.0%}:{listing}",
+            f"{len(lost)} of {total} images are unreadable, which is more than {max_share:.0%}. For example:{listing}",
             "Repair or remove them, or raise data.max_unreadable.",
         )
-    if empty := [split for split, count in records.facts["examples"].items() if not count]:
-        raise InputError(f"Every {empty[0]} image is unreadable:{listing}", "Repair or remove them.")
-    return [
-        Finding("unreadable", f"Set aside {path}: {reason}. Repair or remove it.", [path]) for path, reason in found
-    ]
+    if empty := [split for split, count in counts.items() if not count]:
+        raise InputError(
+            f"Every {empty[0]} image is unreadable or a copy of a held-out one.{listing}", "Repair or replace them."
+        )

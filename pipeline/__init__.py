@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from striate.pipeline.checker import check as check
     from striate.pipeline.comparison import compare as compare
     from striate.pipeline.housekeeping import gc as gc
     from striate.pipeline.housekeeping import rollback as rollback
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 MODULES = {
     "run": "runner",
+    "check": "checker",
     "init": "starter",
     "predict": "prediction",
     "ui": "viewer",

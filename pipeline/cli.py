@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
-from striate.configs.errors import StriateError
+from striate.configs.errors import InputError, StriateError
 
 REJECTED = 3
 
@@ -63,6 +63,35 @@ def _run(arguments: argparse.Namespace) -> int:
     if not arguments.json:
         print(summary(result))
     return REJECTED if result.status == "rejected" else 0
+
+
+def _check(arguments: argparse.Namespace) -> int:
+    from striate.components.dataset import Finding
+    from striate.pipeline.checker import check
+    from striate.pipeline.console import listing, printable
+
+    with contextlib.redirect_stdout(sys.stderr):
+        found = check(arguments.config, *arguments.items, embeddings=not arguments.no_embeddings)
+    findings = [Finding(**finding) for finding in found["findings"]]
+    if arguments.json:
+        print(json.dumps(found))
+    elif found["report"]:
+        counts = ", ".join(f"{count} {split}" for split, count in found["examples"].items())
+        lines = listing([finding for finding in findings if finding.kind != "error"], 10)
+        print(
+            printable(
+                "\n".join(
+                    [
+                        *lines,
+                        f"{len(found['classes'])} classes; {counts}; {len(findings)} findings",
+                        f"report  {found['report']}",
+                    ]
+                )
+            )
+        )
+    if findings and findings[0].kind == "error":
+        raise InputError(findings[0].message)
+    return 0
 
 
 def _predict(arguments: argparse.Namespace) -> int:
@@ -196,6 +225,8 @@ def _parser() -> argparse.ArgumentParser:
     sub = verb("run", _run, "train, export, evaluate and register a model", "config", "json")
     sub.add_argument("--until", metavar="STEP", help="stop after ingest, preprocess, train, export or evaluate")
     sub.add_argument("--dry-run", action="store_true", help="say which steps would run and why; change nothing")
+    sub = verb("check", _check, "audit the data; train nothing", "config", "json")
+    sub.add_argument("--no-embeddings", action="store_true", help="skip the search for wrong labels, the slow part")
     sub = verb("init", _init, "look at a data folder and write a commented config")
     sub.add_argument("folder", metavar="DIR")
     sub.add_argument("--out", default="striate.yaml", metavar="FILE", help="default: %(default)s")

@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from striate.pipeline.result import Result, StepResult
 from striate.pipeline.secrets import redacted
 
 LOG_SECONDS = 30
-MAX_FINDINGS = 10
+MAX_FINDINGS = 3  # of each kind
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -46,6 +47,7 @@ class Console(Observer):
     def __init__(self) -> None:
         self.on_curves: Callable[[list[dict[str, float]]], None] = lambda _: None
         self.on_checkpoint: Callable[[Path], None] = lambda _: None
+        self.shows_findings = True
         self._bars: Any = None
         self._step, self._total, self._logged = "", 0.0, 0.0
 
@@ -106,10 +108,19 @@ class Console(Observer):
         self.say(f"{step.name:<11}{outcome}{'' if has_said_why else f' ({step.reason})'}")
 
     def findings(self, findings: list[Finding]) -> None:
-        for finding in findings[:MAX_FINDINGS]:
-            self.note(finding.message)
-        if len(findings) > MAX_FINDINGS:
-            self.note(f"The report lists {len(findings) - MAX_FINDINGS} more.")
+        for line in listing(findings, MAX_FINDINGS) if self.shows_findings else ():
+            self.note(line)
+
+
+def listing(findings: list[Finding], most: int) -> list[str]:
+    """The first few messages of each kind."""
+    counts, lines = Counter[str](), []
+    for finding in findings:
+        counts[finding.kind] += 1
+        lines += [finding.message] if counts[finding.kind] <= most else []
+    return lines + [
+        f"The report lists {count - most} more of the kind {kind}." for kind, count in counts.items() if count > most
+    ]
 
 
 def summary(result: Result) -> str:

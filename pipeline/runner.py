@@ -33,6 +33,7 @@ class Run:
         self.config, self.result, self.until, self.dry_run = config, result, until or NAMES[-1], dry_run
         self.console, self.workspace = Console(), Workspace(config.workspace, config.tracking.uri)
         self.steps = Steps(config, self.workspace, self.console, result)
+        self.notifies = not dry_run
         result.name = config.name
 
     def execute(self) -> Result:
@@ -93,13 +94,13 @@ class Run:
             with contextlib.suppress(StriateError, OSError):
                 tracker.deliver()
                 tracker.end("pruned" if isinstance(error, Pruned) else "failed", self.result.error)
-        if not isinstance(error, WorkspaceBusy | KeyboardInterrupt) and not self.steps.parent_run:
+        if not isinstance(error, WorkspaceBusy | KeyboardInterrupt):
             self._notify()
 
     def _notify(self) -> None:
         url = self.config.tracking.webhook or os.environ.get("STRIATE_WEBHOOK")
         is_news = self.result.status == "failed" or (self.result.version and not self.result.steps[-1].cached)
-        if url and is_news and self.result.status != "unchanged" and not self.dry_run:
+        if url and is_news and self.result.status != "unchanged" and self.notifies:
             from striate.pipeline.webhook import notify
 
             if problem := notify(url, self.result):

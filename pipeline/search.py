@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
 from striate.components.artifact import digest
@@ -75,7 +75,7 @@ def sweep(config: str | Path, *overrides: str, vary: Iterable[str], trials: int 
         return {"sweep_run_id": parent, "trials": listed, "best": study.best_params, "result": result}
 
 
-def _distribution(text: str) -> tuple[str, BaseDistribution]:
+def _distribution(text: str) -> tuple[str, CategoricalDistribution | FloatDistribution | IntDistribution]:
     key, _, values = (part.strip() for part in text.partition("="))
     if FIXED.fullmatch(key):
         raise InputError(
@@ -102,7 +102,7 @@ def _distribution(text: str) -> tuple[str, BaseDistribution]:
 
 def _nested(config: Config, parent: str, until: str | None) -> Run:
     run = Run(config, Result(), until)
-    run.steps.parent_run = parent
+    run.steps.parent_run, run.notifies, run.console.shows_findings = parent, until is None, False
     return run
 
 

@@ -36,6 +36,8 @@ def init(folder: str | Path, out: str | Path = "striate.yaml", task: str | None 
     config = load_config(TASK_RECIPES[task], [f"data.path={folder}"])
     with tempfile.TemporaryDirectory() as scratch:
         facts = ingest(task, config.data, Path(scratch))
+    if facts["obstacle"]:
+        raise InputError(facts["obstacle"])
     classes, values = facts["labels"]["classes"], dotted(config.model_dump(mode="json"))
     comments = [
         f"{task.capitalize()}, {len(classes)} classes: {some(classes, 12)}.",

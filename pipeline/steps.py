@@ -10,6 +10,7 @@ from striate.components import sources, tasks, unreadable, version_files
 from striate.components.artifact import Artifact, Facts, digest
 from striate.components.dataset import Finding, Labels, read_examples
 from striate.components.ingest import ingest, is_current
+from striate.configs.errors import InputError
 from striate.configs.schema import Config, dotted
 from striate.models.backbones import BACKBONES
 from striate.pipeline import preflight, remote
@@ -64,6 +65,8 @@ class Steps:
         def publish(found: Artifact) -> None:
             self.result.classes, self.result.examples = found.facts["labels"]["classes"], found.facts["examples"]
             self._report([Finding(**finding) for finding in found.facts["findings"]])
+            if found.facts["obstacle"]:
+                raise InputError(found.facts["obstacle"])
             preflight.check_classes(self.config, self.result.classes)
 
         return Step(now, build, publish, is_current=is_current, uses_tensorflow=bool(data.tfds))
@@ -83,7 +86,8 @@ class Steps:
 
         def publish(records: Artifact) -> None:
             self.result.examples = records.facts["examples"]
-            self._report(unreadable.review(data, records, config.data.max_unreadable))
+            self._report(found := unreadable.findings(data, records))
+            unreadable.require_few(found, records.facts["examples"], config.data.max_unreadable)
 
         return Step(now, build, publish)
 

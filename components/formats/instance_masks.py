@@ -35,23 +35,21 @@ def _with_objects(example: Example, names: list[str] | None) -> Example:
         raise InputError(f"{path} is blurred, so its values are not object ids.", "Export masks as PNG, never as JPEG.")
     objects = []
     for code in codes:
-        covered = mask.values == code
+        covered, label = mask.values == code, (names or ["object"])[-1]
         if classes:
             value = int(np.median(classes.values[covered]))
-            palette = (
-                [int(mask_files.packed(np.array(voc.colour(index)))) for index in range(256)]
-                if classes.is_colour
-                else []
-            )
-            if (index := palette.index(value) if value in palette else value) == 255:
+            if (index := voc.INDEX_BY_COLOUR.get(value, value) if classes.is_colour else value) == 255:
                 continue  # VOC's outline
-            known = names or voc.CLASSES
-        else:
-            index, known = (
-                (code // 1000, names or []) if code >= 1000 and not mask.is_colour and codes[0] > 1 else (None, [])
-            )
-        label = (names or ["object"])[-1] if index is None else known[index] if index < len(known) else str(index)
+            label = _name(index, names or voc.CLASSES)
+        elif codes[-1] >= 1000 and len(codes) < codes[-1] / 2 and not mask.is_colour:
+            if code < 1000:
+                continue  # Cityscapes' road, sky and so on
+            label = _name(code // 1000, names or [])
         objects.append({"id": code, "label": label, "segmentation": outlines.encoded(covered)})
     example.files |= {"classes": str(beside)} if is_voc else {}
     example.target, example.extra = {"size": list(mask.values.shape[::-1]), "objects": objects}, {"source": str(path)}
     return example
+
+
+def _name(index: int, names: list[str]) -> str:
+    return names[index] if index < len(names) else str(index)

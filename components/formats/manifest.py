@@ -67,7 +67,7 @@ def has_header(path: Path, data: Data) -> bool:
 
 def _table(path: Path, data: Data) -> tuple[Any, dict[str, int], int]:
     """A reader of the rows below the header, each role's column, and the header's width."""
-    text = read_text(path)
+    text = _from_one_hot(path) if path.name == "_classes.csv" else read_text(path)
     named = {"path": data.path_column, "label": data.label_column, "group": data.group_column}
     headers = HEADERS | {role: [_plain(name)] for role, name in named.items() if name}
     needed = ["path", "label", *(["group"] if data.group_column else [])]
@@ -84,6 +84,19 @@ def _table(path: Path, data: Data) -> tuple[Any, dict[str, int], int]:
         f"{path} has no header row with the columns {' and '.join(headers[role][0] for role in needed)}.",
         "Add that row, or name your columns with data.path_column and data.label_column.",
     )
+
+
+def _from_one_hot(path: Path) -> str:
+    """Roboflow's _classes.csv has a column of 0 and 1 for each class."""
+    header, *rows = [*filter(None, csv.reader(io.StringIO(read_text(path)), skipinitialspace=True))] or [[]]
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(["path", "label"])
+    for row in rows:
+        names = [name for name, cell in zip(header[1:], row[1:], strict=False) if cell.strip() == "1"]
+        if len(names) > 1:
+            raise InputError(f"{path} gives {row[0]} several classes.", "Multi-label classification is not supported.")
+        writer.writerow([row[0], *names])
+    return text.getvalue()
 
 
 def _plain(header: str) -> str:

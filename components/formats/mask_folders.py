@@ -45,8 +45,7 @@ def _read(root: Path, place: Path, findings: list[Finding], unwanted: str) -> li
             f"Add a mask with the same stem, such as {Path(pairs[next(iter(pairs))]).parent / Path(bare[0]).stem}.png, "
             "or remove the image.",
         )
-    if root == place and (spare := sorted(set(masks) - set(pairs.values()))):
-        findings.append(Finding("no_image", f"Left out {len(spare)} masks without an image: {some(spare)}.", spare))
+    pairing.report_spare(masks if root == place else [], pairs, findings)
     listed = voc.listed_splits(files, "Segmentation")
     return [
         Example(

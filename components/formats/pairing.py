@@ -61,6 +61,16 @@ def pair(images: list[str], labels: list[str], root: Path) -> dict[str, str]:
     return pairs
 
 
+def report_spare(labels: list[str], pairs: dict[str, str], findings: list[Finding]) -> None:
+    """Label files that lie among the paired ones but have no image."""
+    used = set(pairs.values())
+    folders = {Path(label).parent for label in used}
+    if spare := [label for label in labels if label not in used and Path(label).parent in folders]:
+        findings.append(
+            Finding("no_image", f"Left out {len(spare)} label files without an image: {some(spare)}.", spare)
+        )
+
+
 def in_labelled_folders(images: list[str], pairs: dict[str, str], findings: list[Finding]) -> list[str]:
     """Leaves out folders in which no image has a label, such as a competition's hidden test set."""
     labelled = {Path(image).parent for image in pairs}

@@ -22,9 +22,12 @@ def colour(index: int) -> list[int]:
     return [sum(((index >> (3 * bit + channel)) & 1) << (7 - bit) for bit in range(3)) for channel in range(3)]
 
 
+INDEX_BY_COLOUR = {int.from_bytes(colour(index)): index for index in range(256)}
+
+
 def listed_splits(files: list[str], kind: str) -> dict[str, str]:
     """Splits by image stem, from ImageSets/<kind>/train.txt and its siblings."""
-    splits = {}
+    splits: dict[str, str] = {}
     for split in ("train", "val", "test"):
         for path in files:
             if Path(path).parts[-3:] == ("ImageSets", kind, f"{split}.txt"):
@@ -44,11 +47,9 @@ def photos_among(files: Iterable[str], root: Path) -> list[str]:
 
 def read_boxes(root: Path, files: list[str], findings: list[Finding]) -> list[Example]:
     images = photos_among(files, root)
-    pairs = pairing.pair(images, [path for path in files if path.lower().endswith(".xml")], root)
-    if pairs and (bare := [image for image in images if image not in pairs]):
-        findings.append(
-            Finding("unlabelled", f"Left out {len(bare)} images without an XML file, such as {bare[0]}.", bare)
-        )
+    labels = [path for path in files if path.lower().endswith(".xml")]
+    pairs = pairing.pair(images, labels, root)
+    pairing.report_spare(labels, pairs, findings)
     listed = listed_splits(files, "Main")
     return [
         Example(

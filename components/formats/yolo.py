@@ -27,12 +27,13 @@ def read(place: Path, files: list[str], names: list[str] | None, findings: list[
         return []
     known = dict(enumerate(names)) if names else _names(settings, Path(next(iter(pairs.values()))), root)
     listed = _listed_splits(settings, texts, set(pairs.values()))
+    pairing.report_spare([text for text in texts if Path(text).name not in legend.FILE_NAMES], pairs, findings)
     examples = []
     for image in pairing.in_labelled_folders(images, pairs, findings):  # no label file there means no objects
         parts, labels = Path(image).relative_to(root).parts, pairs.get(image)
         tails = (parts[start:end] for end in (len(parts), len(parts) - 1) for start in range(end))
         split = next((listed[tail] for tail in tails if tail in listed), None) or split_in(parts[:-1])
-        target = {"size": "fractions", "objects": _objects(Path(labels), known) if labels else []}
+        target: dict[str, Any] = {"size": "fractions", "objects": _objects(Path(labels), known) if labels else []}
         extra = {
             "source": labels or image,
             "category_ids": {found["label"]: found.pop("number") for found in target["objects"]},

@@ -8,9 +8,8 @@ from striate.components.artifact import Artifact, read_json
 from striate.components.dataset import Finding
 from striate.components.gate import Check
 from striate.components.report import charts
+from striate.components.report import findings as shown
 from striate.components.report.page import Section, embedded, render
-
-MAX_FINDINGS = 500
 
 
 def run_report(
@@ -38,7 +37,8 @@ def run_report(
         _by_class(evaluation["by_class"], done["ingest"].facts["images_by_class"]),
         *(Section(**section) for section in read_json(done["evaluate"].folder / "sections.json")),
         Section("Augmented samples", "The first examples of the run, as the network saw them.", pictures=samples),
-        _data(counts, done["preprocess"].facts["colour"], findings),
+        _data(counts, done["preprocess"].facts["colour"]),
+        *shown.sections(findings),
         *drift,
         Section("Settings", table=[["key", "value"], *([key, str(value)] for key, value in settings.items())]),
     ]
@@ -82,7 +82,7 @@ def _by_class(by_class: dict[str, dict[str, float]], trained: dict[str, int]) ->
     return Section("By class", table=[["class", "training images", *columns], *rows])
 
 
-def _data(counts: dict[str, int], colour: dict[str, list], findings: list[Finding]) -> Section:
+def _data(counts: dict[str, int], colour: dict[str, list]) -> Section:
     def listed(values: list[float]) -> str:
         return ", ".join(f"{value:.4f}" for value in values)
 
@@ -90,5 +90,4 @@ def _data(counts: dict[str, int], colour: dict[str, list], findings: list[Findin
         "Data",
         f"{counts['train']} training, {counts['val']} validation and {counts['test']} test images. "
         f"Training pixels have the RGB mean {listed(colour['mean'])} and the PCA eigenvalues {listed(colour['eigenvalues'])}.",
-        items=[finding.message for finding in findings[:MAX_FINDINGS]],
     )

@@ -21,6 +21,7 @@ TASKS = ("classification", "semantic", "instances")
 
 class Reading(Protocol):
     FEATURES: dict[str, "Kind"]  # what a record holds besides `id` and `image`
+    HAS_IMAGE_LABELS: bool  # one class an image, which its neighbours' can be checked against
 
     def write_files(self, data: "Data", folder: Path) -> list["Finding"]:
         """Put data that is not yet files (the built-in sample, TFDS) in `folder`, in a layout that `read` knows."""
@@ -36,7 +37,8 @@ class Reading(Protocol):
 
     def classes_of(self, example: "Example") -> list[str]: ...
 
-    def check_splits(self, examples: list["Example"], labels: "Labels", findings: list["Finding"]) -> None: ...
+    def require_enough(self, examples: list["Example"], labels: "Labels", data: "Data") -> None:
+        """Raise InputError if the split data gives nothing to learn or to score."""
 
     def encode(
         self, example: "Example", contents: dict[str, bytes], labels: "Labels", image_size: int

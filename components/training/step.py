@@ -77,14 +77,17 @@ class Stepper:
 
     def _measured(self, batch: Any) -> Tensors:
         strategy = self.devices.strategy
-        found = strategy.run(_as_written(lambda batch: {**self._measure(batch), "is_real": batch["is_real"]}), (batch,))
+        found = strategy.run(
+            _as_written(lambda batch: {**self._measure(batch), "is_real": tf.cast(batch["is_real"], tf.float32)}),
+            (batch,),
+        )
         return {name: strategy.gather(values, 0) for name, values in found.items()}
 
     def measure(self, batches: Any) -> Arrays:
         """What the learner measures of every real example, in order."""
         parts = [self._validate(batch) for batch in batches]
         joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        is_real = joined.pop("is_real")
+        is_real = joined.pop("is_real") > 0  # workers cannot exchange booleans
         return {name: values[is_real] for name, values in joined.items()}
 
 

@@ -61,7 +61,8 @@ class MaskRCNN(keras.Model):
         )
         regions = tf.gather(candidates, chosen.index, batch_dims=1)
         pooled = roi_align.gathered(features, regions, self._levels(regions), box_head.SIZE, preset.samples)
-        losses |= self.box_head.losses_for(*self.box_head(pooled, regions, scene), regions, chosen, truth)
+        logits, deltas = self.box_head(pooled, regions, scene)
+        losses |= self.box_head.losses_for(logits, deltas, regions, chosen, truth)
         if self.mask_head:
             first = matching.Sample(*(values[:, : preset.masked] for values in chosen))  # positives come first
             losses["mask"] = self._mask_loss(features, regions[:, : preset.masked], first, truth)

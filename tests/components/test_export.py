@@ -16,7 +16,7 @@ def test_a_file_that_disagrees_with_keras_fails_the_run(learner_for, photos, tmp
     pictures = [images.read(tmp_path / "data/red/0-0.png").image]
     export.verify(learner, tmp_path / "m.onnx", pictures)
     learner.model.logits.bias.assign([0.1, 0, 0])
-    with pytest.raises(StriateError, match="disagrees with Keras.*probabilities"):
+    with pytest.raises(StriateError, match=r"disagrees with Keras.*probabilities"):
         export.verify(learner, tmp_path / "m.onnx", pictures)
 
 

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from striate.components import splits
 from striate.components.dataset import Example, read_examples
-from striate.configs.errors import InputError
 
 
 def listing(data):
@@ -69,7 +68,7 @@ def test_a_training_copy_of_a_test_image_is_left_out(tmp_path, photos, ingested)
     copy = shutil.copy(tmp_path / "test/red/1-0.png", tmp_path / "train/red/copy.png")
     data = ingested(tmp_path)
     assert str(copy) not in [example.path for example in read_examples(data)]
-    assert [(finding["kind"], finding["files"]) for finding in data.facts["findings"]] == [("leak", [str(copy)])]
+    assert [finding["kind"] for finding in data.facts["findings"] if str(copy) in finding["files"]] == ["leak"]
 
 
 @pytest.mark.parametrize(
@@ -125,12 +124,10 @@ def test_a_prepared_tensorflow_dataset_keeps_its_labels_and_splits(tmp_path, ing
         assert (images.read(example.path).image.getpixel((0, 0))[0] > 100) == (example.target == "light")
 
 
-def test_one_class_is_refused(tmp_path, photos, ingested):
-    with pytest.raises(InputError, match="only one class, 'red'"):
-        ingested(photos(tmp_path, classes=["red"]))
+def test_one_class_is_an_obstacle(tmp_path, photos, ingested):
+    assert "only one class to train on, 'red'" in ingested(photos(tmp_path, classes=["red"])).facts["obstacle"]
 
 
-def test_a_class_that_only_the_test_split_has_is_refused(tmp_path, photos, ingested):
-    photos(tmp_path / "train"), photos(tmp_path / "test", 1, ["Red"], seed=1)
-    with pytest.raises(InputError, match=r"1-0\.png has the class 'Red'"):
-        ingested(tmp_path)
+def test_a_class_that_only_the_test_split_has_is_reported(tmp_path, photos, ingested):
+    photos(tmp_path / "train"), photos(tmp_path / "test", 1, ["grey"], seed=1)
+    assert [finding["kind"] for finding in ingested(tmp_path).facts["findings"]] == ["untrained_class"]

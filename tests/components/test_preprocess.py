@@ -58,14 +58,13 @@ def test_a_few_unreadable_images_are_listed_and_many_stop_the_run(tmp_path, phot
     data = ingested(tmp_path)
     shards = preprocessed(data)
     assert sum(shards.facts["examples"].values()) == 42
-    assert [finding.files for finding in unreadable.review(data, shards, 0.05)] == [
-        [str(broken)],
-        [str(tmp_path / "red/empty.jpg")],
-    ]
+    found = unreadable.findings(data, shards)
+    assert [finding.files for finding in found] == [[str(broken)], [str(tmp_path / "red/empty.jpg")]]
+    unreadable.require_few(found, shards.facts["examples"], 0.05)
     with pytest.raises(
-        InputError, match=r"(?s)2 of 44.*cut\.png: it is damaged.*empty\.jpg: it is empty.*max_unreadable"
+        InputError, match=r"(?s)2 of 44.*cut\.png.*it is damaged.*empty\.jpg.*it is empty.*max_unreadable"
     ):
-        unreadable.review(data, shards, 0.01)
+        unreadable.require_few(found, shards.facts["examples"], 0.01)
 
 
 def test_a_file_edited_after_ingest_is_not_stored_under_its_old_id(tmp_path, photos, ingested, preprocessed):

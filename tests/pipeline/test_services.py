@@ -172,7 +172,7 @@ def test_training_outlasts_an_mlflow_outage_and_its_curves_arrive_later(
     server, uri = start_server(), f"tracking.uri=http://me:hunter2@127.0.0.1:{port}"
     cut_off = Run(load_config("classify", ["data.path=data", *quick, uri]), Result())
     cut_off.steps.watch = lambda history: len(history) == 5 and os.killpg(server.pid, signal.SIGKILL)
-    with pytest.raises(StriateError, match="MLflow at http://127.0.0.1.*\n.*Finished steps are kept"):
+    with pytest.raises(StriateError, match=r"MLflow at http://127\.0\.0\.1.*\n.*Finished steps are kept"):
         cut_off.execute()
     server.wait()
     start_server()

@@ -92,7 +92,7 @@ class ClassificationLearner(Learner):
         embed = tf.function(lambda pixels: self.model(pixels)[1], autograph=False)
         seen = [(embed(batch["image"])[batch["is_real"]], batch["label"][batch["is_real"]]) for batch in batches]
         features, labels = (np.concatenate(parts) for parts in zip(*seen, strict=True))
-        if len(set(labels)) < len(self.setup.classes):
+        if len(set(labels)) < 2:
             return
         # Rarely active features are not blown up to unit variance: they would give huge weights.
         mean, spread = features.mean(0), np.sqrt(features.var(0) + 0.1 * features.var(0).mean() + 1e-12)
@@ -103,8 +103,9 @@ class ClassificationLearner(Learner):
         kernel, bias = fitted.coef_.T, fitted.intercept_
         if kernel.shape[1] == 1:  # two classes are fitted as one logit
             kernel, bias = kernel * [-0.5, 0.5], bias * [-0.5, 0.5]
-        self.model.logits.kernel.assign(kernel / spread[:, None])
-        self.model.logits.bias.assign(bias - (mean / spread) @ kernel)
+        placed = np.eye(len(self.setup.classes))[fitted.classes_]  # a class may have no training image
+        self.model.logits.kernel.assign(kernel / spread[:, None] @ placed)
+        self.model.logits.bias.assign((bias - (mean / spread) @ kernel) @ placed - 20 * (1 - placed.sum(0)))
 
 
 LEARNER = ClassificationLearner

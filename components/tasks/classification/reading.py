@@ -1,17 +1,19 @@
 """Classification data: class folders, CSV manifests and TensorFlow Datasets."""
 
+from collections import defaultdict
 from pathlib import Path
 
-from striate.components import images
+from striate.components import audit, images
 from striate.components.dataset import Example, Finding, Labels
 from striate.components.files import is_image, some, walk
 from striate.components.formats import class_folders, manifest
 from striate.components.records import Kind, Piece
-from striate.components.splits import split_named
+from striate.components.splits import split_in, split_named
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
 FEATURES: dict[str, Kind] = {"label": "label"}
+HAS_IMAGE_LABELS = True
 MARGIN = 8 / 7  # stored images are this much larger than the input, so that random crops stay sharp
 
 
@@ -35,7 +37,12 @@ def read(place: Path, data: Data, findings: list[Finding]) -> list[Example]:
     else:
         files = walk(place)
         tables = [Path(path) for path in files if path.lower().endswith(manifest.SUFFIXES)]
-        examples = _from_tables([table for table in tables if table.parent == place], data, findings)
+        examples = _from_tables(
+            [table for table in tables if place in table.parents[: 1 + bool(split_named(table.parent.name))]],
+            place,
+            data,
+            findings,
+        )
         examples = examples or class_folders.read(place, list(filter(is_image, files)), findings)
         if not examples and tables:
             examples = manifest.read(tables[0], data, findings)  # to say what is wrong with it
@@ -47,40 +54,47 @@ def read(place: Path, data: Data, findings: list[Finding]) -> list[Example]:
     return examples
 
 
-def _from_tables(tables: list[Path], data: Data, findings: list[Finding]) -> list[Example]:
-    """A manifest at the top of the folder outranks folder names. Other tables may lie there too."""
+def _from_tables(tables: list[Path], place: Path, data: Data, findings: list[Finding]) -> list[Example]:
+    """A manifest at the top of the folder or of a split outranks folder names. Other tables may lie there too."""
     usable = [table for table in tables if manifest.has_header(table, data)]
-    by_split = [table for table in usable if split_named(table.stem)]
+    splits = {table: split_in([*table.relative_to(place).parts[:-1], table.stem]) for table in usable}
+    by_split = [table for table in usable if splits[table]]
     if len(usable) > 1 and not by_split:
         raise InputError(f"{some(usable)} could each be the list of labels.", "Name the right one with data.path.")
     examples = []
     for table in by_split or usable:
         for example in manifest.read(table, data, findings):
-            example.split = example.split or split_named(table.stem)
+            example.split = example.split or splits[table]
             examples.append(example)
     return examples
 
 
 def label(examples: list[Example], data: Data, findings: list[Finding]) -> Labels:
-    classes = sorted({example.target for example in examples})
-    if len(classes) < 2:
-        raise InputError(
-            f"{data.path or data.train or data.tfds} has only one class, {classes[0]!r}.",
-            "A classifier needs two or more. Add a folder or label for the other images.",
-        )
-    return Labels(classes)
+    splits = defaultdict(set)
+    for example in examples:
+        splits[example.target].add(example.split)
+    for names in audit.similar_names(splits):
+        # `Rose` in one split and `rose` in another are one class; `A` beside `a` in the same split may be two.
+        if sum(len(splits[name]) for name in names) == len(set().union(*map(splits.get, names))):  # type: ignore[arg-type]
+            kept = max(names, key=lambda name: "train" in splits[name])
+            findings.append(
+                Finding("similar_classes", f"Read {' and '.join(map(repr, names))} as one class, {kept!r}.")
+            )
+            for example in examples:
+                example.target = kept if example.target in names else example.target
+    return Labels(sorted({example.target for example in examples}))
 
 
 def classes_of(example: Example) -> list[str]:
     return [example.target]
 
 
-def check_splits(examples: list[Example], labels: Labels, findings: list[Finding]) -> None:
+def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
     trained = {example.target for example in examples if example.split == "train"}
-    if stray := next((example for example in examples if example.target not in trained), None):
+    if len(trained) < 2:
         raise InputError(
-            f"{stray.path} has the class {stray.target!r}, which has no training images.",
-            "Add some, spell the class as the training split does, or remove it.",
+            f"{data.path or data.train or data.tfds} has only one class to train on, {min(trained)!r}.",
+            "A classifier needs two or more. Add a folder or label for the other images.",
         )
 
 

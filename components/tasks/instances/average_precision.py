@@ -38,7 +38,11 @@ class Evaluation:
                 if found["label"] not in ids:
                     continue
                 left, top, right, bottom = found["box"]
-                entry = {"id": len(annotations) + 1, "image_id": image, "category_id": ids[found["label"]]}
+                entry: dict[str, Any] = {
+                    "id": len(annotations) + 1,
+                    "image_id": image,
+                    "category_id": ids[found["label"]],
+                }
                 entry |= {"bbox": [left, top, right - left, bottom - top], "area": (right - left) * (bottom - top)}
                 entry |= {"iscrowd": int(found.get("crowd", False)), "score": found.get("score", 1.0)}
                 if kind == "mask":  # an object without an outline can neither be found nor missed

@@ -8,7 +8,7 @@ from PIL import Image
 
 from striate.components import images
 from striate.components.dataset import Example, Finding, Labels
-from striate.components.files import some, walk
+from striate.components.files import walk
 from striate.components.formats import coco, instance_masks, object_checks, outlines, scenes, voc, yolo
 from striate.components.records import Kind, Piece
 from striate.configs.errors import InputError
@@ -16,6 +16,8 @@ from striate.configs.schema import Data
 
 # `boxes` are y1, x1, y2, x2 in fractions of the image. `masks` has one square an object, one below another.
 FEATURES: dict[str, Kind] = {"boxes": "floats", "classes": "integers", "crowd": "integers", "masks": "mask"}
+HAS_IMAGE_LABELS = False
+TINY = 4  # pixels of the input: the finest stride
 MASK_SIDE = 56
 MARGIN = 1.6  # stored images may be this much larger than the input, so that zooming in stays sharp
 MAX_OBJECTS = 2000
@@ -92,18 +94,10 @@ def classes_of(example: Example) -> list[str]:
     return sorted({found["label"] for found in example.target["objects"] if not found["crowd"]})
 
 
-def check_splits(examples: list[Example], labels: Labels, findings: list[Finding]) -> None:
-    shown = {
-        split: {name for example in examples if example.split == split for name in classes_of(example)}
-        for split in ("train", "test")
-    }
-    for split, names in shown.items():
-        if not names:
+def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
+    for split in ("train", "test"):
+        if not any(classes_of(example) for example in examples if example.split == split):
             raise InputError(f"No {split} image has an object.", f"Label some, or name the split with data.{split}.")
-    if unseen := [name for name in labels.classes if name not in shown["train"]]:
-        findings.append(
-            Finding("untrained_class", f"No training image shows {some(unseen)}, so the model cannot learn that.")
-        )
 
 
 def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[Piece]:
@@ -122,7 +116,13 @@ def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_s
         "masks": images.to_bytes(Image.fromarray(masks.reshape(-1, MASK_SIDE)), "PNG"),
     }
     sizes = (fractions[:, 2:] - fractions[:, :2])[[not found["crowd"] for found in objects]]
-    return [Piece(photo, values, {"size": [height, width], "count": len(objects), "objects": sizes.round(4).tolist()})]
+    summary = {"size": [height, width], "count": len(objects), "objects": sizes.round(4).tolist()}
+    is_tiny = np.sqrt((sizes * [height, width]).prod(1)) * image_size / max(photo.size) < TINY
+    remark = (
+        "tiny_objects",
+        f"have objects under {TINY} pixels at this input size. Raise data.image_size to find them",
+    )
+    return [Piece(photo, values, summary, remark if is_tiny.any() else None)]
 
 
 def _within_box(outline: outlines.Outline, box: list[float], size: images.Size) -> np.ndarray:

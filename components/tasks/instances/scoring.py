@@ -118,7 +118,7 @@ class InstancesScorer(Scorer):
         return self._evaluated[1][kind]
 
     def scores(self, rows: list[Row], labels: Labels) -> Scores:
-        metrics, evaluations = {}, {kind: self._evaluation(rows, labels, kind) for kind in self.kinds}
+        metrics, evaluations = dict[str, float](), {kind: self._evaluation(rows, labels, kind) for kind in self.kinds}
         for kind, result in evaluations.items():
             values = [
                 result.average() or 0.0,

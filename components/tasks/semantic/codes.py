@@ -16,7 +16,6 @@ from striate.configs.schema import Data
 BORDER = 255
 MAX_CLASSES = 254
 FEW_CODES = 8  # a mask with more is looked at for blur
-VOC_INDEX = {int(mask_files.packed(np.array(voc.colour(index)))): index for index in range(256)}
 BLUR_CURE = "Export masks as PNG from the labelling tool, never as JPEG, and resize them only by nearest neighbour."
 
 
@@ -87,12 +86,12 @@ def _scan(example: Example) -> Scan | None:
         solid = centre[np.logical_and.reduce([centre == side for side in around])]
         is_blurred = len(values) > 1000 or (solid.size > 0 and len(mask_files.distinct(solid)) < len(values) / 2)
     if is_blurred:
-        is_two_tone = not mask.is_colour and np.mean((mask.values > 48) & (mask.values < 208)) < 0.02
-        is_two_tone = is_two_tone and (values[-1] >= 208 or values[-1] == 0)
+        is_grey_rare = not mask.is_colour and np.mean((mask.values > 48) & (mask.values < 208)) < 0.02
+        is_two_tone = bool(is_grey_rare and (values[-1] >= 208 or values[-1] == 0))
         values = values[:1]
     colours = mask_files.MaskFile(values, mask.palette, mask.is_colour, False).colours()
     path, has_palette = example.files["mask"], mask.palette is not None
-    return Scan(path, values.tolist(), colours.tolist(), mask.is_colour, has_palette, is_blurred, bool(is_two_tone))
+    return Scan(path, values.tolist(), colours.tolist(), mask.is_colour, has_palette, is_blurred, is_two_tone)
 
 
 def _legend(example: Example, data: Data) -> Legend | None:
@@ -146,9 +145,11 @@ def _colour_classes(
     found = sorted(counts.keys() - ignored)
     if known and known.colours:
         index_of = {colour: index for index, colour in enumerate(known.colours)}
-        index_of |= {colour: BORDER for colour in found if VOC_INDEX.get(colour) == BORDER and colour not in index_of}
-    elif all(VOC_INDEX.get(colour, 99) in (BORDER, *range(max(21, 2 * len(found)))) for colour in found):
-        index_of = {colour: VOC_INDEX[colour] for colour in found}
+        index_of |= {
+            colour: BORDER for colour in found if voc.INDEX_BY_COLOUR.get(colour) == BORDER and colour not in index_of
+        }
+    elif all(voc.INDEX_BY_COLOUR.get(colour, 99) in (BORDER, *range(max(21, 2 * len(found)))) for colour in found):
+        index_of = {colour: voc.INDEX_BY_COLOUR[colour] for colour in found}
     elif known:
         raise InputError(
             f"The masks are in colour, but {known.origin} gives no colours.", "Add data.colours, one for each class."
@@ -199,7 +200,7 @@ def _names(index_of: dict[int, int], known: Legend | None, kind: str, ignore: in
         return known.names[: len(known.names) - (ignore == len(known.names) - 1)]
     if sorted(index_of) in ([0, 255], [0, 0xFFFFFF]):
         return ["background", "foreground"]
-    is_plain = kind != "colour" or all(VOC_INDEX.get(code) == index for code, index in index_of.items())
+    is_plain = kind != "colour" or all(voc.INDEX_BY_COLOUR.get(code) == index for code, index in index_of.items())
     spelled = {
         index: str(code) if kind != "colour" else str(index) if is_plain else f"#{code:06x}"
         for code, index in index_of.items()

@@ -9,7 +9,7 @@ from PIL import Image
 
 from striate.components import images
 from striate.components.dataset import Example, Finding, Labels
-from striate.components.files import some, walk
+from striate.components.files import walk
 from striate.components.formats import coco, mask_folders, object_checks, scenes
 from striate.components.records import Kind, Piece
 from striate.components.tasks.semantic import codes, truth
@@ -17,6 +17,7 @@ from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
 FEATURES: dict[str, Kind] = {"mask": "mask"}
+HAS_IMAGE_LABELS = False
 TILE = 1024  # larger images are stored in tiles, so that a random crop never decodes much more than it needs
 SIDES = (512, 768, 1024, 1536, 2048, 3072)
 KEPT_DETAIL = 0.93  # the mean IoU that masks must keep with themselves when shrunk
@@ -46,11 +47,6 @@ def label(examples: list[Example], data: Data, findings: list[Finding]) -> Label
     if len({"mask" in example.files for example in examples}) > 1:
         raise InputError("Some splits have mask files and others COCO outlines.", "Give every split in one format.")
     labels = codes.settle(examples, data, findings) if "mask" in examples[0].files else _outlined(examples, findings)
-    if len({name for example in examples for name in classes_of(example)}) < 2:
-        raise InputError(
-            f"The masks, such as {examples[0].files.get('mask', examples[0].path)}, have fewer than two classes.",
-            "Check that they are not blank, and that data.ignore_label is not the background.",
-        )
     labels.encoding["max_side"] = data.max_side or _enough_side(examples, labels)
     return labels
 
@@ -72,11 +68,11 @@ def classes_of(example: Example) -> list[str]:
     return sorted({"background", *(found["label"] for found in example.target["objects"])})
 
 
-def check_splits(examples: list[Example], labels: Labels, findings: list[Finding]) -> None:
-    trained = {name for example in examples if example.split == "train" for name in classes_of(example)}
-    if unseen := sorted({name for example in examples for name in classes_of(example)} - trained):
-        findings.append(
-            Finding("untrained_class", f"No training image shows {some(unseen)}, so the model cannot learn that.")
+def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
+    if len({name for example in examples if example.split == "train" for name in classes_of(example)}) < 2:
+        raise InputError(
+            f"The training masks of {data.path or data.train} have fewer than two classes.",
+            "Check that they are not blank, and that data.ignore_label is not the background.",
         )
 
 

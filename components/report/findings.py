@@ -1,0 +1,38 @@
+"""Findings as sections of a page, with thumbnails."""
+
+import contextlib
+from collections import defaultdict
+from pathlib import Path
+
+from striate.components import images
+from striate.components.dataset import Finding
+from striate.components.files import is_image
+from striate.components.report.page import Section, embedded
+
+MAX_ITEMS, MAX_PICTURES, PICTURES_EACH = 500, 48, 4
+
+
+def sections(findings: list[Finding]) -> list[Section]:
+    by_kind = defaultdict(list)
+    for finding in findings:
+        by_kind[finding.kind].append(finding)
+    found = []
+    for kind, members in by_kind.items():
+        shown = [
+            (number, path)
+            for number, finding in enumerate(members, 1)
+            for path in finding.files[:PICTURES_EACH]
+            if is_image(path)
+        ]
+        pictures = []
+        for number, path in shown[:MAX_PICTURES]:
+            with contextlib.suppress(images.UnreadableImage):
+                photo = images.decode(images.contents(path), lambda size: images.within(size, 200))
+                pictures.append((embedded(photo.image), f"{number}. {'/'.join(Path(path).parts[-3:])}"))
+        items = [f"{number}. {finding.message}" for number, finding in enumerate(members[:MAX_ITEMS], 1)]
+        found.append(
+            Section(
+                f"Finding: {kind.replace('_', ' ')} ({len(members)})", items=items, pictures=pictures, picture_width=120
+            )
+        )
+    return found

@@ -1,0 +1,59 @@
+"""Likely wrong labels: images whose nearest neighbours, as an ImageNet network sees them, have another class."""
+
+import numpy as np
+import tensorflow as tf
+
+from striate.components import records as shards
+from striate.components.artifact import Artifact
+from striate.components.dataset import SPLITS, Finding, read_examples
+from striate.components.observer import Observer
+from striate.components.train import build_learner, setup_for
+from striate.components.training import inputs, weights
+from striate.configs.schema import Augment, Model, Train
+
+NEIGHBOURS, DIMENSIONS = 10, 64
+BATCH = 16
+MARGIN = 0.2  # by which another class must outvote an image's own
+
+
+def find(data: Artifact, records: Artifact, observer: Observer) -> list[Finding]:
+    """The surest first."""
+    entries, model = [entry for split in SPLITS for entry in shards.entries(records, split)], Model()
+    learner = build_learner(setup_for(model, Augment(), Train(), 0, records, entries))
+    weights.load(learner, weights.imagenet_file(model.backbone))
+    embed, parts = tf.function(lambda pixels: learner.model(pixels)[1], autograph=False), []
+    for batch in inputs.plain_examples(learner, entries, BATCH, range(BATCH)).batch(BATCH, True).prefetch(2):
+        parts.append(embed(batch["image"]).numpy())
+        observer.progress(BATCH * len(parts), len(entries), "embeddings")
+    labels, names = np.array([entry.summary for entry in entries]), records.facts["classes"]
+    margins, rivals = outvoted(np.concatenate(parts)[: len(entries)], labels)
+    paths = {example.id: example.path for example in read_examples(data)}
+    return [
+        Finding(
+            "suspect_label",
+            f"{paths[entries[index].id]} is labelled {names[labels[index]]!r}, but looks like images of {names[rivals[index]]!r}. Look at it.",
+            [paths[entries[index].id]],
+        )
+        for index in np.argsort(-margins, kind="stable")
+        if margins[index] > MARGIN
+    ]
+
+
+def outvoted(embeddings: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each image, by what share of its neighbours' votes the strongest other class beats its own, and that class."""
+    points = embeddings - embeddings.mean(0)
+    points = points @ np.linalg.eigh(points.T @ points)[1][:, -DIMENSIONS:]
+    points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-9)
+    count, sizes = min(NEIGHBOURS, len(points) - 1), np.bincount(labels)
+    margins, rivals = [], []
+    for rows in np.array_split(np.arange(len(points)), len(points) // 512 + 1):
+        likeness, places = points[rows] @ points.T, np.arange(len(rows))
+        likeness[places, rows] = -np.inf
+        near, votes = np.argpartition(-likeness, count - 1, axis=1)[:, :count], np.zeros((len(rows), len(sizes)))
+        np.add.at(votes, (places[:, None], labels[near]), np.take_along_axis(likeness, near, 1).clip(1e-3))
+        votes /= np.sqrt(sizes.clip(1))  # or every image of a small class would be outvoted
+        votes /= votes.sum(1, keepdims=True)
+        own, votes[places, labels[rows]] = votes[places, labels[rows]], 0
+        margins.append(votes.max(1) - own)
+        rivals.append(votes.argmax(1))
+    return np.concatenate(margins), np.concatenate(rivals)
