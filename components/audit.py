@@ -34,7 +34,7 @@ def classes(examples: list[Example], classes_of: Callable[[Example], list[str]])
     few = min(RARE_IMAGES, RARE_SHARE * statistics.median(trained.values())) if trained else 0
     for name, paths in sorted(shown.items()):
         if not trained[name]:
-            message = f"No training image shows {name!r}, so it counts against the score unlearnt. Add some, or remove {some(paths)}."
+            message = f"No training image shows {name!r}, so it cannot be learnt. Add some, or remove {some(paths)}."
             findings.append(Finding("untrained_class", message, paths))
         elif trained[name] < few:
             message = f"{name!r} is in only {trained[name]} training images. Add more, or merge it with another class."

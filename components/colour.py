@@ -8,6 +8,7 @@ import numpy as np
 # how the work was divided or in what order it finished.
 Moments = list[int]
 NO_PIXELS: Moments = [0] * 13
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 CHUNK = 1 << 15  # pixels; small enough to stay in cache
 
 

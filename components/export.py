@@ -79,6 +79,6 @@ def verify(learner: Learner, path: Path, photos: list) -> None:
         is_alike = all(actual[name].shape == values.shape for name, values in expected.items())
         if problem := learner.disagreement(expected, actual) if is_alike else "the outputs have other shapes":
             raise StriateError(
-                f"The ONNX file disagrees with Keras on {count} images of {batch.shape[2]} x {batch.shape[1]}: {problem}.",
+                f"The ONNX file disagrees with Keras on images of the shape {batch.shape}: {problem}.",
                 "Nothing was registered. Install the library versions in uv.lock; if they are, please report this.",
             )

@@ -1,6 +1,7 @@
 """The ingest step: list the examples, identify them by content, and split them."""
 
 import hashlib
+import os
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
@@ -50,7 +51,10 @@ def ingest(task: str, data: Data, out: Path, earlier: Artifact | None = None) ->
     counts = Counter(example.split or "train" for example in examples)
     _identify(examples)
     if owns_files:
-        known = {}
+        known = {}  # and `out` is about to be renamed, so nothing may name it
+        findings = [
+            Finding(finding.kind, finding.message.replace(f"{out / 'files'}{os.sep}", "")) for finding in findings
+        ]
         for example in examples:
             example.files = {role: str(Path(path).relative_to(out)) for role, path in example.files.items()}
     write_examples(out, examples)

@@ -43,7 +43,8 @@ class Relatives:
             kept = [example for example in copies if RANK[example.split] == last]
             if leaked := [example for example in copies if RANK[example.split] < last]:
                 dropped |= set(map(id, leaked))
-                message = f"Left out {some(e.path for e in leaked)}, a copy of the {kept[0].split} image {kept[0].path}. Delete it."
+                names = some(example.path for example in leaked)
+                message = f"Left out {names}, a copy of the {kept[0].split} image {kept[0].path}. Delete it."
                 findings.append(Finding("leak", message, paths))
             elif not any(".rf." in path for path in paths):
                 is_exact = len({example.hashes["image"] for example in copies}) == 1
@@ -58,7 +59,7 @@ class Relatives:
         return [example for example in examples if id(example) not in dropped]
 
     def group(self, examples: list[Example]) -> None:
-        """Gives copies, frames and the user's own groups one `group`, so that an automatic split keeps them together."""
+        """Gives copies, frames and the user's own groups one `group`, which an automatic split keeps together."""
         named = defaultdict(list)
         for example in examples:
             if example.group:
@@ -77,7 +78,8 @@ class Relatives:
             members = [by_hash[content] for content in run if content in by_hash]
             if len(splits := {example.split for example in members}) > 1:
                 message = (
-                    f"{len(members)} consecutive frames from {members[0].path} on lie in {' and '.join(sorted(map(str, splits)))}, "
+                    f"{len(members)} consecutive frames from {members[0].path} on lie in "
+                    f"{' and '.join(sorted(map(str, splits)))}, "
                     "which flatters the score. Split by video."
                 )
                 findings.append(Finding("video_frames", message, [example.path for example in members]))

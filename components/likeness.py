@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from striate.components import images, parallel
+from striate.components.colour import LUMA
 
 FINE, COARSE = 32, 12  # thumbnail sides
 OVERSAMPLE = 4  # a JPEG decoded straight to a small size is aliased differently at each scale
@@ -131,7 +132,7 @@ def _candidates(pixels: np.ndarray) -> list[Pair]:
 
 
 def _described(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Ten numbers that mirroring and turning leave alone, no further apart than the thumbnails' RMS; and the contrast."""
+    """Ten numbers that mirroring and turning leave alone, and that move less than the pixels; and the contrast."""
     values = pixels.astype(np.float32)
     waves = (
         np.cos(np.pi * np.arange(4)[:, None] * (np.arange(COARSE) + 0.5) / COARSE)
@@ -149,6 +150,7 @@ def _are_alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     first, found = first.astype(np.float32), np.zeros(len(first), bool)
     limit = COPY_SHARE * first.std((1, 2)).mean(1) + COPY_FLOOR
     for mirrored, turns in itertools.product((second, second[:, ::-1]), range(4)):
-        difference = np.abs(first - np.rot90(mirrored, turns, (1, 2)))
-        found |= (np.sqrt(np.mean(difference**2, (1, 2, 3))) <= limit) & (difference.max((1, 2, 3)) <= COPY_PEAK)
+        difference = first - np.rot90(mirrored, turns, (1, 2))
+        peak = np.abs(difference @ LUMA).max((1, 2))  # of brightness only, as JPEG blurs colour
+        found |= (np.sqrt(np.mean(difference**2, (1, 2, 3))) <= limit) & (peak <= COPY_PEAK)
     return found

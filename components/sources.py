@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from striate.components.files import is_image, stamp_all, walk
+from striate.components.formats import legend
 from striate.components.storage import is_url
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
@@ -34,6 +35,8 @@ def fingerprint(data: Data) -> str:
     for root in roots:
         # An annotation file finds its images nearby. Other neighbours, such as a log, are none of its business.
         paths += walk(root) if root.is_dir() else [str(root), *filter(_is_data, walk(root.parent))]
+        # A split that is named outright has its class names above it.
+        paths += [str(folder / name) for folder in root.parents[:2] for name in (*legend.FILE_NAMES, "data.yaml")]
     return stamp_all(paths)
 
 

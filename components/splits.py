@@ -68,7 +68,7 @@ def assign(
                 given.add(split)
         if split not in given:
             raise InputError(
-                f"{len(groups)} distinct images are too few to hold out a {split} split and train every class.",
+                f"There are too few distinct images ({len(groups)}) to hold out a {split} split and train every class.",
                 "Add more images: at the very least three for each class.",
             )
     for name, group in groups.items():

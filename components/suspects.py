@@ -31,7 +31,8 @@ def find(data: Artifact, records: Artifact, observer: Observer) -> list[Finding]
     return [
         Finding(
             "suspect_label",
-            f"{paths[entries[index].id]} is labelled {names[labels[index]]!r}, but looks like images of {names[rivals[index]]!r}. Look at it.",
+            f"{paths[entries[index].id]} is labelled {names[labels[index]]!r}, "
+            f"but looks like images of {names[rivals[index]]!r}. Look at it.",
             [paths[entries[index].id]],
         )
         for index in np.argsort(-margins, kind="stable")
@@ -40,7 +41,7 @@ def find(data: Artifact, records: Artifact, observer: Observer) -> list[Finding]
 
 
 def outvoted(embeddings: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each image, by what share of its neighbours' votes the strongest other class beats its own, and that class."""
+    """For each image, the share of neighbours' votes by which the best other class beats its own, and that class."""
     points = embeddings - embeddings.mean(0)
     points = points @ np.linalg.eigh(points.T @ points)[1][:, -DIMENSIONS:]
     points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-9)

@@ -184,7 +184,8 @@ def _gc(arguments: argparse.Namespace) -> int:
 
     removed = gc(arguments.workspace, arguments.tracking_uri, arguments.dry_run)
     print(
-        f"{'Would remove' if arguments.dry_run else 'Removed'} {len(removed)} cached steps, {sum(removed.values()) / 1e6:.1f} MB."
+        f"{'Would remove' if arguments.dry_run else 'Removed'} {len(removed)} cached steps, "
+        f"{sum(removed.values()) / 1e6:.1f} MB."
     )
     return 0
 

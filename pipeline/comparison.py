@@ -119,7 +119,7 @@ def _pair(base: Entrant, other: Entrant) -> dict[str, Any]:
     is_alike = metric == other.evaluation.get("main_metric")
     if not (shared and is_alike and other.folder):
         return pair | {
-            "text": f"{other.title} and {base.title} have no test results in common, so their metrics are not comparable."
+            "text": f"{other.title} and {base.title} share no test results, so their metrics are not comparable."
         }
     scorer, labels = evaluate.open_scorer(other.folder / version_files.MODEL), Labels(**other.evaluation["labels"])
     before, after = ([entrant.rows[key] for key in shared] for entrant in (base, other))
@@ -144,8 +144,10 @@ def _pair(base: Entrant, other: Entrant) -> dict[str, Any]:
     warning = "" if pair["same_test_set"] else f"The test sets differ ({len(base.rows)} and {len(other.rows)} images). "
     verdict = "better" if low > 0 else "worse" if high < 0 else "no clear difference"
     return pair | {
-        "text": f"{warning}On {len(shared)} shared images, {other.title} changes {metric} by {change:+.3f} from {base.title} "
-        f"(95% interval {low:+.3f} to {high:+.3f}: {verdict}). {len(pair['better'])} images got better and {len(pair['worse'])} worse."
+        "text": f"{warning}On {len(shared)} shared images, {other.title} changes {metric} by {change:+.3f} "
+        f"from {base.title} "
+        f"(95% interval {low:+.3f} to {high:+.3f}: {verdict}). "
+        f"{len(pair['better'])} images got better and {len(pair['worse'])} worse."
     }
 
 

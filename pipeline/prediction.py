@@ -57,10 +57,19 @@ class Predictor:
                 self.files[path] = stem
         if not self.files:
             raise InputError(f"There are no images in {', '.join(map(str, inputs))}.", "Name image files or folders.")
+        if self.out:
+            self._protect(self.out)
         # With many images, one on each core beats all cores on one.
         self.scorer: Scorer = open_scorer(
             model_path(model, workspace), threads=int(len(self.files) >= parallel.THREADS)
         )
+
+    def _protect(self, out: Path) -> None:
+        """Results may replace earlier results, but never an input or a mask that happens to have the same name."""
+        is_ours = (out / "predictions.jsonl").exists()
+        for path, stem in self.files.items():
+            if (target := Path(f"{out / stem}.png")).exists() and (not is_ours or target.samefile(path)):
+                raise InputError(f"{target} already exists, and a result might replace it.", "Choose another --out.")
 
     def results(self, annotations: str | Path | None = None) -> Iterator[dict[str, Any]]:
         """`annotations` is a COCO file whose image ids the results should carry."""

@@ -52,6 +52,8 @@ class Registry:
 
         try:
             yield
+        except ModuleNotFoundError as error:
+            raise InputError(f"The MLflow store needs {error.name}.", "Install it, or the `postgres` extra.") from None
         except (MlflowException, SQLAlchemyError) as error:
             raise StriateError(
                 redacted(f"MLflow at {self.workspace.tracking_uri} failed: {str(error).splitlines()[0]}")[:400],

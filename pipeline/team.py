@@ -75,7 +75,8 @@ class Team:
                     break
             elif time.monotonic() - heard > self.config.train.stall_seconds:
                 raise StriateError(
-                    f"The chief has not written to {self.workspace.location} for {self.config.train.stall_seconds:g} s.",
+                    f"The chief has not written to {self.workspace.location} "
+                    f"for {self.config.train.stall_seconds:g} s.",
                     "Start the same command on worker 0, with a workspace that all workers share.",
                 )
         records = (

@@ -25,5 +25,6 @@ def notify(url: str, result: Result) -> str | None:
         request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
         urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS).close()
     except Exception as error:  # its text may hold the URL, which is a secret
-        return f"The webhook at {urllib.parse.urlsplit(url).hostname} was not delivered ({getattr(error, 'code', type(error).__name__)})."
+        cause = getattr(error, "code", type(error).__name__)
+        return f"The webhook at {urllib.parse.urlsplit(url).hostname} was not delivered ({cause})."
     return None

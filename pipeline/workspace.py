@@ -30,8 +30,10 @@ class Workspace:
             raise InputError(
                 f"{location} cannot hold an SQLite store.", "Add tracking.uri with an MLflow server's address."
             )
-        if named and not is_url(named) and not named.startswith("databricks"):
-            raise InputError(f"The tracking URI {named} has no scheme.", "Write http://HOST:PORT or sqlite:///FILE.")
+        if named and (named.startswith("file:") or not (is_url(named) or named.startswith("databricks"))):
+            raise InputError(
+                f"The tracking URI {named} is not a server or a database.", "Write http://HOST:PORT or sqlite:///FILE."
+            )
         marker = self.root / WORKSPACE_MARKER
         marked = self.remote.read(marker.name) if self.remote else marker.exists() and read_json(marker)
         if marked and marked["format"] > FORMAT:

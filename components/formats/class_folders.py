@@ -7,7 +7,9 @@ from pathlib import Path
 
 from striate.components.dataset import Example, Finding
 from striate.components.files import some
+from striate.components.formats.pairing import LABEL_FOLDER
 from striate.components.splits import split_named
+from striate.configs.errors import InputError
 
 Parts = tuple[str, ...]  # a path below the root
 
@@ -34,6 +36,13 @@ def read(root: Path, images: list[str], findings: list[Finding]) -> list[Example
             if not splits and len(parts) > level + 2:  # cats/train/1.jpg
                 split = split_named(parts[level + 1])
             examples.append(Example({"image": paths.pop(parts)}, unicodedata.normalize("NFC", parts[level]), split))
+    names = {example.target for example in examples}
+    is_paired = {"images", "jpegimages"} & {name.lower() for name in names} and any(map(LABEL_FOLDER.fullmatch, names))
+    if is_paired or len({*map(split_named, names)} - {None}) > max(1, len(names) / 4):
+        raise InputError(
+            f"The folders of {root}, {some(sorted(names))}, are not classes.",
+            "For masks or boxes use the recipe `segment` or `instances`; for labels in a CSV file, name that file.",
+        )
     if paths and examples:
         message = f"Left out {len(paths)} images that lie outside the class folders: {some(paths.values())}."
         findings.append(Finding("unlabelled", message, list(paths.values())))

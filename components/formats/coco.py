@@ -86,7 +86,8 @@ def _examples(path: Path, text: str, finder: ImageFinder, split: str | None, fin
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise InputError(
                 f"{path}: annotation {name} is not an object's outline ({type(error).__name__}: {error}).",
-                "Each needs an image_id, a category_id, and a bbox or a segmentation. Captions and panoptic files are not supported.",
+                "Each needs an image_id, a category_id, and a bbox or a segmentation. "
+                "Captions, image labels and panoptic files are not supported.",
             ) from None
         if category not in names:
             raise InputError(

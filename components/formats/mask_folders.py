@@ -1,5 +1,6 @@
 """Images with one mask file each: parallel folders, suffixed names, or Pascal VOC."""
 
+import re
 from pathlib import Path
 
 from striate.components.dataset import Example, Finding
@@ -9,7 +10,7 @@ from striate.configs.errors import InputError
 
 
 def read(place: Path, findings: list[Finding], unwanted: str) -> list[Example]:
-    """Empty if there are no masks. `unwanted` is the one of VOC's two mask folders that another task reads."""
+    """Empty if there are no masks. `unwanted` matches the paths of masks that are for another task."""
     if examples := _read(place, place, findings, unwanted):
         return examples
     # A split named outright, such as `train` or `images/train`, has its masks beside it.
@@ -26,7 +27,11 @@ def _read(root: Path, place: Path, findings: list[Finding], unwanted: str) -> li
     files = walk(root)
     images = voc.photos_among(files, root)
     photos = set(images)
-    masks = [path for path in filter(is_image, files) if path not in photos and Path(path).parent.name != unwanted]
+    masks = [
+        path
+        for path in filter(is_image, files)
+        if path not in photos and not re.search(unwanted, path.removeprefix(str(root)))
+    ]
     pairs = {
         image: mask for image, mask in pairing.pair(images, masks, root).items() if Path(image).is_relative_to(place)
     }

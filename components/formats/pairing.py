@@ -9,7 +9,10 @@ from striate.components.dataset import Finding
 from striate.components.files import some
 from striate.configs.errors import InputError
 
-LABEL_WORDS = r"masks?|annot(?:ations?)?|anno?|labels?|labelids|gts?|ground[_ -]?truths?|seg(?:mentations?)?|trimaps?"
+LABEL_WORDS = (
+    r"masks?|annot(?:ations?)?|anno?|label(?:train)?ids|labels?|instanceids|gts?|ground[_ -]?truths?"
+    r"|seg(?:mentations?)?|trimaps?"
+)
 IMAGE_WORDS = r"(?:jpeg|png)?images?|imgs?|photos?|frames?|rgb|leftimg8bit|sat"
 LABEL_FOLDER = re.compile(
     rf"(.*[_ .-]|train|val|test|png|ped)?({LABEL_WORDS}|gtfine)([_ .-].*|class|object)?", re.IGNORECASE

@@ -20,7 +20,9 @@ def read(place: Path, files: list[str], names: list[str] | None, findings: list[
     described = [place] if place.is_file() else [Path(path) for path in files if path.endswith((".yaml", ".yml"))]
     described += [path for path in root.parent.glob("data.y*ml") if not described]  # a split folder named outright
     settings = next((tree for tree in map(yaml_text.read, described) if "names" in tree), {})
-    texts = [path for path in files if path.lower().endswith(".txt") and "ImageSets" not in Path(path).parts]
+    texts = [
+        path for path in files if path.lower().endswith(".txt") and not {"ImageSets", "labelTxt"} & {*Path(path).parts}
+    ]
     images = list(filter(is_image, files))
     pairs = pairing.pair(images, texts, root)
     if not pairs:

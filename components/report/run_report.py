@@ -63,7 +63,8 @@ def _training(training: dict[str, Any]) -> Section:
     )
     return Section(
         "Training",
-        f"{training['steps']} steps ({training['epochs']:.1f} epochs) in {training['seconds']:.0f} s on {training['devices']}, "
+        f"{training['steps']} steps ({training['epochs']:.1f} epochs) in {training['seconds']:.0f} s "
+        f"on {training['devices']}, "
         f"{training['input_wait_seconds']:.0f} s of it waiting for input. "
         f"The weights of step {training['best_step']} validated best, and were exported.{stopped}",
         charts=[
@@ -89,5 +90,6 @@ def _data(counts: dict[str, int], colour: dict[str, list]) -> Section:
     return Section(
         "Data",
         f"{counts['train']} training, {counts['val']} validation and {counts['test']} test images. "
-        f"Training pixels have the RGB mean {listed(colour['mean'])} and the PCA eigenvalues {listed(colour['eigenvalues'])}.",
+        f"Training pixels have the RGB mean {listed(colour['mean'])} "
+        f"and the PCA eigenvalues {listed(colour['eigenvalues'])}.",
     )

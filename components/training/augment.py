@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from striate.components.colour import LUMA
 from striate.configs.schema import Augment
-
-LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 class View(NamedTuple):
@@ -82,7 +81,7 @@ def random_view(
 
 
 def rotated(pixels: tf.Tensor, degrees: float, seed: tf.Tensor, outside: int | None = None) -> tf.Tensor:
-    """Turns [H, W, C] about its centre by a random angle. A photo's corners are mirrored; a class map's are `outside`."""
+    """Turns [H, W, C] by a random angle. A photo's corners are mirrored; a class map's are `outside`."""
     if not degrees:
         return pixels
     angle = tf.random.stateless_uniform([], seed, -1, 1) * math.radians(degrees)

@@ -85,7 +85,8 @@ def load(learner: Learner, path: Path) -> bool:
     top = named_weights(learner.backbone.top) if learner.backbone.top and "setup" in metadata else {}
     if missing := [name for name in backbone if name not in fitting and name not in top]:
         raise InputError(
-            f"{path} does not fit the backbone {learner.setup.model.backbone}: it has no {missing[0]} of the right shape.",
+            f"{path} does not fit the backbone {learner.setup.model.backbone}: "
+            f"it has no {missing[0]} of the right shape.",
             "Set model.backbone to the network that these weights belong to.",
         )
     assign(variables, fitting)

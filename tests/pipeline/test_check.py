@@ -131,3 +131,29 @@ def test_planted_faults_in_real_photos_are_found(real_data, tmp_path, monkeypatc
     assert {names[0] for names in by_kind["unreadable"]} == {path.name for path in train[20:25]}
     assert sum(any(name.startswith("copy") for name in names) for names in by_kind["leak"]) >= 19
     assert len(swapped & {names[0] for names in by_kind["suspect_label"][:40]}) >= 15
+
+
+@pytest.mark.parametrize(
+    ("recipe", "folder", "expected"),
+    [
+        *(("instances", f"coco_dataset/{name}", ["a", "b"]) for name in ("coco", "coco_roboflow", "mmdet_coco")),
+        *(("instances", f"roboflow_dataset/{name}", ["label_0", "label_1"]) for name in ("coco", "voc", "yolo")),
+        *(
+            ("instances", f"yolo_dataset/{name}", ["label_2", "label_4"])
+            for name in ("annotations", "labels", "strict")
+        ),
+        ("instances", "voc_dataset/voc_dataset3", ["cat"]),
+        ("classify", "roboflow_dataset/multiclass", ["label_0", "label_1"]),
+        ("instances", "roboflow_dataset/createml", "CreateML"),
+        ("instances", "roboflow_dataset/yolo_obb", "oriented boxes"),
+        ("instances", "cvat_dataset/for_images/export_task", "CVAT XML"),
+        ("instances", "labelme_dataset", "LabelMe"),
+        ("instances", "voc_dataset/voc_dataset2", "no image files"),
+        ("segment", "coco_dataset/coco_panoptic", "panoptic files are not supported"),
+        ("classify", "voc_dataset/voc_dataset1", "are not classes"),
+        ("classify", "camvid_dataset", "are not classes"),
+    ],
+)
+def test_annotation_tools_exports_load_or_are_refused_by_name(recipe, folder, expected, real_data, tmp_path):
+    result, _ = found(recipe, real_data / "formats/annotation_tools" / folder, f"workspace={tmp_path}")
+    assert result["classes"] == expected if isinstance(expected, list) else expected in result["findings"][0]["message"]

@@ -15,7 +15,10 @@ from striate.pipeline.workspace import Workspace
 WATCHED = """
 import sys
 events = ("socket.connect", "socket.bind", "socket.getaddrinfo")
-sys.addaudithook(lambda event, args: event in events and "::1" not in str(args) and print("NETWORK", event, args, file=sys.__stderr__))
+def watch(event, args):
+    if event in events and "::1" not in str(args):  # urllib3 binds to ::1 to learn whether there is IPv6
+        print("NETWORK", event, args, file=sys.__stderr__)
+sys.addaudithook(watch)
 from striate.pipeline.cli import main
 sys.exit(main())
 """
@@ -115,3 +118,8 @@ def test_ui_serves_the_workspaces_store(colour_run, background, free_port):
     background("striate", "ui", "--workspace", colour_run[1] / "runs", "--port", port := free_port(), port=port)
     with urllib.request.urlopen(f"http://127.0.0.1:{port}/api/2.0/mlflow/registered-models/search") as answer:
         assert [model["name"] for model in json.load(answer)["registered_models"]] == ["colours"]
+
+
+def test_predict_never_writes_over_a_users_file(colour_run, tmp_path):
+    image = shutil.copy(colour_run[1] / "data/red/0-0.png", tmp_path)
+    assert cli.main(["predict", colour_run[0].onnx, image, "--out", str(tmp_path)]) == 2

@@ -71,7 +71,7 @@ class ClassificationLearner(Learner):
         return {
             "accuracy": tf.cast(tf.argmax(logits, 1) == batch["label"], tf.float32),
             "loss": tf.nn.softmax_cross_entropy_with_logits(target, logits),
-            # From the Brier score. On a small split accuracy is too coarse to choose by, and one outlier rules the loss.
+            # From the Brier score. On a small split accuracy is too coarse, and one outlier rules the loss.
             "score": 1 - tf.reduce_sum(tf.square(tf.nn.softmax(logits) - target), 1) / 2,
         }
 

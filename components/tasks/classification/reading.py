@@ -6,7 +6,7 @@ from pathlib import Path
 from striate.components import audit, images
 from striate.components.dataset import Example, Finding, Labels
 from striate.components.files import is_image, some, walk
-from striate.components.formats import class_folders, manifest
+from striate.components.formats import class_folders, manifest, unsupported
 from striate.components.records import Kind, Piece
 from striate.components.splits import split_in, split_named
 from striate.configs.errors import InputError
@@ -47,8 +47,9 @@ def read(place: Path, data: Data, findings: list[Finding]) -> list[Example]:
         if not examples and tables:
             examples = manifest.read(tables[0], data, findings)  # to say what is wrong with it
     if not examples:
-        raise InputError(
-            f"{place} holds no labelled images.",
+        raise unsupported.refusal(
+            place,
+            "labelled images",
             "Put each class's images in a folder of its own, or name a CSV file with path and label columns.",
         )
     return examples

@@ -132,7 +132,7 @@ class InstancesLearner(Learner):
         return found | {"boxes": tf.gather(found["boxes"] * tf.tile(size / extent, [2]), XY, axis=2)}
 
     def disagreement(self, expected: Arrays, actual: Arrays) -> str | None:
-        """Rounding can reorder near ties and tip a box over a threshold, so detections are matched, not compared in turn."""
+        """Rounding can reorder near ties and tip a box over a threshold, so detections are matched first."""
         unmatched = total = 0
         for first, second in ((expected, actual), (actual, expected)):
             reach = 1e-3 * max(first["boxes"].max(), 1)

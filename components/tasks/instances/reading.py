@@ -9,7 +9,7 @@ from PIL import Image
 from striate.components import images
 from striate.components.dataset import Example, Finding, Labels
 from striate.components.files import walk
-from striate.components.formats import coco, instance_masks, object_checks, outlines, scenes, voc, yolo
+from striate.components.formats import coco, instance_masks, object_checks, outlines, scenes, unsupported, voc, yolo
 from striate.components.records import Kind, Piece
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
@@ -40,9 +40,8 @@ def read(place: Path, data: Data, findings: list[Finding]) -> list[Example]:
             instance_masks.read(place, data.classes, findings) if has_voc_masks or not examples else []
         ) or examples
     if not examples:
-        raise InputError(
-            f"{place} holds no images with COCO JSON, YOLO text files, VOC XML or instance-id masks.",
-            "Export the labels in one of those. CVAT XML, LabelMe, CreateML and TFRecord exports are not supported.",
+        raise unsupported.refusal(
+            place, "labelled objects", "Export the labels as COCO JSON, YOLO text files, VOC XML or instance-id masks."
         )
     return examples
 
@@ -73,7 +72,7 @@ def label(examples: list[Example], data: Data, findings: list[Finding]) -> Label
     kinds = Counter(bool(found["segmentation"]) for found in objects if not found["crowd"])
     if not kinds:
         raise InputError(
-            f"{examples[0].extra['source']} and the other label files hold no objects.", "Check the export."
+            f"{examples[0].extra['source']} and the other label files hold no single objects.", "Check the export."
         )
     has_masks = kinds[True] >= kinds[False]
     if len(kinds) > 1:

@@ -166,7 +166,8 @@ class InstancesScorer(Scorer):
         return [
             Section(
                 "Precision and recall",
-                f"By {self.kinds[0]}, at an IoU of 0.5, weakest classes first. The suggested score threshold is {threshold:.2f}, "
+                f"By {self.kinds[0]}, at an IoU of 0.5, weakest classes first. "
+                f"The suggested score threshold is {threshold:.2f}, "
                 f"where F1 peaks on these images: it misses {misses} objects and raises {alarms} false alarms.",
                 charts=[
                     charts.lines(

@@ -130,7 +130,8 @@ def _kind(scans: list[Scan], known: Legend | None, findings: list[Finding]) -> s
     if not by_colour and not (known and max(uses.values()) == 1):
         raise InputError(
             f"{message}.",
-            "If colours name the classes, set data.classes and data.colours; if indexes do, save the masks with one palette.",
+            "If colours name the classes, set data.classes and data.colours; "
+            "if indexes do, save the masks with one palette.",
         )
     findings.append(
         Finding("palettes", f"{message}, so masks are read by {'colour' if by_colour else 'index'}.", clash[1])
@@ -212,9 +213,10 @@ def _stray(path: str, code: int, kind: str, names: list[str]) -> InputError:
     if kind == "colour":
         return InputError(
             f"{path} holds the colour #{code:06x}, which is no class's.",
-            f"Add it to data.colours, repaint it, or if it marks unlabelled pixels add 'data.ignore_label=#{code:06x}'.",
+            f"Repaint it, add it to data.colours, or to leave it unlabelled add 'data.ignore_label=#{code:06x}'.",
         )
     return InputError(
         f"{path} holds the value {code}, but there are {len(names)} classes (0 to {len(names) - 1}).",
-        f"If {code} marks unlabelled pixels, add data.ignore_label={code}. Otherwise correct the mask, or set data.classes.",
+        f"If {code} marks unlabelled pixels, add data.ignore_label={code}. "
+        "Otherwise correct the mask, or set data.classes.",
     )

@@ -10,7 +10,7 @@ from PIL import Image
 from striate.components import images
 from striate.components.dataset import Example, Finding, Labels
 from striate.components.files import walk
-from striate.components.formats import coco, mask_folders, object_checks, scenes
+from striate.components.formats import coco, mask_folders, object_checks, scenes, unsupported
 from striate.components.records import Kind, Piece
 from striate.components.tasks.semantic import codes, truth
 from striate.configs.errors import InputError
@@ -18,6 +18,7 @@ from striate.configs.schema import Data
 
 FEATURES: dict[str, Kind] = {"mask": "mask"}
 HAS_IMAGE_LABELS = False
+OTHER_MASKS = r"SegmentationObject|panoptic_|_(instanceIds|color)\."
 TILE = 1024  # larger images are stored in tiles, so that a random crop never decodes much more than it needs
 SIDES = (512, 768, 1024, 1536, 2048, 3072)
 KEPT_DETAIL = 0.93  # the mean IoU that masks must keep with themselves when shrunk
@@ -29,15 +30,16 @@ def write_files(data: Data, folder: Path) -> list[Finding]:
 
 
 def recognises(place: Path) -> bool:
-    return place.is_dir() and bool(mask_folders.read(place, [], "SegmentationObject"))
+    return place.is_dir() and bool(mask_folders.read(place, [], OTHER_MASKS))
 
 
 def read(place: Path, data: Data, findings: list[Finding]) -> list[Example]:
-    examples = mask_folders.read(place, findings, "SegmentationObject") if place.is_dir() else []
+    examples = mask_folders.read(place, findings, OTHER_MASKS) if place.is_dir() else []
     examples = examples or coco.read(place, walk(place) if place.is_dir() else [], data.image_folder, findings)
     if not examples:
-        raise InputError(
-            f"{place} holds no images with masks.",
+        raise unsupported.refusal(
+            place,
+            "images with masks",
             "Put them in parallel folders such as images/ and masks/, with the same stems, or add a COCO JSON file.",
         )
     return examples
@@ -56,7 +58,8 @@ def _outlined(examples: list[Example], findings: list[Finding]) -> Labels:
     names = {found["label"] for example in examples for found in example.target["objects"] if found["segmentation"]}
     if not 0 < len(names) < codes.MAX_CLASSES:
         raise InputError(
-            f"{examples[0].extra['source']} has outlines of {len(names)} classes; from 1 to {codes.MAX_CLASSES - 1} are needed.",
+            f"{examples[0].extra['source']} has outlines of {len(names)} classes; "
+            f"from 1 to {codes.MAX_CLASSES - 1} are needed.",
             "For boxes alone, use the recipe `instances`.",
         )
     return Labels(["background", *sorted(names - {"background"})], {"kind": "outlines"}, {"colours": None})
