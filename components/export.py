@@ -25,10 +25,11 @@ TRIALS = [(1, None), (1, (517, 333)), (3, (97, 130)), (1, (33, 20))]
 
 
 def export(labels: Labels, trained: Artifact, records: Artifact, out: Path) -> None:
-    learner = restored(trained.folder)
-    write(learner, labels, out / version_files.MODEL)
     photos = [images.decode(shards.stored_image(entry)).image for entry in shards.entries(records, "val")[:6]]
-    verify(learner, out / version_files.MODEL, photos)
+    with tf.device("/CPU:0"):  # a GPU's float32 products are rounded to fewer bits, which would fail the check
+        learner = restored(trained.folder)
+        write(learner, labels, out / version_files.MODEL)
+        verify(learner, out / version_files.MODEL, photos)
 
 
 def restored(folder: Path) -> Learner:

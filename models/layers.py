@@ -89,7 +89,7 @@ class Conv(Weighted):
         return self.activation(x) if self.activation else x
 
     def _convolve(self, x: tf.Tensor, kernel: tf.Tensor, is_learning: bool) -> tf.Tensor:
-        if x.shape[0] == 1 and not tf.config.list_physical_devices("GPU"):
+        if x.shape[0] == 1 and "CPU" in self.kernel.value.device:
             # On AVX2, oneDNN gives a batch of one to its reference kernel, which is over 100 times slower.
             return self._convolve(tf.concat([x, x], 0), kernel, is_learning)[:1]
         kernel, margin, dilation = tf.cast(kernel, x.dtype), self.margin, self.dilation
@@ -176,7 +176,9 @@ def doubled(x: tf.Tensor, training: bool) -> tf.Tensor:
     """Nearest-neighbour upsampling. XLA has no gradient for the operator, which is the better one to export."""
     _, height, width, depth = x.shape
     if not training:
-        return tf.cast(tf.image.resize(tf.cast(x, tf.float32), (2 * height, 2 * width), "nearest"), x.dtype)
+        # The version 1 operator, because tf2onnx gives the other a mode that opset 13 withdrew.
+        wide = tf.compat.v1.image.resize_nearest_neighbor(tf.cast(x, tf.float32), (2 * height, 2 * width))
+        return tf.cast(wide, x.dtype)
     rows = tf.reshape(tf.concat([x, x], 3), (-1, 2 * width * depth))
     return tf.reshape(tf.concat([rows, rows], 1), (-1, 2 * height, 2 * width, depth))
 

@@ -33,21 +33,16 @@ def public_settings(config: Config) -> dict[str, Any]:
 def _without_secrets(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_secrets(inner) for key, inner in value.items()}
-    return (
-        [*map(_without_secrets, value)]
-        if isinstance(value, list)
-        else redacted(value)
-        if isinstance(value, str)
-        else value
-    )
+    if isinstance(value, list):
+        return [_without_secrets(inner) for inner in value]
+    return redacted(value) if isinstance(value, str) else value
 
 
 class Tracker:
     """`identity` is equal for invocations that make the same model from the same data; they share a run."""
 
     def __init__(self, registry: Registry, config: Config, identity: str, data: Artifact, parent: str | None) -> None:
-        self.parent = parent
-        self.registry, self.config, self.identity, self.data = registry, config, identity, data
+        self.registry, self.config, self.identity, self.data, self.parent = registry, config, identity, data, parent
         self.history: list[dict[str, float]] = []
         self.run: Any = None
         self._delivered: dict[str, set[int]] = {}

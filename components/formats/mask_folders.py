@@ -11,20 +11,20 @@ from striate.configs.errors import InputError
 
 def read(place: Path, findings: list[Finding], unwanted: str) -> list[Example]:
     """Empty if there are no masks. `unwanted` matches the paths of masks that are for another task."""
-    if examples := _read(place, place, findings, unwanted):
+    if examples := _read(place, walk(place), place, findings, unwanted):
         return examples
     # A split named outright, such as `train` or `images/train`, has its masks beside it.
     for root in place.parents[:2]:
         beside = [
             folder for folder in root.iterdir() if folder.is_dir() and pairing.LABEL_FOLDER.fullmatch(folder.name)
         ]
-        if beside and (examples := _read(root, place, findings, unwanted)):
+        files = sorted({path for folder in (place, *beside) for path in walk(folder)}) if beside else []
+        if files and (examples := _read(root, files, place, findings, unwanted)):
             return examples
     return []
 
 
-def _read(root: Path, place: Path, findings: list[Finding], unwanted: str) -> list[Example]:
-    files = walk(root)
+def _read(root: Path, files: list[str], place: Path, findings: list[Finding], unwanted: str) -> list[Example]:
     images = voc.photos_among(files, root)
     photos = set(images)
     masks = [

@@ -17,9 +17,6 @@ def read(place: Path, files: list[str], names: list[str] | None, findings: list[
     """Reads a folder, or the folder of a data.yaml. Empty if there are no label files."""
     root = place.parent if place.is_file() else place
     files = walk(root) if place.is_file() else files
-    described = [place] if place.is_file() else [Path(path) for path in files if path.endswith((".yaml", ".yml"))]
-    described += [path for path in root.parent.glob("data.y*ml") if not described]  # a split folder named outright
-    settings = next((tree for tree in map(yaml_text.read, described) if "names" in tree), {})
     texts = [
         path for path in files if path.lower().endswith(".txt") and not {"ImageSets", "labelTxt"} & {*Path(path).parts}
     ]
@@ -27,6 +24,9 @@ def read(place: Path, files: list[str], names: list[str] | None, findings: list[
     pairs = pairing.pair(images, texts, root)
     if not pairs:
         return []
+    described = [place] if place.is_file() else [Path(path) for path in files if path.endswith((".yaml", ".yml"))]
+    described += [path for path in root.parent.glob("data.y*ml") if not described]  # a split folder named outright
+    settings = next((tree for tree in map(yaml_text.read, described) if "names" in tree), {})
     known = dict(enumerate(names)) if names else _names(settings, Path(next(iter(pairs.values()))), root)
     listed = _listed_splits(settings, texts, set(pairs.values()))
     pairing.report_spare([text for text in texts if Path(text).name not in legend.FILE_NAMES], pairs, findings)

@@ -217,3 +217,21 @@ def test_a_runs_metrics_equal_scikit_learns_on_the_predicted_files(scene_runs, s
     assert result.metrics["pixel_accuracy"] == pytest.approx(metrics.accuracy_score(true.ravel(), found.ravel()))
     assert described == [json.loads(line) for line in (tmp_path / "predictions.jsonl").read_text().splitlines()]
     assert Image.open(tmp_path / f"{paths[0].stem}.overlay.jpg").size == (192, 128)
+
+
+def test_binary_masks_saved_in_two_ways_are_refused(tmp_path, ingested):
+    write(tmp_path, classes=2)
+    Image.open(tmp_path / "masks/3.png").point(lambda value: 255 * value).save(tmp_path / "masks/3.png")
+    with pytest.raises(InputError, match=r"with 1, but .*3\.png with 255"):
+        ingested(tmp_path, "semantic")
+
+
+def test_black_and_white_jpeg_masks_are_cut_at_mid_grey(tmp_path, ingested):
+    expected = write(tmp_path, lambda mask: Image.fromarray(255 * mask), mask="masks/{}.jpg", classes=2)
+    np.testing.assert_equal(class_maps(ingested(tmp_path, "semantic")), expected)
+
+
+def test_a_split_named_outright_finds_the_masks_beside_it(tmp_path, ingested):
+    expected = write(tmp_path, image="images/a/{}.png", mask="masks/a/{}.png")
+    write(tmp_path, image="images/b/{}.png", mask="masks/b/{}.png", seed=1)
+    np.testing.assert_equal(class_maps(ingested(task="semantic", train=tmp_path / "images/a")), expected)
