@@ -53,8 +53,15 @@ def write(learner: Learner, labels: Labels, path: Path) -> None:
 
 
 def convert(learner: Learner) -> onnx.ModelProto:
-    serve = tf.function(learner.serve, input_signature=SIGNATURE, autograph=False)
+    order: list[str] = []  # tracing sorts the outputs by name; callers who take them by position expect the task's
+
+    @tf.function(input_signature=SIGNATURE, autograph=False)
+    def serve(image: tf.Tensor) -> dict[str, tf.Tensor]:
+        order[:] = outputs = learner.serve(image)
+        return outputs
+
     model, _ = tf2onnx.convert.from_function(serve, SIGNATURE, OPSET, custom_op_handlers=dict(HANDLERS))
+    model.graph.output.sort(key=lambda output: order.index(output.name))
     fuse_hard_sigmoids(model.graph)
     del model.opset_import[:]  # the custom handlers leave a domain behind that no node uses
     model.opset_import.append(onnx.helper.make_opsetid("", OPSET))

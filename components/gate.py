@@ -60,6 +60,6 @@ def against_champion(settings: Gate, scorer: Scorer, rows: list[Row], champions:
     worst = float(np.quantile(changes, 1 - settings.confidence))
     return Check(
         worst >= -settings.tolerance - 1e-9,
-        f"Against the champion on {len(rows)} test images, {scorer.main_metric} changes by {change:+.3f}, and with "
-        f"{settings.confidence:.0%} confidence by at least {worst:+.3f}; the limit is {-settings.tolerance:+.3f}.",
+        f"Against the champion on {len(rows)} test images, the change in {scorer.main_metric} is {change:+.3f}, and "
+        f"with {settings.confidence:.0%} confidence is no worse than {worst:+.3f}; the limit is {-settings.tolerance:+.3f}.",
     )

@@ -114,7 +114,7 @@ def _explained(error: ValidationError, origins: dict[str, str], source: str) -> 
     key = ".".join(str(part) for part in first["loc"][:2])
     message = first["msg"].removeprefix("Value error, ").replace("Input should", "It should")
     if key == "name":
-        message = "Use at most 100 letters, digits, spaces and the marks _ . -"
+        message = "Use at most 100 letters, digits, spaces, underscores, dots and hyphens"
     if key in origins:
         return InputError(f"{key} in {origins[key]} cannot be {first['input']!r:.80}.", f"{message}.")
     return InputError(f"{source}: {f'in {key}, ' if key else ''}{message}.")

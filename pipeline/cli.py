@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import io
 import json
 import os
 import sys
@@ -26,6 +27,8 @@ def main(argv: list[str] | None = None) -> int:
     from striate.pipeline.console import printable, silence_libraries
 
     silence_libraries()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # cron's locale may lack the letters of a class name
     warnings.simplefilter("ignore")
     try:
         return arguments.verb(arguments)

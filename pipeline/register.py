@@ -91,6 +91,11 @@ def _against(champion: Path, done: Done, tracker: Tracker, observer: Observer) -
     scorer = evaluate.open_scorer(champion / version_files.MODEL, threads=1)
     if scorer.main_metric != (metric := done["evaluate"].facts["main_metric"]):
         raise InputError(f"It is judged by {scorer.main_metric}, not {metric}.", "Choose another name.")
+    if (
+        any(finding["kind"] == "sample" for finding in done["ingest"].facts["findings"])
+        and scorer.model.classes != done["ingest"].facts["labels"]["classes"]
+    ):
+        raise InputError("It learnt from real data, and this model from the built-in sample.", "Add data.path.")
     seen, labels = _seen(champion) | _seen(done["train"].folder), Labels(**done["ingest"].facts["labels"])
     fair = [
         example

@@ -20,6 +20,7 @@ from striate.pipeline.workspace import Workspace
 
 CHAMPION = "champion"
 HISTORY_TAG = "striate.promotion."
+MODEL_TRAINING = {"mlflow.experimentKind": "custom_model_development"}  # or MLflow opens its pages for LLMs
 REFERENCE = re.compile(r"(?P<name>[^@/]+)(@(?P<alias>[\w-]+)|/v?(?P<version>\d+))")
 
 
@@ -93,7 +94,7 @@ class Registry:
                 f"The MLflow experiment {name} was deleted.", "Restore it, or choose another with name=NAME."
             )
         location = (self.workspace.root / "mlflow" / name).as_uri() if self.workspace.owns_store else None
-        return found.experiment_id if found else self.client.create_experiment(name, location)
+        return found.experiment_id if found else self.client.create_experiment(name, location, MODEL_TRAINING)
 
     def aliased(self, name: str, alias: str = CHAMPION) -> Any | None:
         model = self.model(name)

@@ -57,7 +57,10 @@ def _examples(path: Path, text: str, finder: ImageFinder, split: str | None, fin
     try:
         document = json.loads(text)
         ids = {_key(category["id"]): category["id"] for category in document["categories"]}
-        names = {_key(category["id"]): str(category["name"]).strip() for category in document["categories"]}
+        names = {
+            _key(category["id"]): str("" if category["name"] is None else category["name"]).strip()
+            for category in document["categories"]
+        }
         examples, found_any = {}, False
         for image in document["images"]:
             if _key(image["id"]) in examples:
@@ -71,9 +74,7 @@ def _examples(path: Path, text: str, finder: ImageFinder, split: str | None, fin
             )
         annotations = list(document["annotations"])
     except json.JSONDecodeError as error:
-        raise InputError(
-            f"{path} is not valid JSON: {error}.", "Export it again; it may have been cut short."
-        ) from None
+        raise InputError(f"{path} is not valid JSON: {error}.", "Correct it there, or export it again.") from None
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         raise InputError(f"{path} is not COCO JSON ({type(error).__name__}: {error}).", SHAPE) from None
     if examples and not found_any:

@@ -6,19 +6,26 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from striate.components.files import read_text
+from striate.components.formats import tables
 from striate.configs.errors import InputError
 
 FILE_NAMES = (
     *("labelmap.txt", "label_colors.txt", "class_dict.csv", "_classes.csv", "dataset_meta.json"),
     *("classes.txt", "class_names.txt", "labels.txt", "obj.names"),
 )
-RGB = r"(?P<r>\d+)[\s,;]+(?P<g>\d+)[\s,;]+(?P<b>\d+)"
+HEADERS = {
+    "name": ["name", "class", "classname", "classnames", "label"],
+    "index": ["pixelvalue", "index"],
+    **{channel[0]: [channel[0], channel] for channel in ("red", "green", "blue")},
+}
+RGB = r"(?P<r>\d+)[\s,]+(?P<g>\d+)[\s,]+(?P<b>\d+)"
 LINES = [
-    re.compile(rf"(?P<name>.+?)\s*[:,;\t ]\s*{RGB}[:\s].*"),  # CVAT: road:128,64,128::
-    re.compile(rf"{RGB}[\s,;]+(?P<name>.+)"),  # CamVid: 128 64 128 road
-    re.compile(r"(?P<index>\d+)\s*[,;:\t]\s*(?P<name>.+)"),  # Roboflow: 3, road
+    re.compile(rf"(?P<name>.+?)[:\s]+{RGB}(:.*)?"),  # CVAT: road:128,64,128::
+    re.compile(rf"{RGB}\s+(?P<name>.+)"),  # CamVid: 128 64 128 road
     re.compile(r"(?P<name>.+)"),
 ]
+
+Rows = list[dict[str, str]]  # each has a name, and may have an index or r, g and b
 
 
 @dataclass(frozen=True)
@@ -30,43 +37,43 @@ class Legend:
 
 def find(folders: list[Path]) -> Legend | None:
     """From the first of the folders that has a label file."""
-    for folder in folders:
-        for name in FILE_NAMES:
-            if (folder / name).is_file():
-                return _read(folder / name)
-    return None
+    return next((read(folder / name) for folder in folders for name in FILE_NAMES if (folder / name).is_file()), None)
 
 
-def _read(path: Path) -> Legend:
+def read(path: Path) -> Legend:
     try:
-        names, colours = _from_json(path) if path.suffix == ".json" else _from_lines(path)
-        if not names or len(set(names)) < len(names):
+        rows = {".json": _from_json, ".csv": _from_table}.get(path.suffix.lower(), _from_lines)(path)
+        if not rows or not all(row["name"] for row in rows) or len({row["name"] for row in rows}) < len(rows):
             raise ValueError("a name is missing or repeated")
-        return Legend(
-            names, [(r << 16) | (g << 8) | b for r, g, b in colours] if len(colours) == len(names) else None, str(path)
-        )
+        by_index = {_byte(row["index"]) if "index" in row else place: row for place, row in enumerate(rows)}
+        names = [by_index[index]["name"] if index in by_index else str(index) for index in range(max(by_index) + 1)]
+        has_colours = len(names) == len(rows) and all({*"rgb"} <= row.keys() for row in rows)
+        colours = [int.from_bytes([_byte(by_index[i][part]) for part in "rgb"]) for i in range(len(rows) * has_colours)]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is not a list of classes: {error}.", "Correct it, or set data.classes.") from None
+    return Legend(names, colours or None, str(path))
 
 
-def _from_json(path: Path) -> tuple[list[str], list[list[int]]]:
+def _byte(text: str) -> int:
+    if (value := float(text)) not in range(256):
+        raise ValueError(f"{text} is not a whole number from 0 to 255")
+    return int(value)
+
+
+def _from_json(path: Path) -> Rows:
     meta = json.loads(read_text(path))
     names = meta.get("labels") or [meta["label_map"][key] for key in sorted(meta["label_map"], key=int)]
-    return [str(name) for name in names], meta.get("segmentation_colors", [])
-
-
-def _from_lines(path: Path) -> tuple[list[str], list[list[int]]]:
-    lines = [line.replace('"', "").strip(" \t,;") for line in read_text(path).splitlines()]
-    lines = [line for line in lines if line and not line.startswith("#")]
-    if path.suffix == ".csv":
-        lines = [line for line in lines if re.search(r"(^|[,;\t])\s*\d+\s*($|[,;\t])", line)]  # not the header or title
-    for pattern in LINES:
-        rows = [match.groupdict() for line in lines if (match := pattern.fullmatch(f"{line} "))]
-        if len(rows) == len(lines):
-            break
-    if rows and "index" in rows[0]:
-        named = {int(row["index"]): row["name"].strip() for row in rows}
-        return [named.get(index, str(index)) for index in range(min(max(named), 65535) + 1)], []
-    return [row["name"].strip() for row in rows], [
-        [int(row[channel]) for channel in "rgb"] for row in rows if "r" in row
+    colours = meta.get("segmentation_colors") or [[]] * len(names)
+    return [
+        {"name": str(name), **dict(zip("rgb", rgb, strict=False))} for name, rgb in zip(names, colours, strict=True)
     ]
+
+
+def _from_table(path: Path) -> Rows:
+    return [cells for _, cells in tables.read(read_text(path), path, HEADERS, ["name"]) or ()]
+
+
+def _from_lines(path: Path) -> Rows:
+    lines = [line for line in map(str.strip, read_text(path).splitlines()) if line and not line.startswith("#")]
+    readings = ([pattern.fullmatch(line) for line in lines] for pattern in LINES)
+    return [match.groupdict() for match in next(filter(all, readings)) if match]

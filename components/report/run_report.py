@@ -26,6 +26,7 @@ def run_report(
         f"The exported ONNX file, scored on {counts['test']} original test images. "
         f"The 95% interval of {evaluation['main_metric']} is {low:.3f} to {high:.3f}."
     )
+    subtitle += "".join(f" {finding.message}" for finding in findings if finding.kind == "sample")
     if int8 := done["export"].facts["int8"]:
         subtitle += f" {int8['text']}"
     figures = {name: f"{value:.3f}" for name, value in evaluation["metrics"].items()}
@@ -38,7 +39,7 @@ def run_report(
         *(Section(**section) for section in read_json(done["evaluate"].folder / "sections.json")),
         Section("Augmented samples", "The first examples of the run, as the network saw them.", pictures=samples),
         _data(counts, done["preprocess"].facts["colour"]),
-        *shown.sections(findings),
+        *shown.sections([finding for finding in findings if finding.kind != "sample"]),
         *drift,
         Section("Settings", table=[["key", "value"], *([key, str(value)] for key, value in settings.items())]),
     ]

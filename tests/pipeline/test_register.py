@@ -25,7 +25,7 @@ def test_the_registered_model_scores_what_the_run_reports(colour_run, ingested):
         list(read_examples(ingested(root / "data"), "test")),
     )
     batch = np.stack([Image.open(example.path) for example in examples])
-    probabilities = session.run(["probabilities"], {"image": batch})[0]
+    probabilities = session.run(None, {"image": batch})[0]
     right = [
         json.loads(metadata["classes"])[row.argmax()] == example.target
         for row, example in zip(probabilities, examples, strict=True)
@@ -141,3 +141,8 @@ def test_a_sweep_nests_its_trials_resumes_and_tests_only_the_best(project, quick
 )
 def test_credentials_are_removed(text):
     assert "hunter2" not in redacted(f"could not reach {text} today")
+
+
+def test_a_model_of_the_built_in_sample_never_replaces_a_real_champion(project):
+    project()
+    assert "built-in sample" in project("data.path=", "data.sample=true").reasons[-1]
