@@ -60,6 +60,7 @@ def against_champion(settings: Gate, scorer: Scorer, rows: list[Row], champions:
     worst = float(np.quantile(changes, 1 - settings.confidence))
     return Check(
         worst >= -settings.tolerance - 1e-9,
-        f"Against the champion on {len(rows)} test images, the change in {scorer.main_metric} is {change:+.3f}, and "
-        f"with {settings.confidence:.0%} confidence is no worse than {worst:+.3f}; the limit is {-settings.tolerance:+.3f}.",
+        f"Against the champion on {len(rows)} test images, the change in {scorer.main_metric} is {change:+.3f}, "
+        f"and with {settings.confidence:.0%} confidence no worse than {worst:+.3f}; "
+        f"the limit is {-settings.tolerance:+.3f}.",
     )

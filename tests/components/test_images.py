@@ -64,3 +64,9 @@ def test_training_reads_a_stored_image_as_serving_reads_the_original(real_data):
             stored = tf.io.decode_jpeg(photo.encoded(), channels=3, dct_method="INTEGER_ACCURATE")
             assert np.abs(stored.numpy().astype(int) - np.asarray(photo.image)).max() <= 1, path
     assert unreadable == 17  # 12-bit and DNL JPEGs, which Pillow lacks
+
+
+def test_real_photos_in_every_orientation_come_out_alike(real_data):
+    paths = sorted((real_data / "formats" / "exif").glob("*.jpg"))
+    small = np.stack([images.decode(path.read_bytes(), lambda size: images.within(size, 64)).image for path in paths])
+    assert np.abs(small - small[1].astype(int)).mean((1, 2, 3)).max() < 4  # each has its own number drawn on it

@@ -2,6 +2,7 @@ import base64
 import io
 import json
 import os
+import re
 import shutil
 import threading
 import time
@@ -109,27 +110,29 @@ def wait_for(condition):
         time.sleep(0.05)
 
 
-def test_no_request_fails_across_a_promotion_and_a_rollback(project, server):
+@pytest.mark.parametrize("requests", [150, pytest.param(10_000, marks=pytest.mark.slow)])
+def test_no_request_fails_across_a_promotion_and_a_rollback(requests, project, server):
     project()
-    address, image, answers, stop = (
-        server("classify@champion"),
-        Path("data/red/0-0.png").read_bytes(),
-        [],
-        threading.Event(),
-    )
+    address, image, answers = server("classify@champion"), Path("data/red/0-0.png").read_bytes(), []
+    stop = threading.Event()
 
     def load():
-        while not stop.wait(0.02) and len(answers) < 20_000:
+        while not stop.wait(2 / requests) and len(answers) < 100_000:
             code, answer = ask(address, "/predict", image)
             answers.append((code, answer["version"]))
+
+    def megabytes_after_a_third_from(version):
+        wait_for(lambda: answers[-requests // 3 :] == [(200, version)] * -(-requests // 3))
+        return float(re.search(r"\nprocess_resident_memory_bytes (.*)", ask(address, "/metrics")[1])[1]) / 1e6
 
     with ThreadPoolExecutor() as pool:
         running = pool.submit(load)
         try:
+            first = megabytes_after_a_third_from("1")
             project("gate.tolerance=0.5")
-            wait_for(lambda: answers[-1] == (200, "2"))
+            megabytes_after_a_third_from("2")
             rollback("classify")
-            wait_for(lambda: answers[-1] == (200, "1"))
+            assert megabytes_after_a_third_from("1") < first + 20
         finally:
             stop.set()
         running.result()
@@ -147,3 +150,12 @@ def test_the_old_model_goes_on_when_the_new_one_does_not_load(colour_run, scene_
     shutil.copy(scene_runs("segment").onnx, tmp_path / "m.onnx")
     slot.refresh()
     assert slot.current.scorer.model.task == "semantic"
+
+
+def test_a_sideways_photo_is_served_and_predicted_upright(scene_runs, real_data, server):
+    path, folder = scene_runs("segment").onnx, real_data / "formats" / "exif"
+    address, sizes = server(path), {(found["width"], found["height"]) for found in predict(path, folder)}
+    for photo in folder.glob("*.jpg"):
+        answer = ask(address, "/predict", photo.read_bytes())[1]
+        sizes.add((answer["width"], answer["height"]))
+    assert sizes == {Image.open(folder / "Portrait_1.jpg").size}
