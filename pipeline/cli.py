@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import errno
 import io
 import json
 import os
@@ -39,7 +40,9 @@ def main(argv: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (StriateError, OSError) as error:
-        print("error: " + printable(str(error)).replace("\n", "\n       "), file=sys.stderr)
+        is_full = getattr(error, "errno", None) == errno.ENOSPC
+        cure = "\nFree some space, as with `striate gc`, and run the same command." if is_full else ""
+        print("error: " + printable(f"{error}{cure}").replace("\n", "\n       "), file=sys.stderr)
         return getattr(error, "exit_code", 1)
     except Exception:
         print(printable(traceback.format_exc()), end="", file=sys.stderr)

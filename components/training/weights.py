@@ -30,7 +30,7 @@ def assign(variables: dict[str, tf.Variable], values: Arrays) -> None:
 
 
 def save(path: Path, values: Arrays, setup: Setup) -> None:
-    safetensors.numpy.save_file(values, path, {"striate_format": FORMAT, "setup": setup.model_dump_json()})
+    path.write_bytes(safetensors.numpy.save(values, {"striate_format": FORMAT, "setup": setup.model_dump_json()}))
 
 
 def read(path: Path) -> tuple[Arrays, dict[str, str]]:
