@@ -39,7 +39,9 @@ class Backbone(Weighted):
         self.built = True
 
     def call(self, pixels: tf.Tensor, training: bool = False) -> Pyramid:
-        x = (tf.cast(pixels, tf.float32) - 255 * self.mean.value) * (1 / (255 * self.std.value))
+        # Broadcasting a whole row is several times faster than broadcasting three numbers.
+        mean, std = (tf.tile(255 * value.value[None], [pixels.shape[2] or 1, 1]) for value in (self.mean, self.std))
+        x = (tf.cast(pixels, tf.float32) - mean) * (1 / std)
         x, pyramid = tf.cast(x, self.compute_dtype), {}
         for level, stage in enumerate(self.stages, 1):
             x = pyramid[level] = stage(x)
