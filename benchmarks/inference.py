@@ -1,0 +1,41 @@
+"""One exported model's time for an image: from file to described result, then the network alone beside Keras.
+
+usage: python benchmarks/inference.py MODEL_FOLDER FOLDER_OF_JPEGS
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from striate.components import evaluate, images
+
+folder, paths = Path(sys.argv[1]), sorted(Path(sys.argv[2]).rglob("*.jpg"))[:100]
+batches = [np.asarray(images.read(path).image)[None] for path in paths[:40]]
+
+
+def report(title, work, items):
+    for item in items[:3]:
+        work(item)
+    started = time.perf_counter()
+    for item in items:
+        work(item)
+    print(f"{title}: {1000 * (time.perf_counter() - started) / len(items):.1f} ms")
+
+
+for file in sorted(folder.glob("*.onnx")):
+    scorer = evaluate.open_scorer(file)
+    report(
+        f"{file.name}, file to result", lambda path, s=scorer: s.describe(s.predict(s.decode(path.read_bytes()))), paths
+    )
+    report(f"{file.name}, pixels to outputs", scorer.model.run, batches)
+    del scorer
+
+import tensorflow as tf  # noqa: E402 (its threads would compete with onnxruntime's above)
+
+from striate.components import export  # noqa: E402
+
+serve = tf.function(export.restored(folder).serve, input_signature=export.SIGNATURE, autograph=False)
+# A batch of one can fall to oneDNN's reference kernel; two at a time is Keras at its best.
+report("Keras in a tf.function, two images", lambda batch: serve(batch.repeat(2, 0)), batches)
