@@ -56,7 +56,7 @@ def sweep(config: str | Path, *overrides: str, vary: Iterable[str], trials: int 
         parent = _parent_run(base, study)
         while (done := len(study.get_trials(states=DONE))) < trials:
             study.sampler = optuna.samplers.TPESampler(seed=base.config.seed + len(study.trials), n_startup_trials=5)
-            trial = study.ask(space)
+            trial = study.ask({**space})
             console.say(
                 f"Trial {done + 1} of {trials}: {' '.join(f'{key}={value}' for key, value in trial.params.items())}"
             )

@@ -72,11 +72,11 @@ def _kind_of_palettes(scans: list[Scan], known: Legend | None, findings: list[Fi
         if scan.has_palette:
             for value, colour in zip(scan.values, scan.colours, strict=True):
                 files[value].setdefault(colour, scan.path)
-    value = next((value for value, by_colour in files.items() if len(by_colour) > 1), None)
-    if value is None:
+    clash = next((value for value, by_colour in files.items() if len(by_colour) > 1), None)
+    if clash is None:
         return "index"
-    paths, uses = list(files[value].values()), Counter(colour for by_colour in files.values() for colour in by_colour)
-    message = f"{paths[0]} and {paths[1]} give the index {value} different colours"
+    paths, uses = list(files[clash].values()), Counter(colour for by_colour in files.values() for colour in by_colour)
+    message = f"{paths[0]} and {paths[1]} give the index {clash} different colours"
     is_reordered = max(uses.values()) > 1  # as an optimiser leaves them: one colour under several indexes
     kind: Kind
     if (known and known.colours and set(uses) <= {*known.colours, 0}) or (is_reordered and not known):
