@@ -1,6 +1,7 @@
 """`striate status`, `rollback` and `gc`."""
 
 import contextlib
+import re
 import shutil
 import time
 from pathlib import Path
@@ -13,6 +14,7 @@ from striate.pipeline.registry import Registry
 from striate.pipeline.workspace import DEFAULT, Workspace
 
 ROLLBACK = "rollback"
+OURS = re.compile(r"\w+/[0-9a-f]{32}(\.unfinished)?")  # a user's own files may lie in `artifacts` too
 RESUME_DAYS = 7  # an interrupted training keeps its checkpoint this long
 
 
@@ -85,14 +87,16 @@ def gc(workspace: str | Path = DEFAULT, tracking_uri: str | None = None, dry_run
     checkpoints. It takes the workspace's lock, so it cannot run beside a job.
     """
     place, removed = Workspace(workspace, tracking_uri), {}
-    if not (place.remote or place.artifacts.is_dir()):
-        raise InputError(f"{place.root} is not a Striate workspace.", "Name one with --workspace.")
+    if not place.exists:
+        raise InputError(f"{place.location} is not a Striate workspace.", "Name one with --workspace.")
     with place.locked():
         names = place.remote.listing("latest") if place.remote else [path.name for path in place.latest.glob("*.json")]
         latest = [Cache(place, name.removesuffix(".json")).latest for name in names]
         needed = {f"{step}/{Ingredients(**ingredients).key}" for steps in latest for step, ingredients in steps.items()}
 
         def is_needed(name: str, manifest: Any, age: float) -> bool:
+            if not OURS.fullmatch(name):
+                return True
             if name.endswith(".unfinished"):
                 return name.startswith("train/") and age < RESUME_DAYS * 86400
             return name in needed or (

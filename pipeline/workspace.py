@@ -36,6 +36,7 @@ class Workspace:
             )
         marker = self.root / WORKSPACE_MARKER
         marked = self.remote.read(marker.name) if self.remote else marker.exists() and read_json(marker)
+        self.exists = bool(marked)
         if marked and marked["format"] > FORMAT:
             raise InputError(
                 f"{self.location} has the format {marked['format']}; this Striate reads {FORMAT}.", "Upgrade Striate."

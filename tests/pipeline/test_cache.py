@@ -39,8 +39,10 @@ def test_each_change_reruns_exactly_the_steps_that_it_affects(project, ingested)
         "register": "gate.tolerance changed"
     }
 
+    Path("striate-runs/artifacts/notes/mine").mkdir(parents=True)
     assert len(gc(dry_run=True)) == len(removed := gc()) > 5
     assert not any(Path(folder).exists() for folder in removed)
+    assert Path("striate-runs/artifacts/notes/mine").exists()
     assert Path(first.onnx).exists()  # still a registered version
     assert ran(project("augment.pca=0", "gate.tolerance=0.5")) == {}
 
