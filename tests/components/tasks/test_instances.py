@@ -14,9 +14,10 @@ from pycocotools.cocoeval import COCOeval
 from scipy import ndimage
 
 from striate.components import images, records
-from striate.components.dataset import read_examples
+from striate.components.dataset import Example, Labels, read_examples
 from striate.components.formats import outlines
 from striate.components.model_file import ModelFile
+from striate.components.tasks.instances import reading
 from striate.components.tasks.instances.average_precision import Evaluation
 from striate.components.tasks.instances.pasting import pasted
 from striate.components.training import inputs
@@ -168,3 +169,24 @@ def test_a_runs_ap_equals_pycocotools_on_the_predicted_results_file(scene_runs, 
         score.evaluate(), score.accumulate(), score.summarize()
         assert result.metrics[name] == pytest.approx(score.stats[0])
         assert result.metrics[f"{name}50"] > 0.2
+
+
+@given(st.integers(0, 1000), st.integers(0, 5), st.booleans())
+def test_annotations_survive_a_round_trip_through_a_record(seed, count, as_runs):
+    random, size, objects = np.random.default_rng(seed), (120, 90), []
+    for _ in range(count):
+        left, top, width, height = random.integers([0, 0, 20, 20], [60, 40, 60, 50]).tolist()
+        box, outline = [left, top, left + width, top + height], [[left, top, left + width, top, left, top + height]]
+        outline = outlines.runs(outline, size) if as_runs else outline
+        objects.append({"label": "ab"[random.integers(2)], "box": box, "crowd": False, "segmentation": outline})
+    contents = {"image": images.to_bytes(Image.new("RGB", size), "PNG")}
+    (piece,) = reading.encode(Example({}, {"objects": objects}), contents, Labels(["a", "b"], {"has_masks": True}), 64)
+    framed = records.framed({"image": piece.photo.encoded(), **piece.values}, {"image": "image", **reading.FEATURES})
+    record = inputs.parsed(framed[records.HEADER_BYTES : -4], reading.FEATURES)
+    boxes = record["boxes"].numpy().reshape(-1, 4)[:, [1, 0, 3, 2]] * (size * 2)
+    masks = tf.io.decode_png(record["masks"]).numpy().reshape(-1, reading.MASK_SIDE, reading.MASK_SIDE) / 255
+    assert ["ab"[label] for label in record["classes"]] == [found["label"] for found in objects]
+    for found, box, mask in zip(objects, boxes, masks[:count], strict=True):
+        np.testing.assert_allclose(box, found["box"], atol=1e-4)
+        before, after = (outlines.pixels(outline, size) for outline in (found["segmentation"], pasted(mask, box, size)))
+        assert (before & after).sum() / (before | after).sum() > 0.88
