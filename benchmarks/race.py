@@ -83,11 +83,15 @@ for seed in range(ARGS.seeds):
 print("| Recipe | Side | Training, s | Test score | Inference, ms | Striate's share of the time | Inference ratio |")
 for recipe, sides in results.items():
     for side, runs in filter(lambda item: item[1], sides.items()):
-        cells = [spread([run[key] for run in runs], n) for key, n in (("seconds", 0), ("score", 3), ("inference_ms", 1))]
+        cells = [
+            spread([run[key] for run in runs], n) for key, n in (("seconds", 0), ("score", 3), ("inference_ms", 1))
+        ]
         pairs = list(zip(sides[STRIATE], runs, strict=False))
         shares = [ours["seconds"] / theirs["seconds"] for ours, theirs in pairs]
         ratios = [theirs["inference_ms"] / ours["inference_ms"] for ours, theirs in pairs]
         cells += ["", ""] if side == STRIATE else [spread(shares, 2), spread(ratios, 1)]
         print(f"| {recipe} | {side} | {' | '.join(cells)} |")
 for recipe, sides in results.items():
-    print(f"{recipe}: every step but training took {spread([run['other_steps_seconds'] for run in sides[STRIATE]], 1)} s")
+    print(
+        f"{recipe}: every step but training took {spread([run['other_steps_seconds'] for run in sides[STRIATE]], 1)} s"
+    )

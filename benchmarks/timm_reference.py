@@ -11,11 +11,17 @@ MODELS = {
     "resnet18": "resnet18.tv_in1k",
     "resnet50": "resnet50.a1_in1k",
     "mobilenet_v3": "mobilenetv3_large_100.ra_in1k",
+    "vgg16": "vgg16.tv_in1k",
+    "densenet121": "densenet121.tv_in1k",
 }
+EVEN = ("vgg16", "densenet121")  # timm's pools drop an odd last row, where Striate's keep it
 
 pixels = np.random.default_rng(0).integers(0, 256, (2, 75, 98, 3), np.uint8)
 batch = torch.from_numpy((pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).permute(0, 3, 1, 2).float()
 with torch.no_grad():
-    logits = {name: timm.create_model(source, pretrained=True).eval()(batch) for name, source in MODELS.items()}
+    logits = {
+        name: timm.create_model(source, pretrained=True).eval()(batch[..., :64, :96] if name in EVEN else batch)
+        for name, source in MODELS.items()
+    }
 sampled = {name: values[:, ::20].double().numpy().round(5).tolist() for name, values in logits.items()}
 (Path(__file__).parents[1] / "tests/models/timm_logits.json").write_text(json.dumps(sampled) + "\n")

@@ -10,6 +10,7 @@ from striate.components.dataset import Example, Finding
 from striate.components.files import is_image, some
 
 RARE_IMAGES, RARE_SHARE = 10, 0.25  # fewer training images than this, and than this share of the median class's
+NOT_PHOTOS = re.compile(r"\.|mask\dnocc\.|im1[EL]\.")  # hidden files, and the extras of a Middlebury scene
 
 
 def similar_names(classes: Iterable[str]) -> list[list[str]]:
@@ -52,7 +53,7 @@ def unlabelled(examples: list[Example], findings: list[Finding]) -> list[Finding
     missed = sorted(
         entry.path
         for entry in beside
-        if is_image(entry.name) and not entry.name.startswith(".") and entry.path not in known
+        if is_image(entry.name) and not NOT_PHOTOS.match(entry.name) and entry.path not in known
     )
     return (
         [Finding("unlabelled", f"Left out {len(missed)} images that have no label: {some(missed)}.", missed)]

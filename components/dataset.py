@@ -9,6 +9,7 @@ from typing import Any
 from striate.components.artifact import Artifact
 
 SPLITS = ("train", "val", "test")
+VIEWS = ("image", "right")  # the roles of the files that a model is shown
 
 
 @dataclass(slots=True)
@@ -24,6 +25,10 @@ class Example:
     @property
     def path(self) -> str:
         return self.files["image"]
+
+    @property
+    def views(self) -> list[str]:
+        return [self.files[role] for role in VIEWS if role in self.files]
 
     def to_json(self) -> str:
         return json.dumps({name: getattr(self, name) for name in self.__slots__})  # type: ignore[attr-defined]

@@ -26,6 +26,19 @@ def tinted(image: Image.Image, labels: np.ndarray, colours: Colours) -> Image.Im
     return Image.blend(image, painted(labels, colours).resize(image.size, Image.Resampling.NEAREST).convert("RGB"), 0.5)
 
 
+def heated(values: np.ndarray) -> Image.Image:
+    """[H, W] from 0 to 1, as black through purple and orange to pale yellow."""
+    stops = np.array([[0, 0, 0], [70, 20, 130], [200, 50, 90], [250, 150, 20], [255, 250, 190]])
+    colours = np.stack([np.interp(np.linspace(0, 4, 256), range(5), part) for part in stops.T], 1).astype(int)
+    return painted(255 * np.nan_to_num(values).clip(0, 1), colours.tolist()).convert("RGB")
+
+
+def glowing(image: Image.Image, heat: np.ndarray) -> Image.Image:
+    """A coarse map from 0 to 1, stretched over a photo."""
+    stretched = Image.fromarray(heat.astype(np.float32)).resize(image.size, Image.Resampling.BILINEAR)
+    return Image.blend(image, heated(np.asarray(stretched)), 0.6)
+
+
 def side_by_side(pictures: list[Image.Image]) -> Image.Image:
     sheet = Image.new("RGB", (sum(picture.width + 4 for picture in pictures) - 4, pictures[0].height), "white")
     for index, picture in enumerate(pictures):

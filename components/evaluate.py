@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -20,14 +21,16 @@ TIMED_IMAGES = 9
 def evaluate(data: Artifact, records: Artifact, exported: Artifact, out: Path, observer: Observer = SILENT) -> Facts:
     labels, examples = Labels(**data.facts["labels"]), readable(data, records, "test")
     scorer = open_scorer(exported.folder / version_files.MODEL, threads=1)
+    scorer.calibrate(readable(data, records, "val"))
     rows = judge_all(scorer, examples, labels, observer)
     write_json(out / version_files.RESULTS, rows)
     write_json(out / "sections.json", [asdict(section) for section in scorer.sections(rows, examples, labels)])
     return {
         **asdict(scorer.scores(rows, labels)),
         "main_metric": scorer.main_metric,
+        "direction": scorer.direction,
         "class_metric": scorer.class_metric,
-        "interval": np.quantile(bootstrap(scorer, rows, labels), [0.025, 0.975]).tolist(),
+        "interval": np.quantile(bootstrap(scorer.resampler(rows, labels), len(rows)), [0.025, 0.975]).tolist(),
         "trivial": scorer.trivial(rows, labels),
         "latency_ms": latency(open_scorer(scorer.model.path), examples),
     }
@@ -44,8 +47,9 @@ def readable(data: Artifact, records: Artifact, split: str) -> list[Example]:
 
 def judge_all(scorer: Scorer, examples: list[Example], labels: Labels, observer: Observer = SILENT) -> list[Row]:
     def judge(example: Example) -> Row:
-        photo = images.read(example.path)
-        return {"id": example.id, "file": example.path, **scorer.judge(scorer.predict(photo), photo, example, labels)}
+        photo = images.read(*example.views)
+        named = {"id": example.id, "file": example.path} | ({"views": example.views} if photo.others else {})
+        return {**named, **scorer.judge(scorer.predict(photo), photo, example, labels)}
 
     rows = []
     for row in parallel.in_order(judge, examples):
@@ -54,27 +58,28 @@ def judge_all(scorer: Scorer, examples: list[Example], labels: Labels, observer:
     return rows
 
 
-def bootstrap(scorer: Scorer, rows: list[Row], labels: Labels) -> np.ndarray:
-    """The main metric on resampled test sets. The draws depend only on their number, so two models' are paired."""
-    metric, random = scorer.resampler(rows, labels), np.random.default_rng(0)
-    draws = (np.bincount(random.integers(len(rows), size=len(rows)), minlength=len(rows)) for _ in range(RESAMPLES))
+def bootstrap(metric: Callable[[np.ndarray], float], size: int) -> np.ndarray:
+    """A metric on resampled test sets of `size` images."""
+    random = np.random.default_rng(0)
+    draws = (np.bincount(random.integers(size, size=size), minlength=size) for _ in range(RESAMPLES))
     return np.array([metric(counts) for counts in draws])
 
 
 def paired_change(scorer: Scorer, rows: list[Row], before: list[Row], labels: Labels) -> tuple[float, np.ndarray]:
     """How the main metric changes between two judgements of the same images, and that change on resampled ones."""
-    found = [
-        (scorer.resampler(judged, labels)(np.ones(len(rows))), bootstrap(scorer, judged, labels))
-        for judged in (rows, before)
-    ]
-    return found[0][0] - found[1][0], found[0][1] - found[1][1]
+    now, then = (scorer.resampler(judged, labels) for judged in (rows, before))
+
+    def change(counts: np.ndarray) -> float:
+        return now(counts) - then(counts)
+
+    return change(np.ones(len(rows))), bootstrap(change, len(rows))
 
 
 def latency(scorer: Scorer, examples: list[Example]) -> float:
     """The median time of one decoded image through the model, in milliseconds."""
     seconds: list[float] = []
     for example in examples[:TIMED_IMAGES]:
-        photo, before = images.read(example.path), time.perf_counter()
+        photo, before = images.read(*example.views), time.perf_counter()
         scorer.predict(photo)
         seconds.append(time.perf_counter() - before)
         if sum(seconds) > 3:

@@ -11,36 +11,41 @@ import tf2onnx
 from striate.components import images, model_file, version_files
 from striate.components import records as shards
 from striate.components.artifact import Artifact
+from striate.components.blend import Blend
 from striate.components.dataset import Labels
 from striate.components.onnx_operators import HANDLERS, fuse_hard_sigmoids
 from striate.components.train import build_learner
 from striate.components.training import weights
 from striate.components.training.learner import Learner, Setup
-from striate.configs.errors import StriateError
+from striate.configs.errors import InputError, StriateError
+from striate.configs.schema import Export
 
 OPSET = 18
-SIGNATURE = [tf.TensorSpec((None, None, None, 3), tf.uint8, name="image")]
 # (images, size) for the parity check. None keeps a stored image's own size.
 TRIALS = [(1, None), (1, (517, 333)), (3, (97, 130)), (1, (33, 20))]
 
 
-def export(labels: Labels, trained: Artifact, records: Artifact, out: Path) -> None:
-    photos = [images.decode(shards.stored_image(entry)).image for entry in shards.entries(records, "val")[:6]]
+def export(settings: Export, labels: Labels, trained: Artifact, records: Artifact, out: Path) -> None:
+    photos = [
+        images.together([*map(images.decode, shards.stored_views(e))]) for e in shards.entries(records, "val")[:6]
+    ]
     with tf.device("/CPU:0"):  # a GPU's float32 products are rounded to fewer bits, which would fail the check
-        learner = restored(trained.folder)
-        write(learner, labels, out / version_files.MODEL)
-        verify(learner, out / version_files.MODEL, photos)
+        members = [restored(path) for path in version_files.all_weights(trained.folder)]
+        served = members[0] if len(members) == 1 and not (settings.flip or settings.crops) else Blend(members, settings)
+        write(served, labels, out / version_files.MODEL)
+        verify(served, out / version_files.MODEL, photos)
 
 
-def restored(folder: Path) -> Learner:
-    values, metadata = weights.read(folder / version_files.WEIGHTS)
-    setup = Setup.model_validate_json(metadata["setup"])
-    learner = build_learner(setup)  # in float32, whatever it trained in
+def restored(path: Path) -> Learner:
+    values, metadata = weights.read(path)
+    if "setup" not in metadata:
+        raise InputError(f"{path} was not written by Striate.", "Name a registered model, or its weights.safetensors.")
+    learner = build_learner(Setup.model_validate_json(metadata["setup"]))  # in float32, whatever it trained in
     weights.assign(weights.named_weights(learner.model), values)
     return learner
 
 
-def write(learner: Learner, labels: Labels, path: Path) -> None:
+def write(learner: Learner | Blend, labels: Labels, path: Path) -> None:
     model, setup = convert(learner), learner.setup
     described = {
         "striate_format": model_file.FORMAT,
@@ -52,21 +57,23 @@ def write(learner: Learner, labels: Labels, path: Path) -> None:
     onnx.save(model, path)
 
 
-def convert(learner: Learner) -> onnx.ModelProto:
+def convert(learner: Learner | Blend) -> onnx.ModelProto:
+    signature = [tf.TensorSpec((None, None, None, 3), tf.uint8, name=name) for name in learner.inputs]
     order: list[str] = []  # tracing sorts the outputs by name; callers who take them by position expect the task's
 
-    @tf.function(input_signature=SIGNATURE, autograph=False)
-    def serve(image: tf.Tensor) -> dict[str, tf.Tensor]:
-        order[:] = outputs = learner.serve(image)
+    @tf.function(input_signature=signature, autograph=False)
+    def serve(*views: tf.Tensor) -> dict[str, tf.Tensor]:
+        order[:] = outputs = learner.serve(*views)
         return outputs
 
-    model, _ = tf2onnx.convert.from_function(serve, SIGNATURE, OPSET, custom_op_handlers=dict(HANDLERS))
+    model, _ = tf2onnx.convert.from_function(serve, signature, OPSET, custom_op_handlers=dict(HANDLERS))
     model.graph.output.sort(key=lambda output: order.index(output.name))
     fuse_hard_sigmoids(model.graph)
     del model.opset_import[:]  # the custom handlers leave a domain behind that no node uses
     model.opset_import.append(onnx.helper.make_opsetid("", OPSET))
-    for dimension, name in zip(model.graph.input[0].type.tensor_type.shape.dim, "NHW", strict=False):
-        dimension.dim_param = name
+    for tensor in model.graph.input:
+        for dimension, name in zip(tensor.type.tensor_type.shape.dim, "NHW", strict=False):
+            dimension.dim_param = name
     for output in model.graph.output:
         output.type.tensor_type.shape.dim[0].dim_param = "N"
     try:
@@ -76,17 +83,18 @@ def convert(learner: Learner) -> onnx.ModelProto:
     return model
 
 
-def verify(learner: Learner, path: Path, photos: list) -> None:
+def verify(learner: Learner | Blend, path: Path, photos: list[images.Photo]) -> None:
     """Keras runs eagerly here, so a fault of tracing shows too."""
     exported, turn = model_file.ModelFile(path), 0
     for count, size in TRIALS:
         chosen = [photos[(turn := turn + 1) % len(photos)] for _ in range(count)]
-        batch = np.stack([photo.resize(size or images.within(photo.size, 1024)) for photo in chosen])
-        expected = {name: values.numpy() for name, values in learner.serve(tf.constant(batch)).items()}
-        actual = exported.run(batch)
+        views = zip(*([photo.image, *photo.others] for photo in chosen), strict=True)
+        batches = [np.stack([one.resize(size or images.within(one.size, 1024)) for one in view]) for view in views]
+        expected = {name: values.numpy() for name, values in learner.serve(*map(tf.constant, batches)).items()}
+        actual = exported.run(*batches)
         is_alike = all(actual[name].shape == values.shape for name, values in expected.items())
         if problem := learner.disagreement(expected, actual) if is_alike else "the outputs have other shapes":
             raise StriateError(
-                f"The ONNX file disagrees with Keras on images of the shape {batch.shape}: {problem}.",
+                f"The ONNX file disagrees with Keras on images of the shape {batches[0].shape}: {problem}.",
                 "Nothing was registered. Install the library versions in uv.lock; if they are, please report this.",
             )

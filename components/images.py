@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -40,6 +40,11 @@ class Photo:
     orientation: int
     source: bytes | None  # the file itself, when any JPEG decoder gives `image` from it
     is_lossy: bool
+    others: tuple[Image.Image, ...] = ()  # further views of the scene, such as a stereo pair's right one
+
+    def batches(self) -> list[np.ndarray]:
+        """uint8 [1, H, W, 3] for each view."""
+        return [np.asarray(view)[None] for view in (self.image, *self.others)]
 
     def encoded(self) -> bytes:
         """The image as a record stores it. Lossless images that were not shrunk stay lossless."""
@@ -118,8 +123,14 @@ def header(path: str) -> tuple[Size, int] | None:
         return None
 
 
-def read(path: str | Path) -> Photo:
-    return decode(contents(path))
+def read(*views: str | Path) -> Photo:
+    return together([decode(contents(path)) for path in views])
+
+
+def together(views: list[Photo]) -> Photo:
+    if sizes := [view.size for view in views if view.size != views[0].size]:
+        raise UnreadableImage("its views differ in size, {} x {} and {} x {}".format(*views[0].size, *sizes[0]))
+    return replace(views[0], others=tuple(view.image for view in views[1:]))
 
 
 def contents(path: str | Path) -> bytes:
@@ -148,6 +159,15 @@ def to_bytes(image: Image.Image, kind: str, quality: int = 92) -> bytes:
 
 def scaled(size: Size, factor: float) -> Size:
     return max(1, round(size[0] * factor)), max(1, round(size[1] * factor))
+
+
+def for_square(size: Size, input_side: int) -> Size:
+    """The size to store for a network that squeezes it to a square: a little larger, so that crops stay sharp."""
+    side = round(input_side * 8 / 7)
+    if min(size) <= 1.5 * side and max(size) <= 3 * side:
+        return size  # near enough: keeping the file is faster than encoding it again, and loses nothing
+    width, height = scaled(size, min(1, side / min(size)))
+    return min(width, 3 * side), min(height, 3 * side)
 
 
 def within(size: Size, side: int) -> Size:

@@ -37,7 +37,7 @@ def ingest(task: str, data: Data, out: Path, earlier: Artifact | None = None) ->
     findings += audit.unlabelled(examples, findings)
     paths = {example.hashes["image"]: example.path for example in examples}
     (thumbnails := likeness.thumbnails(paths, earlier.folder / THUMBNAILS if earlier else None)).save(out / THUMBNAILS)
-    relatives = Relatives(examples, thumbnails, reader.classes_of)
+    relatives = Relatives(examples, paths, thumbnails, reader.classes_of)
     examples = relatives.without_leaks(examples, findings)
     relatives.group(examples)
     obstacle = None  # to training; the data is still described, for `striate check`

@@ -18,8 +18,13 @@ MAX_RUN_SHARE = 0.1  # a longer run of frames cannot be held out whole
 class Relatives:
     """The copies and the runs of frames among a data set's images."""
 
-    def __init__(self, examples: list[Example], found: Thumbnails, classes_of: Callable[[Example], list[str]]) -> None:
-        paths = {example.hashes["image"]: example.path for example in examples}
+    def __init__(
+        self,
+        examples: list[Example],
+        paths: dict[str, str],
+        found: Thumbnails,
+        classes_of: Callable[[Example], list[str]],
+    ) -> None:
         runs = likeness.frames(found, paths)
         self.classes_of, self.runs = classes_of, [[found.hashes[index] for index in run] for run in runs]
         self.pixels = dict(zip(found.hashes, found.sizes.prod(1).tolist(), strict=True))

@@ -33,8 +33,10 @@ class ModelFile:
             raise InputError(f"{path} does the task {self.task!r}, which is unknown.", "Upgrade Striate.")
         self.classes: list[str] = json.loads(self.metadata["classes"])
         self.details: dict[str, Any] = json.loads(self.metadata["details"])
+        self.input_names = [tensor.name for tensor in self.session.get_inputs()]
         self.output_names = [output.name for output in self.session.get_outputs()]
 
-    def run(self, batch: np.ndarray) -> dict[str, np.ndarray]:
-        """The raw outputs for uint8 [N, H, W, 3]."""
-        return dict(zip(self.output_names, self.session.run(None, {"image": batch}), strict=True))
+    def run(self, *views: np.ndarray) -> dict[str, np.ndarray]:
+        """The raw outputs for uint8 [N, H, W, 3], one for each input."""
+        feeds = dict(zip(self.input_names, views, strict=True))
+        return dict(zip(self.output_names, self.session.run(None, feeds), strict=True))

@@ -192,6 +192,7 @@ def _write_tfds_metadata(
         "text": features.Text,
         "image": features.Image,
         "mask": lambda: features.Image(shape=(None, None, 1), dtype=np.uint8),
+        "depth": lambda: features.Image(shape=(None, None, 1), dtype=np.uint16),
         "label": lambda: features.ClassLabel(names=classes),
         "integers": lambda: features.Sequence(np.int64),
         "floats": lambda: features.Sequence(np.float32),

@@ -20,11 +20,11 @@ CONFIDENCE = 0.8
 
 
 class Calibration(quantization.CalibrationDataReader):
-    def __init__(self, examples: list[Example]) -> None:
-        photos = (
-            images.decode(images.contents(example.path), lambda size: images.within(size, 1024)) for example in examples
-        )
-        self.feeds: Iterator[dict] = ({"image": np.asarray(photo.image)[None]} for photo in photos)
+    def __init__(self, examples: list[Example], inputs: list[str]) -> None:
+        def batch(path: str) -> np.ndarray:
+            return images.decode(images.contents(path), lambda size: images.within(size, 1024)).batches()[0]
+
+        self.feeds: Iterator[dict] = (dict(zip(inputs, map(batch, example.views), strict=True)) for example in examples)
 
     def get_next(self) -> dict | None:
         return next(self.feeds, None)
@@ -47,7 +47,7 @@ def quantise(tolerance: float, data: Artifact, records: Artifact, out: Path) -> 
             return {"kept": False, "text": f"{text} on this machine, which is not worth having."}
         floats, integers = (evaluate.judge_all(scorer, examples, labels) for scorer in scorers)
         change, changes = evaluate.paired_change(scorers[0], integers, floats, labels)
-        is_kept = bool(np.quantile(changes, 1 - CONFIDENCE) >= -tolerance)
+        is_kept = bool(np.quantile(scorers[0].direction * changes, 1 - CONFIDENCE) >= -tolerance)
         if is_kept:
             path.rename(out / version_files.FLOAT_MODEL)
             shutil.move(small, path)
@@ -73,7 +73,7 @@ def write_int8(source: Path, target: Path, examples: list[Example]) -> None:
     quantization.quantize_static(
         source,
         target,
-        Calibration(examples),
+        Calibration(examples, [tensor.name for tensor in model.graph.input]),
         op_types_to_quantize=["Conv", "Relu", "Add", "MaxPool"],
         nodes_to_quantize=names,
         per_channel=True,

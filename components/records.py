@@ -10,9 +10,10 @@ import google_crc32c
 from tensorflow_datasets.proto import tf_example_pb2
 
 from striate.components.artifact import Artifact, read_json
+from striate.components.dataset import VIEWS
 from striate.components.images import Photo
 
-Kind = Literal["text", "image", "mask", "label", "integers", "floats"]
+Kind = Literal["text", "image", "mask", "depth", "label", "integers", "floats"]
 HEADER_BYTES = 12
 
 
@@ -82,5 +83,6 @@ def payload(entry: Entry) -> bytes:
     return record[HEADER_BYTES:-4]
 
 
-def stored_image(entry: Entry) -> bytes:
-    return tf_example_pb2.Example.FromString(payload(entry)).features.feature["image"].bytes_list.value[0]
+def stored_views(entry: Entry) -> list[bytes]:
+    features = tf_example_pb2.Example.FromString(payload(entry)).features.feature
+    return [features[role].bytes_list.value[0] for role in VIEWS if role in features]

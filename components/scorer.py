@@ -27,7 +27,8 @@ class Scores:
 
 
 class Scorer(abc.ABC):
-    main_metric: str  # higher is better; the gate compares it
+    main_metric: str  # the gate compares it
+    errors: ClassVar[tuple[str, ...]] = ()  # the metrics for which lower is better
     class_metric: ClassVar[str]  # what `gate.class_floors` bound
     metric_names: ClassVar[tuple[str, ...]]
     columns: ClassVar[tuple[str, ...]]  # of predictions.csv
@@ -36,11 +37,27 @@ class Scorer(abc.ABC):
     def __init__(self, model: ModelFile) -> None:
         self.model = model
 
+    @property
+    def direction(self) -> int:
+        """The sign of a change for the better in the main metric."""
+        return -1 if self.main_metric in self.errors else 1
+
+    def adopt(self, metric: str) -> bool:
+        """Makes `metric` the main one, to be compared with another model, if this model can be judged by it."""
+        return metric == self.main_metric
+
+    def gather(self, paths: list[str]) -> list[list[str]]:
+        """Sorts image files into the views of each input."""
+        return [[path] for path in paths]
+
+    def calibrate(self, validation: list[Example]) -> None:  # noqa: B027 (most tasks have nothing to settle)
+        """Settles what must not be chosen on test images, such as a threshold."""
+
     def decode(self, data: bytes, max_pixels: int = images.MAX_PIXELS) -> Photo:
         return images.decode(data, max_pixels=max_pixels)
 
     def predict(self, photo: Photo) -> Prediction:
-        return {name: values[0] for name, values in self.model.run(np.asarray(photo.image)[None]).items()}
+        return {name: values[0] for name, values in self.model.run(*photo.batches()).items()}
 
     @abc.abstractmethod
     def describe(self, prediction: Prediction) -> dict[str, Any]:

@@ -1,32 +1,24 @@
 """Likely wrong labels: images whose nearest neighbours, as an ImageNet network sees them, have another class."""
 
 import numpy as np
-import tensorflow as tf
 
+from striate.components import features
 from striate.components import records as shards
 from striate.components.artifact import Artifact
 from striate.components.dataset import SPLITS, Finding, read_examples
 from striate.components.observer import Observer
-from striate.components.train import build_learner, setup_for
-from striate.components.training import inputs, weights
-from striate.configs.schema import Augment, Model, Train
+from striate.configs.schema import Model
 
 NEIGHBOURS, DIMENSIONS = 10, 64
-BATCH = 16
 MARGIN = 0.2  # by which another class must outvote an image's own
 
 
 def find(data: Artifact, records: Artifact, observer: Observer) -> list[Finding]:
     """The surest first."""
-    entries, model = [entry for split in SPLITS for entry in shards.entries(records, split)], Model()
-    learner = build_learner(setup_for(model, Augment(), Train(), 0, records, entries))
-    weights.load(learner, weights.imagenet_file(model.backbone))
-    embed, parts = tf.function(lambda pixels: learner.model(pixels)[1], autograph=False), []
-    for batch in inputs.plain_examples(learner, entries, BATCH, range(BATCH)).batch(BATCH, True).prefetch(2):
-        parts.append(embed(batch["image"]).numpy())
-        observer.progress(BATCH * len(parts), len(entries), "embeddings")
-    labels, names = np.array([entry.summary for entry in entries]), records.facts["classes"]
-    margins, rivals = outvoted(np.concatenate(parts)[: len(entries)], labels)
+    entries = [entry for split in SPLITS for entry in shards.entries(records, split)]
+    embeddings, labels = features.of(entries, records, Model(), records.facts["image_size"], observer)
+    names = records.facts["classes"]
+    margins, rivals = outvoted(embeddings, labels)
     paths = {example.id: example.path for example in read_examples(data)}
     return [
         Finding(

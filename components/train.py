@@ -1,7 +1,6 @@
 """The train step: from shards to the weights that validated best."""
 
 import contextlib
-import itertools
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -17,14 +16,13 @@ from striate.components.artifact import Artifact, Facts
 from striate.components.observer import SILENT, Observer
 from striate.components.training import inputs, weights
 from striate.components.training.devices import Devices
-from striate.components.training.learner import Learner, Setup, Tensors
+from striate.components.training.learner import WARM_START_EXAMPLES, Learner, Setup, Tensors
 from striate.components.training.loop import Loop
 from striate.components.training.step import Stepper
 from striate.configs.errors import StriateError
 from striate.configs.schema import Augment, Model, Train
 
 SAMPLES = 12
-WARM_START_EXAMPLES = 10_000
 WARM_START_SHARE = 0.6  # of `train.minutes`
 
 
@@ -53,9 +51,8 @@ def train(
 
     def initialise() -> None:
         if weights_file is None:
-            learner.backbone.mean.assign(setup.colour["mean"])
-            learner.backbone.std.assign(np.sqrt(np.diag(setup.colour["covariance"])).clip(0.01))
-        elif not weights.load(learner, weights_file):
+            learner.backbone.adapt(setup.colour["mean"], np.sqrt(np.diag(setup.colour["covariance"])).clip(0.01))
+        if not (weights_file and weights.load(learner, weights_file) and stepper.optimiser.trained):
             learner.warm_start(_plain_batches(learner, entries, observer))
 
     try:
@@ -125,16 +122,15 @@ def _policy(name: str) -> Iterator[None]:
 
 
 def _plain_batches(learner: Learner, entries: list[shards.Entry], observer: Observer) -> Iterator[Tensors]:
-    """Training examples without augmentation, each summary in turn so that a short pass still meets every class."""
+    """Training examples without augmentation, for as long as `train.minutes` allows."""
     settings = learner.setup.train
-    turn: dict[str, Iterator[int]] = {}
-    entries = sorted(entries, key=lambda entry: next(turn.setdefault(str(entry.summary), itertools.count())))
-    entries, size = entries[:WARM_START_EXAMPLES], settings.batch_size
+    entries, size = inputs.in_turns(entries, WARM_START_EXAMPLES), settings.batch_size
+    kinds = len({str(entry.summary) for entry in entries})
     deadline = time.monotonic() + WARM_START_SHARE * 60 * (settings.minutes or np.inf)
     for done, batch in enumerate(
         inputs.plain_examples(learner, entries, size, range(size)).batch(size, True).prefetch(2), 1
     ):
         yield batch
         observer.progress(min(done * size, len(entries)), len(entries), "head warm-up")
-        if time.monotonic() > deadline and done * size >= len(turn):
+        if time.monotonic() > deadline and done * size >= kinds:
             return

@@ -17,7 +17,7 @@ FIELDS = fields()
 SECTIONS = {key.partition(".")[0] for key in FIELDS if "." in key}
 PATH_KEYS = {"workspace", "preprocess.staging", *(f"data.{key}" for key in ("path", "train", "val", "test", "images"))}
 NAME_OR_PATH_KEYS = {"data.tfds", "model.weights"}
-MAPPING_KEYS = ("gate.floors", "gate.class_floors")
+MAPPING_KEYS = ("gate.floors", "gate.ceilings", "gate.class_floors")
 COMMAND_LINE = "the command line"
 
 Layer = tuple[str, dict[str, Any]]  # where settings come from, and their values by dotted key

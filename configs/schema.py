@@ -6,7 +6,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 # The recipe that supplies a task's defaults when a config file extends nothing.
-TASK_RECIPES = {"classification": "classify", "semantic": "segment", "instances": "instances"}
+TASK_RECIPES = {
+    "classification": "classify",
+    "autoencoder": "autoencode",
+    "semantic": "segment",
+    "instances": "instances",
+    "stereo": "stereo",
+}
 LENGTH_KEYS = ("epochs", "steps", "minutes", "min_steps")
 
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -14,7 +20,7 @@ Strength = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
 Place = Annotated[Annotated[str, Field(pattern=r"^\w+://")] | Path, Field(union_mode="left_to_right")]
-SEMANTIC, INSTANCES = ("semantic",), ("instances",)
+SEMANTIC, INSTANCES, STEREO = ("semantic",), ("instances",), ("stereo",)
 
 
 def _as_hex(colour: Any) -> Any:
@@ -70,9 +76,9 @@ class Data(Section):
     )
     max_side: int | None = setting(
         None,
-        "Shrink larger images to this longer side. By default, as far as the masks keep their detail.",
+        "Shrink larger images to this longer side. By default, as far as masks or disparities allow.",
         ge=32,
-        tasks=SEMANTIC,
+        tasks=SEMANTIC + STEREO,
     )
 
     @property
@@ -112,12 +118,17 @@ class Augment(Section):
     pca: Strength = setting(0.1, "The standard deviation of the PCA colour shift's weights. 0 turns it off.")
     scale: tuple[Positive, Positive] = setting((1.0, 1.6), "The range of the random zoom. Above 1 crops, below pads.")
     aspect: float = setting(1.2, "The largest random stretch of width against height.", ge=1, le=4)
-    flip: bool = setting(True, "Mirror half of the images. Classes named left and right swap.")
+    flip: bool = setting(
+        True, "Mirror half of the images. Classes named left and right swap. Stereo pairs turn upside down."
+    )
     jitter: Share = setting(0.1, "The largest relative change of brightness, contrast and saturation.")
     rotation: float = setting(
         0.0, "The largest rotation, in degrees.", ge=0, le=180, tasks=("classification", "semantic")
     )
     mixup: Strength = setting(0.0, "The alpha of mixup. 0 turns it off.", tasks=("classification",))
+    generated_objects: int = setting(
+        0, "The most generated objects to put in front of each pair.", ge=0, le=8, tasks=STEREO
+    )
 
     @field_validator("scale")
     @classmethod
@@ -128,13 +139,25 @@ class Augment(Section):
 
 
 class Model(Section):
-    backbone: str = setting("mobilenet_v3", "A name from the backbone table.")
+    backbone: str = setting("mobilenet_v3", "A name from the backbone table, or MODULE:FUNCTION for your own.")
     weights: str = setting("imagenet", "`imagenet`, `none`, a .safetensors file, or NAME@alias or NAME/version.")
     frozen_stages: int = setting(
         0, "How many of the backbone's five stages keep their loaded weights. 5 trains the head only.", ge=0, le=5
     )
     batch_norm: Literal["auto", "frozen", "train"] = setting(
         "auto", "Whether the backbone's batch statistics move. `auto` freezes them when weights are loaded."
+    )
+    activation: Literal["relu", "leaky_relu", "prelu", "elu", "tanh", "sigmoid", "maxout"] | None = setting(
+        None, "The backbone's activation, in place of its own."
+    )
+    head: Literal["trained", "softmax", "hinge", "mlp", "knn", "template"] = setting(
+        "trained",
+        "`trained` learns with the backbone. The others are fitted to its fixed features, with no updates.",
+        tasks=("classification",),
+    )
+    code_size: int = setting(32, "The numbers that an image is squeezed into.", ge=1, le=4096, tasks=("autoencoder",))
+    max_disparity: int | None = setting(
+        None, "The search range, in pixels after any shrinking. By default from the data.", ge=8, le=512, tasks=STEREO
     )
     dropout: Share = setting(0.0, "The dropout rate before the last layer.", tasks=("classification",))
     decoder: Literal["light", "dilated", "fcn32s", "fcn16s", "fcn8s"] = setting(
@@ -203,6 +226,8 @@ class Train(Section):
 class Export(Section):
     int8: bool | None = setting(None, "Try int8, and keep it if it is faster and as good. By default, for ResNets.")
     int8_tolerance: Share = setting(0.005, "How much of the main metric int8 may lose on validation images.")
+    flip: bool = setting(False, "Average over the image and its mirror image.", tasks=("classification", "semantic"))
+    crops: bool = setting(False, "Average over the image, its centre and its four corners.", tasks=("classification",))
     triton: bool = setting(False, "Also write a Triton model repository.")
 
 
@@ -210,6 +235,7 @@ class Gate(Section):
     tolerance: Share = setting(0.01, "How much worse than the champion a model may be, in its main metric.")
     confidence: float = setting(0.8, "How sure the paired bootstrap must be of that.", ge=0.5, lt=1)
     floors: dict[str, float] = setting({}, "The lowest value allowed for each named metric.")
+    ceilings: dict[str, float] = setting({}, "The highest value allowed for each named metric, such as an error.")
     class_floors: dict[str, float] = setting(
         {}, "The lowest recall, IoU or AP for each named class. `*` is every class."
     )

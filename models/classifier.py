@@ -1,4 +1,4 @@
-"""A backbone's embedding, followed by one linear layer."""
+"""A backbone's embedding, followed by one linear layer or a shallow head."""
 
 import keras
 import tensorflow as tf
@@ -8,18 +8,23 @@ from striate.models.layers import Dense
 
 
 class Classifier(keras.Model):
-    def __init__(self, backbone: Backbone, classes: int) -> None:
+    def __init__(self, backbone: Backbone, classes: int, head: keras.Layer | None = None) -> None:
         super().__init__(name="classifier", autocast=False)
         self.backbone = backbone
-        self.logits = Dense("head.logits", backbone.embedding_size, classes, spread=0.01)
+        self.logits = head or Dense("head.logits", backbone.embedding_size, classes, spread=0.01)
+        self.auxiliaries = [
+            Dense(f"head.aux{i}", tap.size, classes, spread=0.01) for i, tap in enumerate(backbone.taps)
+        ]
         self.built = True
 
-    def call(
-        self, pixels: tf.Tensor, keep: tf.Tensor | None = None, training: bool = False
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Logits [B, C] and embeddings [B, D] in float32. `keep` [B, D] is the scaled dropout mask."""
+    def call(self, pixels: tf.Tensor, keep: tf.Tensor | None = None, training: bool = False) -> list[tf.Tensor]:
+        """Logits [B, C], embeddings [B, D] and, in training, each auxiliary head's logits, all in float32.
+
+        `keep` [B, D] is the scaled dropout mask.
+        """
         pyramid = self.backbone(pixels)
         assert self.backbone.top is not None
         embedding = self.backbone.top(pyramid[max(pyramid)])
         logits = self.logits(embedding if keep is None else embedding * tf.cast(keep, embedding.dtype))
-        return tf.cast(logits, tf.float32), tf.cast(embedding, tf.float32)
+        others = [head(pyramid[-1 - index]) for index, head in enumerate(self.auxiliaries) if training]
+        return [tf.cast(x, tf.float32) for x in (logits, embedding, *others)]

@@ -11,19 +11,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-Activation = Callable[[tf.Tensor], tf.Tensor]
+from striate.models import activations
+from striate.models.activations import Activation
+
 NormMode = Literal["frozen", "train", "sync"]
 EPSILON = 1e-5  # PyTorch's, which timm's weights need
 MOMENTUM = 0.9
 
 
-def hard_sigmoid(x: tf.Tensor) -> tf.Tensor:
-    # Not `x + 3`: tf2onnx takes a number added to a convolution for its bias, and crashes.
-    return tf.nn.relu6(x - -3.0) * (1 / 6)
-
-
-def hard_swish(x: tf.Tensor) -> tf.Tensor:
-    return x * hard_sigmoid(x)
+def key_of(weight: keras.Variable) -> str:
+    """A variable's key in a weights file. Those of a user's own network are given one, as their names repeat."""
+    return getattr(weight, "key", weight.name)
 
 
 def assign_here(variable: tf.Variable, value: tf.Tensor) -> None:
@@ -38,7 +36,62 @@ class Weighted(keras.Layer):
         return self.add_weight(name=key, shape=shape, initializer=initializer, trainable=trainable, autocast=False)
 
 
-class Conv(Weighted):
+class Normalising(Weighted):
+    """The batch norm of a layer that has one."""
+
+    norm_mode: NormMode | None = None
+
+    def add_norm(self, name: str, width: int, mode: NormMode, gain: float = 1.0, bias: float = 0.0) -> None:
+        self.norm_mode = mode
+        self.bias = self.variable(f"{name}.bias", (width,), keras.initializers.Constant(bias))
+        self.gain = self.variable(f"{name}.weight", (width,), keras.initializers.Constant(gain))
+        self.mean = self.variable(f"{name}.running_mean", (width,), "zeros", trainable=False)
+        self.variance = self.variable(f"{name}.running_var", (width,), "ones", trainable=False)
+
+    def learns_statistics(self, training: bool) -> bool:
+        return training and self.trainable and self.norm_mode in ("train", "sync")
+
+    def folded(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """The scale and offset that the norm comes to while its statistics stand still."""
+        scale = self.gain.value * tf.math.rsqrt(self.variance.value + EPSILON)
+        return scale, self.bias.value - self.mean.value * scale
+
+    def normalise(self, x: tf.Tensor) -> tf.Tensor:
+        """By the statistics of this batch, [B, H, W, C]."""
+        gain, bias = self.gain.value, self.bias.value
+        if self.norm_mode == "sync":
+            replica, wide = tf.distribute.get_replica_context(), tf.cast(x, tf.float32)
+            mean = replica.all_reduce("MEAN", tf.reduce_mean(wide, (0, 1, 2)))
+            variance = replica.all_reduce("MEAN", tf.reduce_mean(tf.square(wide - mean), (0, 1, 2)))
+            y = tf.cast(tf.nn.batch_normalization(wide, mean, variance, bias, gain, EPSILON), x.dtype)
+            count = tf.cast(tf.reduce_prod(tf.shape(x)[:3]) * replica.num_replicas_in_sync, tf.float32)
+            variance *= count / tf.maximum(count - 1, 1)  # as the fused kernel reports it
+        else:  # Keras's own layer does not reach the fused kernel
+            y, mean, variance = tf.compat.v1.nn.fused_batch_norm(x, gain, bias, epsilon=EPSILON)
+        for running, value in ((self.mean.value, mean), (self.variance.value, variance)):
+            assign_here(running, MOMENTUM * running + (1 - MOMENTUM) * value)
+        return y
+
+
+class Norm(Normalising):
+    """Batch norm and an activation, for networks that put them before a convolution."""
+
+    def __init__(self, name: str, width: int, mode: NormMode, activation: str) -> None:
+        super().__init__(name=name)
+        self.add_norm(name, width, mode)
+        self.activation = activations.alone(activation, name, width)
+        self.built = True
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if self.learns_statistics(training):
+            x = self.normalise(x)
+        else:
+            statistics = (weight.value for weight in (self.gain, self.bias, self.mean, self.variance))
+            x = tf.compat.v1.nn.fused_batch_norm(x, *statistics, epsilon=EPSILON, is_training=False)[0]
+        return self.activation(x) if self.activation else x
+
+
+class Conv(Normalising):
     """A convolution with symmetric padding, then batch norm (named by `norm`) or a bias, then an activation.
 
     Unless batch statistics are being learnt, the norm is folded into the kernel, which saves a pass over the
@@ -58,34 +111,37 @@ class Conv(Weighted):
         padded: bool = True,
         norm: str | None = None,
         norm_mode: NormMode = "train",
-        activation: Activation | None = None,
+        activation: Activation | str | None = None,
         kernel: Any = None,
-        bias: float = 0.0,
+        bias: float | None = 0.0,
         gain: float = 1.0,
     ) -> None:
         super().__init__(name=name)
-        self.stride, self.dilation, self.depthwise, self.activation = stride, dilation, depthwise, activation
+        self.stride, self.dilation, self.depthwise = stride, dilation, depthwise
+        self.activation = activations.resolved(activation, name, outputs)
         self.margin = dilation * (size // 2) if padded else 0
-        self.norm_mode = norm_mode if norm else None
-        spread = np.sqrt(2 / (size * size * (1 if depthwise else inputs)))
-        shape = (size, size, inputs, 1 if depthwise else outputs)
+        outputs *= activations.pieces(activation)
+        spread = np.sqrt(activations.variance_gain(activation) / (size * size * (1 if depthwise else inputs)))
+        shape = (size, size, inputs, outputs // inputs if depthwise else outputs)
         self.kernel = self.variable(f"{name}.weight", shape, kernel or keras.initializers.RandomNormal(stddev=spread))
-        self.bias = self.variable(f"{norm or name}.bias", (outputs,), keras.initializers.Constant(bias))
         if norm:
-            self.gain = self.variable(f"{norm}.weight", (outputs,), keras.initializers.Constant(gain))
-            self.mean = self.variable(f"{norm}.running_mean", (outputs,), "zeros", trainable=False)
-            self.variance = self.variable(f"{norm}.running_var", (outputs,), "ones", trainable=False)
+            self.add_norm(norm, outputs, norm_mode, gain, bias or 0.0)
+        elif bias is None:
+            self.bias = None
+        else:
+            self.bias = self.variable(f"{name}.bias", (outputs,), keras.initializers.Constant(bias))
         self.built = True
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        kernel, bias = self.kernel.value, self.bias.value
-        if training and self.trainable and self.norm_mode in ("train", "sync"):
-            x = self._normalise(self._convolve(x, kernel, True))
+        kernel, bias = self.kernel.value, None if self.bias is None else self.bias.value
+        if self.learns_statistics(training):
+            x = self.normalise(self._convolve(x, kernel, True))
         else:
             if self.norm_mode:
-                scale = self.gain.value * tf.math.rsqrt(self.variance.value + EPSILON)
-                kernel, bias = kernel * (scale[:, None] if self.depthwise else scale), bias - self.mean.value * scale
-            x = tf.nn.bias_add(self._convolve(x, kernel, training and self.trainable), tf.cast(bias, x.dtype))
+                scale, bias = self.folded()
+                kernel = kernel * (tf.reshape(scale, kernel.shape[2:]) if self.depthwise else scale)
+            x = self._convolve(x, kernel, training and self.trainable)
+            x = x if bias is None else tf.nn.bias_add(x, tf.cast(bias, x.dtype))
         return self.activation(x) if self.activation else x
 
     def _convolve(self, x: tf.Tensor, kernel: tf.Tensor, is_learning: bool) -> tf.Tensor:
@@ -93,7 +149,7 @@ class Conv(Weighted):
             # On AVX2, oneDNN gives a batch of one to its reference kernel, which is over 100 times slower.
             return self._convolve(tf.concat([x, x], 0), kernel, is_learning)[:1]
         kernel, margin, dilation = tf.cast(kernel, x.dtype), self.margin, self.dilation
-        if is_learning and kernel.shape[0] == self.stride == 1 and x.shape.is_fully_defined():
+        if is_learning and not self.depthwise and kernel.shape[0] == self.stride == 1 and x.shape.is_fully_defined():
             # As a matrix product, the gradients need none of the layout changes that oneDNN's convolutions do.
             product = tf.reshape(x, (-1, x.shape[3])) @ tf.reshape(kernel, kernel.shape[2:])
             return tf.reshape(product, (*x.shape[:3], kernel.shape[3]))
@@ -109,29 +165,16 @@ class Conv(Weighted):
             return tf.nn.depthwise_conv2d(x, kernel, strides, padding)
         return tf.nn.conv2d(x, kernel, strides, padding, dilations=dilation)
 
-    def _normalise(self, x: tf.Tensor) -> tf.Tensor:
-        gain, bias = self.gain.value, self.bias.value
-        if self.norm_mode == "sync":
-            replica, wide = tf.distribute.get_replica_context(), tf.cast(x, tf.float32)
-            mean = replica.all_reduce("MEAN", tf.reduce_mean(wide, (0, 1, 2)))
-            variance = replica.all_reduce("MEAN", tf.reduce_mean(tf.square(wide - mean), (0, 1, 2)))
-            y = tf.cast(tf.nn.batch_normalization(wide, mean, variance, bias, gain, EPSILON), x.dtype)
-            count = tf.cast(tf.reduce_prod(tf.shape(x)[:3]) * replica.num_replicas_in_sync, tf.float32)
-            variance *= count / tf.maximum(count - 1, 1)  # as the fused kernel reports it
-        else:  # Keras's own layer does not reach the fused kernel
-            y, mean, variance = tf.compat.v1.nn.fused_batch_norm(x, gain, bias, epsilon=EPSILON)
-        for running, value in ((self.mean.value, mean), (self.variance.value, variance)):
-            assign_here(running, MOMENTUM * running + (1 - MOMENTUM) * value)
-        return y
-
 
 class Dense(Weighted):
     def __init__(
-        self, name: str, inputs: int, outputs: int, *, activation: Activation | None = None, spread: float | None = None
+        self, name: str, inputs: int, outputs: int, *, activation: str | None = None, spread: float | None = None
     ) -> None:
         super().__init__(name=name)
-        self.activation = activation
-        initializer = keras.initializers.RandomNormal(stddev=spread or np.sqrt(2 / inputs))
+        self.activation = activations.resolved(activation, name, outputs)
+        outputs *= activations.pieces(activation)
+        spread = spread or np.sqrt(activations.variance_gain(activation) / inputs)
+        initializer = keras.initializers.RandomNormal(stddev=spread)
         self.kernel = self.variable(f"{name}.weight", (inputs, outputs), initializer)
         self.bias = self.variable(f"{name}.bias", (outputs,), "zeros")
         self.built = True
@@ -181,6 +224,32 @@ def doubled(x: tf.Tensor, training: bool) -> tf.Tensor:
         return tf.cast(wide, x.dtype)
     rows = tf.reshape(tf.concat([x, x], 3), (-1, 2 * width * depth))
     return tf.reshape(tf.concat([rows, rows], 1), (-1, 2 * height, 2 * width, depth))
+
+
+def halved(x: tf.Tensor) -> tf.Tensor:
+    return tf.nn.max_pool2d(x, 2, 2, "SAME")
+
+
+def overlapping_pool(x: tf.Tensor) -> tf.Tensor:
+    """3 x 3, halving. Zeros never win over what a ReLU gives, so they serve as padding."""
+    return tf.nn.max_pool2d(tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]]), 3, 2, "VALID")
+
+
+def on_grid(x: tf.Tensor, rows: int, columns: int) -> tf.Tensor:
+    """Averages a map of any static size onto so many cells, as PyTorch's adaptive pooling does."""
+    for axis, cells in ((1, rows), (2, columns)):
+        if (side := x.shape[axis]) != cells:
+            edges, places = np.arange(cells + 1) * side / cells, np.arange(side)[:, None]
+            covers = (places >= np.floor(edges[:-1])) & (places < np.ceil(edges[1:]))
+            last, shape = tf.experimental.numpy.swapaxes(x, axis, 3), [-1, *x.shape[1:]]
+            shape[axis], shape[3] = shape[3], cells
+            averaged = tf.reshape(last, (-1, side)) @ tf.cast((covers / covers.sum(0)).astype(np.float32), x.dtype)
+            x = tf.experimental.numpy.swapaxes(tf.reshape(averaged, shape), axis, 3)
+    return x
+
+
+def flattened(x: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(x, (-1, x.shape[1:].num_elements()))
 
 
 def global_mean(x: tf.Tensor) -> tf.Tensor:

@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from striate.pipeline.checker import check as check
     from striate.pipeline.comparison import compare as compare
+    from striate.pipeline.embedding import embed as embed
+    from striate.pipeline.ensembling import ensemble as ensemble
     from striate.pipeline.housekeeping import gc as gc
     from striate.pipeline.housekeeping import rollback as rollback
     from striate.pipeline.housekeeping import status as status
+    from striate.pipeline.inspection import inspect as inspect
     from striate.pipeline.prediction import predict as predict
     from striate.pipeline.runner import run as run
     from striate.pipeline.search import sweep as sweep
@@ -25,6 +28,9 @@ MODULES = {
     "serve": "serving.app",
     "compare": "comparison",
     "sweep": "search",
+    "ensemble": "ensembling",
+    "embed": "embedding",
+    "inspect": "inspection",
     "status": "housekeeping",
     "rollback": "housekeeping",
     "gc": "housekeeping",

@@ -142,7 +142,7 @@ def _pair(base: Entrant, other: Entrant) -> dict[str, Any]:
     }
     pair["better"] = [image for image in listed[::-1] if image["change"] > 0.01]
     warning = "" if pair["same_test_set"] else f"The test sets differ ({len(base.rows)} and {len(other.rows)} images). "
-    verdict = "better" if low > 0 else "worse" if high < 0 else "no clear difference"
+    verdict = "no clear difference" if low <= 0 <= high else "better" if scorer.direction * low > 0 else "worse"
     return pair | {
         "text": f"{warning}On {len(shared)} shared images, {other.title} changes {metric} by {change:+.3f} "
         f"from {base.title} "

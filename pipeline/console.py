@@ -124,12 +124,14 @@ def listing(findings: list[Finding], most: int) -> list[str]:
 
 
 def summary(result: Result) -> str:
+    table = [[f"{row['head']} on {row['features']}", f"{row['accuracy']:.3f}"] for row in result.baselines]
+    baselines = [aligned([["baseline", "test accuracy"], *table])] if table else []
     if result.status == "stopped":
-        return "Stopped before registering."
+        return "\n".join([*baselines, "Stopped before registering."])
     lines = [f"{result.status}: {result.name} version {result.version}", *(f"  {reason}" for reason in result.reasons)]
     lines.append(f"test    {', '.join(f'{name} {value:.3f}' for name, value in result.metrics.items())}")
     paths = {"model": result.onnx, "triton": result.triton, "report": result.report}
-    return printable("\n".join([*lines, *(f"{name:<8}{path}" for name, path in paths.items() if path)]))
+    return printable("\n".join([*baselines, *lines, *(f"{name:<8}{path}" for name, path in paths.items() if path)]))
 
 
 def aligned(rows: list[list[str]]) -> str:

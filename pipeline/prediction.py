@@ -1,6 +1,6 @@
 """`striate predict`: apply a model to files, one after another."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -34,35 +34,38 @@ def model_path(model: str | Path, workspace: Workspace) -> Path:
     return registry.folder(registry.resolve(str(model))) / version_files.MODEL
 
 
+def image_files(inputs: Iterable[str | Path], out: Path | None) -> dict[str, Path]:
+    """Each image among the files and folders, and a stem of its own for results below `out`."""
+    files, taken = {}, set[Path]()
+    for given in map(Path, inputs):
+        if not given.exists():
+            raise InputError(f"{given} does not exist.", "Name image files or folders.")
+        if out and given.is_dir() and out.resolve().is_relative_to(given.resolve()):
+            raise InputError(
+                f"--out {out} lies in {given}, so results would mix with the images.", "Choose another folder."
+            )
+        for path in filter(is_image, walk(given)) if given.is_dir() else [str(given)]:
+            name = Path(path).relative_to(given if given.is_dir() else given.parent)
+            stem, copy = name.with_suffix(""), 1
+            while stem in taken:
+                stem = name.with_name(f"{name.stem}-{(copy := copy + 1)}")
+            taken.add(stem)
+            files[path] = stem
+    if not files:
+        raise InputError(f"There are no images in {', '.join(map(str, inputs))}.", "Name image files or folders.")
+    return files
+
+
 class Predictor:
     def __init__(
         self, model: str | Path, inputs: list[str | Path], out: str | Path | None, workspace: Workspace
     ) -> None:
         self.out = Path(out) if out else None
-        self.files: dict[str, Path] = {}  # each image, and the stem of its pictures below `out`
-        taken: set[Path] = set()
-        for given in map(Path, inputs):
-            if not given.exists():
-                raise InputError(f"{given} does not exist.", "Name image files or folders.")
-            if self.out and given.is_dir() and self.out.resolve().is_relative_to(given.resolve()):
-                raise InputError(
-                    f"--out {out} lies in {given}, so results would mix with the images.", "Choose another folder."
-                )
-            for path in filter(is_image, walk(given)) if given.is_dir() else [str(given)]:
-                name = Path(path).relative_to(given if given.is_dir() else given.parent)
-                stem, copy = name.with_suffix(""), 1
-                while stem in taken:
-                    stem = name.with_name(f"{name.stem}-{(copy := copy + 1)}")
-                taken.add(stem)
-                self.files[path] = stem
-        if not self.files:
-            raise InputError(f"There are no images in {', '.join(map(str, inputs))}.", "Name image files or folders.")
+        self.files = image_files(inputs, self.out)
         if self.out:
             self._protect(self.out)
         # With many images, one on each core beats all cores on one.
-        self.scorer: Scorer = open_scorer(
-            model_path(model, workspace), threads=int(len(self.files) >= parallel.THREADS)
-        )
+        self.scorer: Scorer = open_scorer(model_path(model, workspace), threads=int(len(self.files) > parallel.THREADS))
 
     def _protect(self, out: Path) -> None:
         """Results may replace earlier results, but never an input or a mask that happens to have the same name."""
@@ -74,12 +77,13 @@ class Predictor:
     def results(self, annotations: str | Path | None = None) -> Iterator[dict[str, Any]]:
         """`annotations` is a COCO file whose image ids the results should carry."""
         image_ids = coco.image_ids(Path(annotations)) if annotations else {}
-        results = parallel.in_order(self._result, self.files)
+        results = parallel.in_order(self._result, self.scorer.gather(list(self.files)))
         return written(results, self.scorer, self.out, image_ids) if self.out else results
 
-    def _result(self, path: str) -> dict[str, Any]:
+    def _result(self, views: list[str]) -> dict[str, Any]:
+        path = views[0]
         try:
-            photo = self.scorer.decode(images.contents(path))
+            photo = images.together([self.scorer.decode(images.contents(view)) for view in views])
         except images.UnreadableImage as error:
             return {"file": path, "error": str(error)}
         prediction = self.scorer.predict(photo)

@@ -18,6 +18,7 @@ from striate.components.artifact import Artifact, Facts, digest, read_json, writ
 from striate.components.dataset import Finding, Labels, read_examples
 from striate.components.gate import Check
 from striate.components.observer import Observer
+from striate.components.report.diagnosis import diagnosis
 from striate.components.report.page import Section
 from striate.components.report.run_report import run_report
 from striate.configs import yaml_text
@@ -83,20 +84,24 @@ def _verdict(done: Done, tracker: Tracker, observer: Observer) -> dict[str, Any]
         except InputError as error:
             checks.append(Check(False, f"The champion, version {champion.version}, cannot be compared with. {error}"))
     described = {"format": FORMAT, "labels": done["ingest"].facts["labels"], "data": profile, "drift": moved}
+    described["diagnosis"] = diagnosis(history) if (history := done["train"].facts["history"]) else []
     return evaluation | described | {"checks": [asdict(check) for check in checks]}
 
 
 def _against(champion: Path, done: Done, tracker: Tracker, observer: Observer) -> Check:
     """Scores the champion's own file on those of today's test images that neither model has learnt from."""
     scorer = evaluate.open_scorer(champion / version_files.MODEL, threads=1)
-    if scorer.main_metric != (metric := done["evaluate"].facts["main_metric"]):
+    if not scorer.adopt(metric := done["evaluate"].facts["main_metric"]):
         raise InputError(f"It is judged by {scorer.main_metric}, not {metric}.", "Choose another name.")
     if (
         any(finding["kind"] == "sample" for finding in done["ingest"].facts["findings"])
         and scorer.model.classes != done["ingest"].facts["labels"]["classes"]
     ):
         raise InputError("It learnt from real data, and this model from the built-in sample.", "Add data.path.")
-    seen, labels = _seen(champion) | _seen(done["train"].folder), Labels(**done["ingest"].facts["labels"])
+    seen, labels = (
+        version_files.seen(champion) | version_files.seen(done["train"].folder),
+        Labels(**done["ingest"].facts["labels"]),
+    )
     fair = [
         example
         for example in evaluate.readable(done["ingest"], done["preprocess"], "test")
@@ -105,11 +110,6 @@ def _against(champion: Path, done: Done, tracker: Tracker, observer: Observer) -
     rows = {row["id"]: row for row in read_json(done["evaluate"].folder / version_files.RESULTS)}
     champions = evaluate.judge_all(scorer, fair, labels, observer)
     return gate.against_champion(tracker.config.gate, scorer, [rows[example.id] for example in fair], champions, labels)
-
-
-def _seen(folder: Path) -> set[str]:
-    path = folder / version_files.SEEN
-    return set(path.read_text().split()) if path.exists() else set()
 
 
 def _write_model(done: Done, run_id: str, verdict: dict[str, Any], folder: Path) -> None:
@@ -132,11 +132,12 @@ def _write_model(done: Done, run_id: str, verdict: dict[str, Any], folder: Path)
     )
     if (done["export"].folder / version_files.FLOAT_MODEL).exists():
         onnx.save(stamped(version_files.FLOAT_MODEL), folder / version_files.FLOAT_MODEL)
-    shutil.copy(done["train"].folder / version_files.WEIGHTS, folder)
+    for weights in version_files.all_weights(done["train"].folder):
+        shutil.copy(weights, folder)
     shutil.copy(done["evaluate"].folder / version_files.RESULTS, folder)
     write_json(folder / version_files.EVALUATION, verdict)
     seen = {example.hashes["image"] for example in read_examples(done["ingest"]) if example.split != "test"}
-    (folder / version_files.SEEN).write_text("\n".join(sorted(seen | _seen(done["train"].folder))))
+    (folder / version_files.SEEN).write_text("\n".join(sorted(seen | version_files.seen(done["train"].folder))))
 
 
 def _schema(tensors: Any) -> Schema:

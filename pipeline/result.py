@@ -28,6 +28,7 @@ class Result:
     steps: list[StepResult] = field(default_factory=list)
     reasons: list[str] = field(default_factory=list)  # why the gate rejected it
     findings: list[dict[str, Any]] = field(default_factory=list)
+    baselines: list[dict[str, Any]] = field(default_factory=list)
     error: str | None = None
 
     def as_json(self) -> dict[str, Any]:

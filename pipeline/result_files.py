@@ -17,17 +17,12 @@ def written(
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as files:
         lines = files.enter_context((folder / "predictions.jsonl").open("w"))
-        # The byte-order mark is how a spreadsheet tells that a CSV file is UTF-8.
-        sheet = files.enter_context(
-            (folder / "predictions.csv").open("w", newline="", encoding="utf-8-sig", errors="replace")
-        )
-        table = csv.DictWriter(sheet, ["file", *scorer.columns, "error"], extrasaction="ignore")
-        table.writeheader()
+        table = files.enter_context(sheet(folder / "predictions.csv", ["file", *scorer.columns, "error"]))
         coco, separator = None, ""
         for result in results:
             lines.write(json.dumps(result) + "\n")
             for row in [{}] if "error" in result else scorer.table_rows(result) or [{}]:
-                table.writerow({name: _inert(cell) for name, cell in (result | row).items()})
+                table.writerow({name: inert(cell) for name, cell in (result | row).items()})
             entries = None if "error" in result else scorer.coco_results(result)
             if entries is not None and coco is None:
                 coco = files.enter_context((folder / "coco_results.json").open("w"))
@@ -42,6 +37,15 @@ def written(
             yield result
 
 
-def _inert(cell: Any) -> Any:
+@contextlib.contextmanager
+def sheet(path: Path, columns: list[str]) -> Iterator[csv.DictWriter]:
+    # The byte-order mark is how a spreadsheet tells that a CSV file is UTF-8.
+    with path.open("w", newline="", encoding="utf-8-sig", errors="replace") as file:
+        table = csv.DictWriter(file, columns, extrasaction="ignore")
+        table.writeheader()
+        yield table
+
+
+def inert(cell: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

@@ -5,6 +5,7 @@ import os
 import time
 from pathlib import Path
 
+from striate.components import tasks
 from striate.components.cluster import Cluster
 from striate.configs.errors import InputError, Pruned, StriateError, WorkspaceBusy
 from striate.configs.loader import load_config
@@ -18,19 +19,30 @@ from striate.pipeline.team import Team
 from striate.pipeline.workspace import Workspace
 
 
-def run(config: str | Path | Config, *overrides: str, until: str | None = None, dry_run: bool = False) -> Result:
+def run(
+    config: str | Path | Config,
+    *overrides: str,
+    until: str | None = None,
+    dry_run: bool = False,
+    baselines: bool = False,
+) -> Result:
     """Takes a recipe's name, a YAML file or a Config through the pipeline. Bad input raises StriateError."""
     config = config if isinstance(config, Config) else load_config(config, overrides)
-    return Run(config, Result(), until, dry_run).execute()
+    return Run(config, Result(), until, dry_run, baselines).execute()
 
 
 class Run:
     """Fills in `result` as it goes, so a caller that catches a failure still sees how far it came."""
 
-    def __init__(self, config: Config, result: Result, until: str | None = None, dry_run: bool = False) -> None:
+    def __init__(
+        self, config: Config, result: Result, until: str | None = None, dry_run: bool = False, baselines: bool = False
+    ) -> None:
         if until and until not in NAMES:
             raise InputError(f"{until} is not a step.", f"Use one of {', '.join(NAMES)}.")
         self.config, self.result, self.until, self.dry_run = config, result, until or NAMES[-1], dry_run
+        if baselines and not tasks.reading(config.task).HAS_IMAGE_LABELS:
+            raise InputError(f"There are baselines for classification only, not for {config.task}.", "Leave them out.")
+        self.wanted = [*NAMES[: NAMES.index(self.until) + 1], *["baselines"] * (baselines and until != NAMES[0])]
         self.console, self.workspace = Console(), Workspace(config.workspace, config.tracking.uri)
         self.steps = Steps(config, self.workspace, self.console, result)
         self.notifies = not dry_run
@@ -58,7 +70,7 @@ class Run:
         return self.result
 
     def _all_steps(self) -> None:
-        for index, name in enumerate(wanted := NAMES[: NAMES.index(self.until) + 1]):
+        for index, name in enumerate(self.wanted):
             started = time.monotonic()
             step, cache, reason = getattr(self.steps, name)(), self.steps.cache, None
             artifact = cache.find(name, step.ingredients.key)
@@ -66,7 +78,7 @@ class Run:
                 reason = cache.reason(name, step.ingredients)
                 if self.dry_run:
                     self._record(StepResult(name, False, 0.0, reason))
-                    for later in wanted[index + 1 :]:
+                    for later in self.wanted[index + 1 :]:
                         self._record(StepResult(later, False, 0.0, f"if {name} changes what it reads"))
                     self.result.status = "stopped"
                     return
@@ -79,7 +91,8 @@ class Run:
             if not self.dry_run:
                 cache.remember(name, step.ingredients)
                 step.settle(artifact)
-            step.publish(artifact)
+            if not (self.dry_run and name not in NAMES):
+                step.publish(artifact)
         if self.until != NAMES[-1]:
             self.result.status = "stopped"
 
@@ -99,7 +112,11 @@ class Run:
 
     def _notify(self) -> None:
         url = self.config.tracking.webhook or os.environ.get("STRIATE_WEBHOOK")
-        is_news = self.result.status == "failed" or (self.result.version and not self.result.steps[-1].cached)
+        is_news = (
+            self.result.status == "failed"
+            or (any(step.name == NAMES[-1] and not step.cached for step in self.result.steps)
+            and not self.dry_run)
+        )
         if url and is_news and self.result.status != "unchanged" and self.notifies:
             from striate.pipeline.webhook import notify
 

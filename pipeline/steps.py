@@ -12,8 +12,8 @@ from striate.components.dataset import Finding, Labels, read_examples
 from striate.components.ingest import ingest, is_current
 from striate.configs.errors import InputError
 from striate.configs.schema import Config, dotted
-from striate.models.backbones import BACKBONES
-from striate.pipeline import preflight, remote
+from striate.models.backbones import entry_for
+from striate.pipeline import own_code, preflight, remote
 from striate.pipeline.cache import Cache, Ingredients
 from striate.pipeline.console import Console
 from striate.pipeline.registry import Registry
@@ -24,7 +24,7 @@ from striate.pipeline.workspace import Workspace
 
 NAMES = ("ingest", "preprocess", "train", "export", "evaluate", "register")
 # Settings that cannot change the output of the step whose section they are in.
-UNKEYED = {"data.image_size", "data.max_unreadable", "train.checkpoint_seconds", "train.stall_seconds"}
+UNKEYED = {"data.image_size", "data.max_unreadable", "train.checkpoint_seconds", "train.stall_seconds", "export.triton"}
 
 
 @dataclass(frozen=True)
@@ -94,12 +94,11 @@ class Steps:
     def train(self) -> Step:
         config, data, records = self.config, self.done["ingest"], self.done["preprocess"]
         learnt_from = [self._preprocessing.method, records.facts["encoding"], records.facts["learnt_from"]]
-        inputs = {"the training data": digest(learnt_from)}
+        inputs = {"the training data": digest(learnt_from), **own_code.hashes(config.model.backbone)}
         if preflight.is_file(config.model.weights):
             inputs["the weights file"] = digest(Path(config.model.weights).read_bytes())
         now = self._ingredients("components.train", "learning", ["seed", "model", "augment", "train"], inputs)
-        identity = digest([now.key, data.facts["fingerprint"], config.export.model_dump(), config.gate.model_dump()])
-        tracker = self.tracker = Tracker(self.registry, config, identity, data, self.parent_run)
+        tracker = self._track(now)
 
         def name_of(example_id: str) -> str:
             return next(example.path for example in read_examples(data) if example.id == example_id)
@@ -123,15 +122,15 @@ class Steps:
     def export(self) -> Step:
         data, records, trained = (self.done[name] for name in ("ingest", "preprocess", "train"))
         settings, labels = self.config.export, data.facts["labels"]
-        tries_int8 = BACKBONES[self.config.model.backbone].quantises if settings.int8 is None else settings.int8
+        tries_int8 = entry_for(self.config.model.backbone).quantises if settings.int8 is None else settings.int8
         inputs = {"the trained model": trained.key, "the labels": digest(labels)}
         more = ["striate.components.quantise", tasks.module_name(self.config.task, "scoring")] if tries_int8 else []
-        now = self._ingredients("components.export", "learning", ["export.int8", "export.int8_tolerance"], inputs, more)
+        now = self._ingredients("components.export", "learning", ["export"], inputs, more)
 
         def build(out: Path) -> Facts:
             from striate.components.export import export
 
-            export(Labels(**labels), trained, records, out)
+            export(settings, Labels(**labels), trained, records, out)
             int8 = None
             if tries_int8:
                 from striate.components.quantise import quantise
@@ -187,6 +186,32 @@ class Steps:
             is_current=lambda registered: self.registry.has_version(name, registered.facts["identity"]),
         )
 
+    def baselines(self) -> Step:
+        data, records, seed = self.done["ingest"], self.done["preprocess"], self.config.seed
+        modules = ["striate.components.baselines", tasks.module_name(self.config.task, "learning")]
+        modules += [entry_for(name).module for name in ("pixels", "mobilenet_v3")]
+
+        def build(out: Path) -> Facts:
+            from striate.components.baselines import baselines
+
+            return baselines(records, seed, self.console)
+
+        def publish(found: Artifact) -> None:
+            from striate.pipeline.baseline_runs import logged
+
+            self.result.baselines = logged(found, data, self.registry, self.config.name)
+
+        now = Ingredients.of(modules, {"seed": seed}, {"the records": records.key})
+        return Step(now, build, publish, is_current=lambda found: found.facts["is_complete"], uses_tensorflow=True)
+
+    def _track(self, training: Ingredients) -> Tracker:
+        config, data = self.config, self.done["ingest"]
+        identity = digest(
+            [training.key, data.facts["fingerprint"], config.export.model_dump(), config.gate.model_dump()]
+        )
+        self.tracker = Tracker(self.registry, config, identity, data, self.parent_run)
+        return self.tracker
+
     def _weights_file(self, out: Path) -> Path | None:
         """The key holds an alias, not the version behind it, or every promotion would make the next run train again."""
         weights = self.config.model.weights
@@ -203,7 +228,7 @@ class Steps:
         """`keys` are sections or single settings, and `part` is the task's module that the step calls."""
         modules = [f"striate.{module}", tasks.module_name(self.config.task, part), *(more or [])]
         if part == "learning":
-            modules.append(BACKBONES[self.config.model.backbone].module)
+            modules.append(entry_for(self.config.model.backbone).module)
         settings = {
             key: value
             for key, value in dotted(public_settings(self.config)).items()

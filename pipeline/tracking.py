@@ -45,6 +45,7 @@ class Tracker:
         self.registry, self.config, self.identity, self.data, self.parent = registry, config, identity, data, parent
         self.history: list[dict[str, float]] = []
         self.run: Any = None
+        self.title, self.more_params = config.model.backbone, dict[str, str]()
         self._delivered: dict[str, set[int]] = {}
         self._lock = threading.Lock()
 
@@ -116,6 +117,7 @@ class Tracker:
             client.update_run(run.info.run_id, "RUNNING")
         settings = public_settings(self.config)
         values = dotted(settings) | {f"examples.{split}": count for split, count in self.data.facts["examples"].items()}
+        values |= self.more_params
         params = [Param(key, str(value)[:6000]) for key, value in values.items() if key not in run.data.params]
         for start in range(0, len(params), BATCH):
             client.log_batch(run.info.run_id, params=params[start : start + BATCH])
@@ -123,7 +125,7 @@ class Tracker:
         return run
 
     def _title(self) -> str:
-        return f"{self.config.model.backbone} {time.strftime('%Y-%m-%d %H:%M:%S')}"
+        return f"{self.title} {time.strftime('%Y-%m-%d %H:%M:%S')}"
 
     def _tags(self) -> dict[str, str]:
         tags = {

@@ -10,7 +10,9 @@ from torchvision import datasets, transforms
 
 SIDE = 160
 to_input = [transforms.ToTensor(), transforms.Normalize(harness.MEAN, harness.STD)]
-shaken = transforms.Compose([transforms.RandomResizedCrop(SIDE, (0.35, 1)), transforms.RandomHorizontalFlip(), *to_input])
+shaken = transforms.Compose(
+    [transforms.RandomResizedCrop(SIDE, (0.35, 1)), transforms.RandomHorizontalFlip(), *to_input]
+)
 centred = transforms.Compose([transforms.Resize(int(1.14 * SIDE)), transforms.CenterCrop(SIDE), *to_input])
 photos = datasets.ImageFolder(ARGS.data / "train", shaken)
 model = harness.backbone(3, num_classes=len(photos.classes)).to(memory_format=torch.channels_last)

@@ -9,6 +9,7 @@ from striate.components.dataset import Finding
 from striate.components.gate import Check
 from striate.components.report import charts
 from striate.components.report import findings as shown
+from striate.components.report.diagnosis import curve, diagnosis
 from striate.components.report.page import Section, embedded, render
 
 
@@ -35,7 +36,7 @@ def run_report(
     sections = [
         Section("Gate", items=[f"{'Passed' if check.passed else 'FAILED'}: {check.text}" for check in checks]),
         _training(training),
-        _by_class(evaluation["by_class"], done["ingest"].facts["images_by_class"]),
+        *_by_class(evaluation["by_class"], done["ingest"].facts["images_by_class"]),
         *(Section(**section) for section in read_json(done["evaluate"].folder / "sections.json")),
         Section("Augmented samples", "The first examples of the run, as the network saw them.", pictures=samples),
         _data(counts, done["preprocess"].facts["colour"]),
@@ -46,12 +47,11 @@ def run_report(
     return render(title, subtitle, figures, sections)
 
 
-def curve(history: list[dict[str, float]], name: str) -> tuple[list[float], list[float]]:
-    points = [point for point in history if name in point]
-    return [point["step"] for point in points], [point[name] for point in points]
-
-
 def _training(training: dict[str, Any]) -> Section:
+    if members := training.get("members"):
+        return Section("Training", "An ensemble: the mean of these versions, whose reports have the curves.", members)
+    if not training["planned_steps"]:
+        return Section("Training", f"No updates were made. Fitting the head took {training['seconds']:.0f} s.")
     history = training["history"]
     names = list(dict.fromkeys(name for point in history for name in point))
     groups = {
@@ -68,6 +68,7 @@ def _training(training: dict[str, Any]) -> Section:
         f"on {training['devices']}, "
         f"{training['input_wait_seconds']:.0f} s of it waiting for input. "
         f"The weights of step {training['best_step']} validated best, and were exported.{stopped}",
+        diagnosis(history),
         charts=[
             charts.lines(title, "step", {name: curve(history, name) for name in group})
             for title, group in groups.items()
@@ -75,13 +76,13 @@ def _training(training: dict[str, Any]) -> Section:
     )
 
 
-def _by_class(by_class: dict[str, dict[str, float]], trained: dict[str, int]) -> Section:
+def _by_class(by_class: dict[str, dict[str, float]], trained: dict[str, int]) -> list[Section]:
     columns = list(next(iter(by_class.values()), {}))
     rows = [
         [name, count, *(by_class.get(name, {}).get(column, "-") for column in columns)]
         for name, count in trained.items()
     ]
-    return Section("By class", table=[["class", "training images", *columns], *rows])
+    return [Section("By class", table=[["class", "training images", *columns], *rows])] if by_class else []
 
 
 def _data(counts: dict[str, int], colour: dict[str, list]) -> Section:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from striate.components.training.learner import Learner
     from striate.configs.schema import Data
 
-TASKS = ("classification", "semantic", "instances")
+TASKS = ("classification", "autoencoder", "semantic", "instances", "stereo")
 
 
 class Reading(Protocol):

@@ -63,6 +63,25 @@ def resize(pixels: tf.Tensor, size: tf.Tensor | tuple[int, int]) -> tf.Tensor:
     return tf.ensure_shape(resized, (None, *(size if isinstance(size, tuple) else (None, None)), 3))
 
 
+def within(size: tf.Tensor, side: int) -> tf.Tensor:
+    """The size, shrunk if need be so that its longer side is at most `side`."""
+    longest = tf.maximum(tf.reduce_max(size), side)
+    return tf.maximum((size * side + longest // 2) // longest, 1)
+
+
+def padded(pixels: tf.Tensor, multiple: int, left: int = 0) -> tf.Tensor:
+    """Float [B, H, W, 3], with black below and to the right up to a multiple, and `left` more columns before."""
+    spare = (multiple - tf.shape(pixels)[1:3] % multiple) % multiple
+    return tf.pad(tf.cast(pixels, tf.float32), [[0, 0], [0, spare[0]], [left, spare[1]], [0, 0]])
+
+
+def repeated(values: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
+    """Stretches [B, h, w] to the image's size by nearest neighbour."""
+    size, small = tf.shape(image)[1:3], tf.shape(values)[1:3]
+    rows, columns = ((2 * tf.range(size[axis]) + 1) * small[axis] // (2 * size[axis]) for axis in (0, 1))
+    return tf.gather(tf.gather(values, columns, axis=2), rows, axis=1)
+
+
 def size_of(pixels: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.shape(pixels)[:2], tf.float32)
 

@@ -32,6 +32,12 @@ class Order:
         return self.entries[self._permutation(epoch)[index]]
 
 
+def in_turns(entries: list[Entry], most: int) -> list[Entry]:
+    """Each summary in turn, so that a short pass still meets every class."""
+    turn: dict[str, Iterator[int]] = {}
+    return sorted(entries, key=lambda entry: next(turn.setdefault(str(entry.summary), itertools.count())))[:most]
+
+
 def training_examples(
     learner: Learner, order: Order, first_step: int, global_batch: int, part: range
 ) -> tf.data.Dataset:
@@ -89,5 +95,6 @@ def parsed(record: tf.Tensor, kinds: dict[str, records.Kind]) -> Tensors:
         record, {"image": text} | {name: specs.get(kind, text) for name, kind in kinds.items()}
     )
     # This operator reads PNG too. Its default, fast transform would differ from Pillow's, which serving uses.
-    values["image"] = tf.io.decode_jpeg(values["image"], channels=3, dct_method="INTEGER_ACCURATE")
+    for name in ["image", *(name for name, kind in kinds.items() if kind == "image")]:
+        values[name] = tf.io.decode_jpeg(values[name], channels=3, dct_method="INTEGER_ACCURATE")
     return values

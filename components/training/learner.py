@@ -13,13 +13,15 @@ import tensorflow as tf
 from PIL import Image
 from pydantic import BaseModel
 
+from striate.configs.errors import InputError
 from striate.configs.schema import Augment, Model, Train
-from striate.models.backbones import build_backbone
+from striate.models.backbones import UnfitBackbone, build_backbone
 from striate.models.backbones.base import Backbone, Options
 from striate.models.layers import NormMode
 
 Tensors = dict[str, tf.Tensor]
 Arrays = dict[str, np.ndarray]
+WARM_START_EXAMPLES = 10_000
 
 
 class Setup(BaseModel, frozen=True):
@@ -60,6 +62,7 @@ class Learner(abc.ABC):
     # The axes that run over classes, by variable, so that an earlier model's classes can be matched by name.
     class_axes: ClassVar[dict[str, tuple[int, ...]]] = {}
     compiles_measure: ClassVar[bool] = True  # under XLA
+    inputs: ClassVar[tuple[str, ...]] = ("image",)  # of the exported file
 
     def __init__(self, setup: Setup, replicas: int = 1) -> None:
         self.setup = setup
@@ -68,7 +71,13 @@ class Learner(abc.ABC):
     def build_backbone(self, **options: Any) -> Backbone:
         settings = self.setup.model
         is_frozen = settings.batch_norm == "frozen" or (settings.batch_norm == "auto" and self.setup.is_pretrained)
-        self.backbone = build_backbone(settings.backbone, Options("frozen" if is_frozen else self.norm_mode, **options))
+        options |= {"activation": settings.activation, "image_size": self.setup.image_size}
+        try:
+            self.backbone = build_backbone(
+                settings.backbone, Options("frozen" if is_frozen else self.norm_mode, **options)
+            )
+        except UnfitBackbone as error:
+            raise InputError(f"The backbone {error.args[0]}", error.args[1]) from None
         if self.setup.is_pretrained:
             self.backbone.freeze(settings.frozen_stages)
         return self.backbone
@@ -79,7 +88,7 @@ class Learner(abc.ABC):
         return {}
 
     def warm_start(self, batches: Iterable[Tensors]) -> None:  # noqa: B027 (most tasks have none)
-        """A chance to fit a new head to plain views of training examples, on a loaded backbone."""
+        """A chance to fit a new head to plain views of training examples, before any update."""
 
     @abc.abstractmethod
     def training_example(self, record: Tensors, seed: tf.Tensor) -> Tensors:
@@ -103,7 +112,28 @@ class Learner(abc.ABC):
 
     @abc.abstractmethod
     def serve(self, image: tf.Tensor) -> Tensors:
-        """The exported function, from uint8 [B, H, W, 3] of any size."""
+        """The exported function, from uint8 [B, H, W, 3] of any size for each of `inputs`."""
+
+    def beliefs(self, image: tf.Tensor) -> Tensors:
+        """What can be averaged over models and views: `probabilities` [B, ..., C], and any `embedding` [B, D]."""
+        raise NotImplementedError
+
+    def decide(self, beliefs: Tensors, image: tf.Tensor) -> Tensors:
+        """The exported outputs, from averaged beliefs."""
+        return beliefs
+
+    @property
+    def probe_size(self) -> tuple[int, int]:
+        """The height and width at which `striate inspect` describes the network."""
+        return (-(-self.setup.image_size // 32) * 32,) * 2
+
+    def probe(self, *pixels: tf.Tensor) -> Any:
+        """Runs every layer that the exported file has, on a batch of `probe_size`."""
+        return self.model(*pixels)
+
+    def evidence(self, pixels: tf.Tensor) -> tuple[list[str], np.ndarray] | None:
+        """Each image's answer, and a map [B, h, w] from 0 to 1 of what led to it. None if the task has no such map."""
+        return None
 
     def disagreement(self, expected: Arrays, actual: Arrays) -> str | None:
         """How the ONNX file's outputs differ from Keras's, if they do."""

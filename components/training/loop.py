@@ -104,6 +104,7 @@ class Loop:
                 initialise()
                 self.stepper.optimiser.start_averages()
                 total = self.settings.steps or (None if self.settings.minutes else self._steps_of_epochs())
+                total = total if self.stepper.optimiser.trained else 0
                 self.progress = Progress(total=total, validations=self.settings.validations)
                 self._save()
         if self.devices.has_workers:

@@ -10,6 +10,7 @@ from striate.components.training.devices import Devices
 from striate.components.training.learner import Arrays, Learner, Noise, Tensors
 from striate.components.training.optimiser import Optimiser
 from striate.components.training.weights import named_weights
+from striate.models.layers import key_of
 
 
 class Stepper:
@@ -17,10 +18,10 @@ class Stepper:
         self.learner, self.devices, self.settings = learner, devices, learner.setup.train
         self.batches = devices.replicas * self.settings.accumulate
         self.global_batch = self.settings.batch_size * self.batches
-        loaded = {weight.name for weight in learner.backbone.weights} if learner.setup.is_pretrained else set()
+        loaded = set(named_weights(learner.backbone)) if learner.setup.is_pretrained else set()
         rates = {
-            weight.name: self.settings.backbone_rate if weight.name in loaded else 1.0
-            for weight in learner.model.trainable_weights
+            name: self.settings.backbone_rate if name in loaded else 1.0
+            for name in map(key_of, learner.model.trainable_weights)
         }
         with devices.strategy.scope():
             self.optimiser = Optimiser(

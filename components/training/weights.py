@@ -12,12 +12,13 @@ import tensorflow as tf
 from striate.components.training.learner import Arrays, Learner, Setup
 from striate.configs.errors import InputError, StriateError
 from striate.models.backbones import BACKBONES
+from striate.models.layers import key_of
 
 FORMAT = "1"
 
 
 def named_weights(model: keras.Layer) -> dict[str, tf.Variable]:
-    return {weight.name: weight.value for weight in model.weights}
+    return {key_of(weight): weight.value for weight in model.weights}
 
 
 def snapshot(variables: dict[str, tf.Variable]) -> Arrays:
@@ -68,6 +69,7 @@ def load(learner: Learner, path: Path) -> bool:
     variables, backbone = named_weights(learner.model), named_weights(learner.backbone)
     if "setup" in metadata:
         earlier = json.loads(metadata["setup"])
+        _require_same_activation(path, earlier["model"].get("activation"), learner.setup.model.activation)
         if earlier["task"] != learner.setup.task:
             values = {name: value for name, value in values.items() if name in backbone}
         for name, axes in learner.class_axes.items():
@@ -82,7 +84,9 @@ def load(learner: Learner, path: Path) -> bool:
     fitting = {
         name: value for name, value in values.items() if name in variables and value.shape == variables[name].shape
     }
-    top = named_weights(learner.backbone.top) if learner.backbone.top and "setup" in metadata else {}
+    # A dense task's model has no layers for making embeddings.
+    spare = [learner.backbone.top, *learner.backbone.taps] if "setup" in metadata else []
+    top = {name for layer in filter(None, spare) for name in named_weights(layer)}
     if missing := [name for name in backbone if name not in fitting and name not in top]:
         raise InputError(
             f"{path} does not fit the backbone {learner.setup.model.backbone}: "
@@ -91,6 +95,11 @@ def load(learner: Learner, path: Path) -> bool:
         )
     assign(variables, fitting)
     return knows_classes and len(fitting) == len(variables)
+
+
+def _require_same_activation(path: Path, before: str | None, now: str | None) -> None:
+    if (before or "relu") != (now or "relu"):
+        raise InputError(f"{path} was trained with another activation.", f"Set model.activation={before or 'null'}.")
 
 
 def from_timm(values: Arrays, variables: dict[str, tf.Variable]) -> Arrays:

@@ -1,6 +1,7 @@
 """The backbone table. Reading it does not import TensorFlow."""
 
 import importlib
+import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,19 +15,43 @@ class Entry:
     imagenet: str | None = None  # the Hugging Face repository of its weights
     arguments: dict[str, Any] = field(default_factory=dict)
     quantises: bool = False  # whether int8 is worth trying by default
+    has_pyramid: bool = True
+    activation: str = "relu"  # its own
 
 
 BACKBONES = {
+    "alexnet": Entry("striate.models.backbones.alexnet"),
+    "densenet121": Entry("striate.models.backbones.densenet", "timm/densenet121.tv_in1k"),
+    "filter_bank": Entry("striate.models.backbones.fixed", arguments={"filters": True}, has_pyramid=False),
+    "googlenet": Entry("striate.models.backbones.googlenet"),
     "lenet5": Entry("striate.models.backbones.lenet"),
-    "mobilenet_v3": Entry("striate.models.backbones.mobilenet", "timm/mobilenetv3_large_100.ra_in1k"),
+    "mobilenet_v3": Entry(
+        "striate.models.backbones.mobilenet", "timm/mobilenetv3_large_100.ra_in1k", activation="hard_swish"
+    ),
+    "pixels": Entry("striate.models.backbones.fixed", arguments={"filters": False}, has_pyramid=False),
     "resnet18": Entry("striate.models.backbones.resnet", "timm/resnet18.tv_in1k", {"depth": 18}, True),
+    "resnet20": Entry("striate.models.backbones.resnet", None, {"depth": 20}),
     "resnet34": Entry("striate.models.backbones.resnet", "timm/resnet34.tv_in1k", {"depth": 34}, True),
     "resnet50": Entry("striate.models.backbones.resnet", "timm/resnet50.a1_in1k", {"depth": 50}, True),
     "resnet101": Entry("striate.models.backbones.resnet", "timm/resnet101.a1_in1k", {"depth": 101}, True),
     "resnet152": Entry("striate.models.backbones.resnet", "timm/resnet152.a1_in1k", {"depth": 152}, True),
+    "small_cnn": Entry("striate.models.backbones.small_cnn"),
+    "vgg16": Entry("striate.models.backbones.vgg", "timm/vgg16.tv_in1k", {"depth": 16}),
+    "vgg19": Entry("striate.models.backbones.vgg", "timm/vgg19.tv_in1k", {"depth": 19}),
 }
+IMPORT_PATH = re.compile(r"(?P<module>\w+(\.\w+)*):(?P<function>\w+)")  # of a user's own network
+
+
+class UnfitBackbone(Exception):
+    """Says what is wrong with a user's own network, and then how to mend it."""
+
+
+def entry_for(name: str) -> Entry:
+    if own := IMPORT_PATH.fullmatch(name):
+        return Entry("striate.models.backbones.plugged", arguments=own.groupdict())
+    return BACKBONES[name]
 
 
 def build_backbone(name: str, options: "Options") -> "Backbone":
-    entry = BACKBONES[name]
+    entry = entry_for(name)
     return importlib.import_module(entry.module).build(options, **entry.arguments)

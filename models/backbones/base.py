@@ -1,16 +1,17 @@
 """What every backbone is: stages that each halve the resolution, and a top that makes an embedding."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import keras
 import tensorflow as tf
 
-from striate.models.layers import Chain, NormMode, Weighted
+from striate.models.layers import Chain, Conv, NormMode, Weighted, halved
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 STAGES = 5
 
-Pyramid = dict[int, tf.Tensor]  # level l has stride 2**l, unless dilation keeps it finer
+Pyramid = dict[int, tf.Tensor]  # level l has stride 2**l, unless dilation keeps it finer; -1, -2 are the taps'
 
 
 @dataclass(frozen=True)
@@ -18,11 +19,40 @@ class Options:
     norm_mode: NormMode = "train"
     top: bool = True  # dense tasks need no embedding
     output_stride: int = 32
+    activation: str | None = None  # in place of the network's own
+    image_size: int = 224
+
+    @property
+    def rectifier(self) -> str:
+        """The activation of a network whose own is ReLU."""
+        return self.activation or "relu"
+
+    def conv(self, name: str, inputs: int, outputs: int, size: int = 1, **more: Any) -> Conv:
+        """With batch norm and the activation."""
+        usual: dict[str, Any] = {"norm": f"{name}.bn", "norm_mode": self.norm_mode, "activation": self.rectifier}
+        return Conv(name, inputs, outputs, size, **usual | more)
+
+    def pooled_stages(self, stages: list[tuple[Chain, int]]) -> list[tuple[Chain, int]]:
+        """For a dense task, pools the last stage of a shallow network into the levels that it lacks."""
+        levels = () if self.top else range(len(stages) + 1, STAGES + 1)
+        return stages + [(Chain(*[halved] * (2**level <= self.output_stride)), stages[-1][1]) for level in levels]
 
     def stride_and_dilations(self, level: int) -> tuple[int, int, int]:
         """A stage's stride, its first block's dilation and that of the rest. Past `output_stride`, stages dilate."""
         dilation = max(1, 2**level // self.output_stride)
         return 2 if dilation == 1 else 1, max(1, dilation // 2), dilation
+
+
+class Tap(keras.Layer):
+    """A place in a stage from which an auxiliary classifier learns. `head` makes an embedding of `size` there."""
+
+    def __init__(self, head: Chain, size: int) -> None:
+        super().__init__()
+        self.head, self.size = head, size
+        self.built = True
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return x
 
 
 class Backbone(Weighted):
@@ -33,19 +63,31 @@ class Backbone(Weighted):
         self.stages = [stage for stage, _ in stages]
         self.channels = {level: width for level, (_, width) in enumerate(stages, 1)}
         self.top, self.embedding_size = top, embedding_size
+        self.taps = [step for stage in self.stages for step in stage.steps if isinstance(step, Tap)]
         self.mean = self.variable("input.mean", (3,), keras.initializers.Constant(IMAGENET_MEAN), trainable=False)
         self.std = self.variable("input.std", (3,), keras.initializers.Constant(IMAGENET_STD), trainable=False)
         self.autocast = False  # normalise in float32, then narrow
         self.built = True
 
     def call(self, pixels: tf.Tensor, training: bool = False) -> Pyramid:
+        x, pyramid = self.standardised(pixels), {}
+        for level, stage in enumerate(self.stages, 1):
+            for step in stage.steps:
+                x = step(x)
+                if training and isinstance(step, Tap):
+                    pyramid[-1 - self.taps.index(step)] = step.head(x)
+            pyramid[level] = x
+        return pyramid
+
+    def standardised(self, pixels: tf.Tensor) -> tf.Tensor:
         # Broadcasting a whole row is several times faster than broadcasting three numbers.
         mean, std = (tf.tile(255 * value.value[None], [pixels.shape[2] or 1, 1]) for value in (self.mean, self.std))
-        x = (tf.cast(pixels, tf.float32) - mean) * (1 / std)
-        x, pyramid = tf.cast(x, self.compute_dtype), {}
-        for level, stage in enumerate(self.stages, 1):
-            x = pyramid[level] = stage(x)
-        return pyramid
+        return tf.cast((tf.cast(pixels, tf.float32) - mean) * (1 / std), self.compute_dtype)
+
+    def adapt(self, mean: Any, std: Any) -> None:
+        """Standardise by the data's own colours, as a network without loaded weights should."""
+        self.mean.assign(mean)
+        self.std.assign(std)
 
     def freeze(self, stages: int) -> None:
         """Stop the first stages from learning. No gradient is computed for them."""

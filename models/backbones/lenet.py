@@ -3,25 +3,19 @@
 import tensorflow as tf
 
 from striate.models.backbones.base import Backbone, Options
-from striate.models.layers import Chain, Conv, Dense, global_mean
+from striate.models.layers import Chain, Conv, Dense, global_mean, halved
 
 
 def build(options: Options) -> Backbone:
     stages = [
-        (Chain(Conv("c1", 3, 6, 5, activation=tf.nn.relu), _pool), 6),
-        (Chain(Conv("c3", 6, 16, 5, activation=tf.nn.relu), _pool), 16),
+        (Chain(Conv("c1", 3, 6, 5, activation=options.rectifier), halved), 6),
+        (Chain(Conv("c3", 6, 16, 5, activation=options.rectifier), halved), 16),
     ]
     if not options.top:
-        # The network ends at stride 4, so the rest of the pyramid is pooled from there.
-        coarser = [Chain(_pool) if 2**level <= options.output_stride else Chain() for level in (3, 4, 5)]
-        return Backbone(stages + [(stage, 16) for stage in coarser], None, 84)
+        return Backbone(options.pooled_stages(stages), None, 84)
     # As in the paper, C5 is a convolution that sees all of a 32-pixel image. Larger images are averaged over.
-    c5 = Conv("c5", 16, 120, 5, padded=False, activation=tf.nn.relu)
-    return Backbone(stages, Chain(_trim, c5, global_mean, Dense("f6", 120, 84, activation=tf.nn.relu)), 84)
-
-
-def _pool(x: tf.Tensor) -> tf.Tensor:
-    return tf.nn.max_pool2d(x, 2, 2, "SAME")
+    c5 = Conv("c5", 16, 120, 5, padded=False, activation=options.rectifier)
+    return Backbone(stages, Chain(_trim, c5, global_mean, Dense("f6", 120, 84, activation=options.rectifier)), 84)
 
 
 def _trim(x: tf.Tensor) -> tf.Tensor:

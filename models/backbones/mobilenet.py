@@ -5,8 +5,9 @@ import functools
 import keras
 import tensorflow as tf
 
+from striate.models.activations import hard_sigmoid, hard_swish
 from striate.models.backbones.base import Backbone, Options
-from striate.models.layers import Chain, Conv, Residual, global_mean, hard_sigmoid, hard_swish
+from striate.models.layers import Chain, Conv, Residual, global_mean
 
 # By pyramid level: (timm's block name, kernel, expanded width, output width, squeezed width or 0).
 BLOCKS = {
@@ -37,15 +38,16 @@ class SqueezeExcite(keras.Layer):
 
 def build(options: Options) -> Backbone:
     conv = functools.partial(Conv, norm_mode=options.norm_mode)
+    early, late = options.rectifier, options.activation or hard_swish
     first = Chain(
-        conv("blocks.0.0.conv_dw", 16, 16, 3, depthwise=True, norm="blocks.0.0.bn1", activation=tf.nn.relu),
+        conv("blocks.0.0.conv_dw", 16, 16, 3, depthwise=True, norm="blocks.0.0.bn1", activation=early),
         conv("blocks.0.0.conv_pw", 16, 16, norm="blocks.0.0.bn2"),
     )
-    stages = [(Chain(conv("conv_stem", 3, 16, 3, stride=2, norm="bn1", activation=hard_swish), Residual(first)), 16)]
+    stages = [(Chain(conv("conv_stem", 3, 16, 3, stride=2, norm="bn1", activation=late), Residual(first)), 16)]
     width = 16
     for level, rows in BLOCKS.items():
         stride, first_dilation, dilation = options.stride_and_dilations(level)
-        activation, blocks = tf.nn.relu if level < 4 else hard_swish, []
+        activation, blocks = early if level < 4 else late, []
         for index, (number, size, wide, outputs, squeezed) in enumerate(rows):
             name = f"blocks.{number}"
             body = Chain(
@@ -67,10 +69,10 @@ def build(options: Options) -> Backbone:
             blocks.append(Residual(body) if index and width == outputs else body)
             width = outputs
         if level == 5:
-            blocks.append(conv("blocks.6.0.conv", width, 960, norm="blocks.6.0.bn1", activation=hard_swish))
+            blocks.append(conv("blocks.6.0.conv", width, 960, norm="blocks.6.0.bn1", activation=late))
             width = 960
         stages.append((Chain(*blocks), width))
-    top = Chain(_pooled, Conv("conv_head", 960, 1280, activation=hard_swish), global_mean) if options.top else None
+    top = Chain(_pooled, Conv("conv_head", 960, 1280, activation=late), global_mean) if options.top else None
     return Backbone(stages, top, 1280)
 
 

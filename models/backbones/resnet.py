@@ -1,37 +1,48 @@
 """ResNet (He, Zhang, Ren and Sun, 2016), striding in the 3 x 3 convolution as timm's weights expect."""
 
-import tensorflow as tf
-
+from striate.models import activations
 from striate.models.backbones.base import Backbone, Options
-from striate.models.layers import Chain, Conv, NormMode, Residual, global_mean
+from striate.models.layers import Chain, Residual, global_mean, overlapping_pool
 
 BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
 
 
 def build(options: Options, depth: int) -> Backbone:
-    mode, channels = options.norm_mode, 64
-    stages = [(Chain(Conv("conv1", 3, 64, 7, stride=2, norm="bn1", norm_mode=mode, activation=tf.nn.relu)), 64)]
+    if depth not in BLOCKS:
+        return _for_small_images(options, (depth - 2) // 6)
+    stages, channels = [(Chain(options.conv("conv1", 3, 64, 7, stride=2, norm="bn1")), 64)], 64
     for number, count in enumerate(BLOCKS[depth], 1):
         width = 32 * 2**number
         shape = [(width, 1), (width, 3), (4 * width, 1)] if depth >= 50 else [(width, 3), (width, 3)]
         stride, first_dilation, dilation = options.stride_and_dilations(number + 1)
-        blocks = [_block(f"layer{number}.0", channels, shape, 1 if number == 1 else stride, first_dilation, mode)]
+        blocks = [_block(f"layer{number}.0", channels, shape, 1 if number == 1 else stride, first_dilation, options)]
         channels = shape[-1][0]
-        blocks += [_block(f"layer{number}.{index}", channels, shape, 1, dilation, mode) for index in range(1, count)]
-        stages.append((Chain(*([_pool] if number == 1 else []), *blocks), channels))
+        blocks += [_block(f"layer{number}.{i}", channels, shape, 1, dilation, options) for i in range(1, count)]
+        stages.append((Chain(*([overlapping_pool] if number == 1 else []), *blocks), channels))
     return Backbone(stages, Chain(global_mean) if options.top else None, channels)
 
 
+def _for_small_images(options: Options, count: int) -> Backbone:
+    """The paper's CIFAR network, with projections where the shape changes. It starts at full resolution."""
+
+    def layer(number: int, inputs: int, width: int) -> list[Residual]:
+        first = _block(f"layer{number}.0", inputs, [(width, 3)] * 2, width // inputs, 1, options)
+        return [first, *(_block(f"layer{number}.{i}", width, [(width, 3)] * 2, 1, 1, options) for i in range(1, count))]
+
+    stem = options.conv("conv1", 3, 16, 3, norm="bn1")
+    stages = [(Chain(stem, *layer(1, 16, 16), *layer(2, 16, 32)), 32), (Chain(*layer(3, 32, 64)), 64)]
+    return Backbone(options.pooled_stages(stages), Chain(global_mean) if options.top else None, 64)
+
+
 def _block(
-    name: str, inputs: int, shape: list[tuple[int, int]], stride: int, dilation: int, mode: NormMode
+    name: str, inputs: int, shape: list[tuple[int, int]], stride: int, dilation: int, options: Options
 ) -> Residual:
     """`shape` gives the width and kernel size of each convolution."""
     convs, width = [], inputs
     striding = [size for _, size in shape].index(3) + 1
     for number, (outputs, size) in enumerate(shape, 1):
-        is_last = number == len(shape)
         convs.append(
-            Conv(
+            options.conv(
                 f"{name}.conv{number}",
                 width,
                 outputs,
@@ -39,20 +50,12 @@ def _block(
                 stride=stride if number == striding else 1,
                 dilation=dilation if size > 1 else 1,
                 norm=f"{name}.bn{number}",
-                norm_mode=mode,
-                activation=None if is_last else tf.nn.relu,
-                gain=0.0 if is_last else 1.0,  # a fresh block starts as the identity
+                **({"activation": None, "gain": 0.0} if number == len(shape) else {}),  # starts as the identity
             )
         )
         width = outputs
     shortcut = None
     if stride > 1 or inputs != width:
-        shortcut = Conv(
-            f"{name}.downsample.0", inputs, width, stride=stride, norm=f"{name}.downsample.1", norm_mode=mode
-        )
-    return Residual(Chain(*convs), shortcut, tf.nn.relu)
-
-
-def _pool(x: tf.Tensor) -> tf.Tensor:
-    # Zeros never win over what a ReLU gives, so they serve as padding.
-    return tf.nn.max_pool2d(tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]]), 3, 2, "VALID")
+        place = f"{name}.downsample"
+        shortcut = options.conv(f"{place}.0", inputs, width, stride=stride, norm=f"{place}.1", activation=None)
+    return Residual(Chain(*convs), shortcut, activations.alone(options.rectifier, name, width))

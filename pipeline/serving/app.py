@@ -80,15 +80,18 @@ def application(slot: Slot, limits: Limits) -> Guard:
 
     @app.post("/predict")
     async def predict(request: Request) -> Response:
-        """Takes an image's bytes, or a multipart upload of one. With ?draw=true the answer has a picture."""
+        """Takes an image's bytes, or a multipart upload of each view. With ?draw=true the answer has a picture."""
+        served, draws = slot.current, request.query_params.get("draw") in ("true", "1")
+        names = served.scorer.model.input_names
         if request.headers.get("content-type", "").startswith("multipart/"):
-            async with request.form(max_files=1) as form:
-                data = b"".join([await part.read() for part in form.values() if not isinstance(part, str)])
+            async with request.form(max_files=len(names)) as form:
+                parts = {name: await part.read() for name, part in form.items() if not isinstance(part, str)}
         else:
-            data = await request.body()
-        return await answer(
-            _predict, slot.current, data, request.query_params.get("draw") in ("true", "1"), limits.max_pixels
-        )
+            parts = {"": await request.body()}
+        if len(names) > 1 and parts.keys() != set(names):
+            raise HTTPException(400, f"Upload the views as the multipart files {' and '.join(names)}.")
+        views = [parts[name] for name in names] if len(names) > 1 else [b"".join(parts.values())]
+        return await answer(_predict, served, views, draws, limits.max_pixels)
 
     @app.get("/", response_class=HTMLResponse)
     async def front_page() -> str:
@@ -114,6 +117,7 @@ def application(slot: Slot, limits: Limits) -> Guard:
             "version": served.version,
             "task": served.scorer.model.task,
             "classes": served.scorer.model.classes,
+            "inputs": served.scorer.model.input_names,
         }
 
     @app.get("/v2")
@@ -142,9 +146,9 @@ def application(slot: Slot, limits: Limits) -> Guard:
     return Guard(app, limits, metrics)
 
 
-def _predict(served: Served, data: bytes, draws: bool, max_pixels: int) -> Response:
+def _predict(served: Served, views: list[bytes], draws: bool, max_pixels: int) -> Response:
     try:
-        photo = served.scorer.decode(data, max_pixels)
+        photo = images.together([served.scorer.decode(data, max_pixels) for data in views])
     except images.UnreadableImage as error:
         raise HTTPException(400, f"The image is unreadable: {error}.") from None
     scorer, prediction = served.scorer, served.scorer.predict(photo)

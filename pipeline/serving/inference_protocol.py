@@ -41,7 +41,8 @@ def infer(served: Served, body: bytes, header_length: str | None, max_pixels: in
     try:
         split = len(body) if header_length is None else int(header_length)
         request = json.loads(body[:split])
-        batch = _image(request["inputs"], memoryview(body)[split:], min(max_pixels, served.scorer.max_whole_pixels))
+        most = min(max_pixels, served.scorer.max_whole_pixels)
+        views = _images(request["inputs"], model.input_names, memoryview(body)[split:], most)
         is_binary = request.get("parameters", {}).get("binary_data_output", False)
         asked = request.get("outputs") or [{"name": name} for name in model.output_names]
         wanted = {output["name"]: output.get("parameters", {}).get("binary_data", is_binary) for output in asked}
@@ -51,7 +52,7 @@ def infer(served: Served, body: bytes, header_length: str | None, max_pixels: in
         raise HTTPException(
             400, f"The request is not valid: {'it lacks ' * isinstance(error, KeyError)}{error}"
         ) from None
-    results, outputs, blobs = model.run(batch), [], []
+    results, outputs, blobs = model.run(*views), [], []
     for name, as_bytes in wanted.items():
         values = results[name]
         content = {"parameters": {"binary_data_size": values.nbytes}} if as_bytes else {"data": values.ravel().tolist()}
@@ -66,13 +67,20 @@ def infer(served: Served, body: bytes, header_length: str | None, max_pixels: in
     )
 
 
-def _image(inputs: list[dict[str, Any]], binary: memoryview, max_pixels: int) -> np.ndarray:
-    if [(tensor["name"], tensor["datatype"]) for tensor in inputs] != [("image", "UINT8")]:
-        raise ValueError("send one input, `image`, of datatype UINT8")
-    shape = [int(size) for size in inputs[0]["shape"]]
-    if len(shape) != 4 or shape[3] != 3 or min(shape) < 1:
-        raise ValueError("the shape must be [N, H, W, 3]")
+def _images(inputs: list[dict[str, Any]], names: list[str], binary: memoryview, max_pixels: int) -> list[np.ndarray]:
+    if sorted((tensor["name"], tensor["datatype"]) for tensor in inputs) != sorted((name, "UINT8") for name in names):
+        raise ValueError(f"send exactly {' and '.join(f'`{name}`' for name in names)}, of datatype UINT8")
+    shape, found = [int(size) for size in inputs[0]["shape"]], {}
+    if len(shape) != 4 or shape[3] != 3 or min(shape) < 1 or any(t["shape"] != inputs[0]["shape"] for t in inputs):
+        raise ValueError("the shape must be [N, H, W, 3], and the same for every input")
     if shape[0] > MAX_BATCH or math.prod(shape[:3]) > max_pixels:
         raise ValueError(f"send at most {MAX_BATCH} images and {max_pixels:,} pixels as tensors")
-    is_binary = "binary_data_size" in inputs[0].get("parameters", {})
-    return (np.frombuffer(binary, np.uint8) if is_binary else np.array(inputs[0]["data"], np.uint8)).reshape(shape)
+    for tensor in inputs:
+        if "binary_data_size" in tensor.get("parameters", {}):
+            values, binary = np.frombuffer(binary[: math.prod(shape)], np.uint8), binary[math.prod(shape) :]
+        else:
+            values = np.array(tensor["data"], np.uint8)
+        found[tensor["name"]] = values.reshape(shape)
+    if binary:
+        raise ValueError("it has more bytes than its shapes need")
+    return [found[name] for name in names]

@@ -51,7 +51,8 @@ class Slot:
         scorer = open_scorer(
             self.registry.folder(version) / version_files.MODEL if version else Path(self.model), self.threads
         )
-        scorer.model.run(np.zeros((1, 64, 64, 3), np.uint8))  # proves that it runs, before any request depends on it
+        # This proves that it runs, before any request depends on it.
+        scorer.model.run(*[np.zeros((1, 64, 64, 3), np.uint8)] * len(scorer.model.input_names))
         if version:
             return Served(scorer, version.name, str(version.version), source)
         return Served(scorer, Path(self.model).stem, scorer.model.metadata.get("run_id", "unregistered"), source)

@@ -13,7 +13,7 @@ from striate.configs.errors import StriateError
 def test_a_file_that_disagrees_with_keras_fails_the_run(learner_for, photos, tmp_path):
     learner, _ = learner_for("classify", photos(tmp_path / "data"))
     export.write(learner, Labels(learner.setup.classes), tmp_path / "m.onnx")
-    pictures = [images.read(tmp_path / "data/red/0-0.png").image]
+    pictures = [images.read(tmp_path / "data/red/0-0.png")]
     export.verify(learner, tmp_path / "m.onnx", pictures)
     learner.model.logits.bias.assign([0.1, 0, 0])
     with pytest.raises(StriateError, match=r"disagrees with Keras.*probabilities"):
@@ -23,7 +23,7 @@ def test_a_file_that_disagrees_with_keras_fails_the_run(learner_for, photos, tmp
 def test_mobilenet_exports_with_standard_fused_operators(learner_for, photos, tmp_path):
     learner, _ = learner_for("classify", photos(tmp_path / "data"), "model.backbone=mobilenet_v3")
     export.write(learner, Labels(learner.setup.classes), tmp_path / "m.onnx")
-    export.verify(learner, tmp_path / "m.onnx", [images.read(tmp_path / "data/red/0-0.png").image])
+    export.verify(learner, tmp_path / "m.onnx", [images.read(tmp_path / "data/red/0-0.png")])
     nodes = onnx.load(tmp_path / "m.onnx").graph.node
     assert {node.domain for node in nodes} == {""}
     assert {"HardSigmoid", "Clip"} & {node.op_type for node in nodes} == {"HardSigmoid"}

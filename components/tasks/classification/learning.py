@@ -3,29 +3,42 @@
 B batch, C classes, D embedding size.
 """
 
-import warnings
 from collections.abc import Iterable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
 from striate.components.mirror import mirrored
+from striate.components.tasks.classification import shallow
 from striate.components.training import augment
-from striate.components.training.learner import Arrays, Learner, Noise, Setup, Tensors
+from striate.components.training.learner import WARM_START_EXAMPLES, Arrays, Learner, Noise, Setup, Tensors
 from striate.models.classifier import Classifier
+from striate.models.shallow_heads import ShallowHead
 
-PROBE_C = 0.03  # the inverse L2 strength of the head's warm start, on standardised features
+AUXILIARY_WEIGHT = 0.3
 
 
 class ClassificationLearner(Learner):
-    class_axes: ClassVar = {"head.logits.weight": (1,), "head.logits.bias": (0,)}
+    class_axes: ClassVar = {
+        f"head.{name}.{part}": axes
+        for name in ("logits", "aux0", "aux1")
+        for part, axes in (("weight", (1,)), ("bias", (0,)))
+    }
 
     def __init__(self, setup: Setup, replicas: int = 1) -> None:
         super().__init__(setup, replicas)
-        self.model = Classifier(self.build_backbone(), len(setup.classes))
+        backbone, classes, kind = self.build_backbone(), len(setup.classes), setup.model.head
+        head = None if kind == "trained" else ShallowHead(kind, backbone.embedding_size, classes, setup.study["fitted"])
+        self.model = Classifier(backbone, classes, head)
+        if head:
+            self.model.trainable = False
         # The whole image is squeezed to a square, since a centre crop could cut away what the label is about.
         self.canvas = (setup.image_size, setup.image_size)
+
+    @staticmethod
+    def study(summaries: list[Any], setup: Setup) -> dict[str, Any]:
+        return {} if setup.model.head == "trained" else {"fitted": min(len(summaries), WARM_START_EXAMPLES)}
 
     def training_example(self, record: Tensors, seed: tf.Tensor) -> Tensors:
         settings, size = self.setup.augment, augment.size_of(record["image"])
@@ -62,8 +75,9 @@ class ClassificationLearner(Learner):
             if dropout
             else None
         )
-        logits, _ = self.model(pixels, keep, training=True)
-        return {"class": tf.nn.softmax_cross_entropy_with_logits(target, logits)}
+        logits, _, *others = self.model(pixels, keep, training=True)
+        own, *auxiliary = (tf.nn.softmax_cross_entropy_with_logits(target, x) for x in (logits, *others))
+        return {"class": own} | ({"auxiliary": AUXILIARY_WEIGHT * tf.add_n(auxiliary)} if auxiliary else {})
 
     def measure(self, batch: Tensors) -> Tensors:
         logits, _ = self.model(batch["image"])
@@ -82,30 +96,46 @@ class ClassificationLearner(Learner):
         logits, embedding = self.model(augment.resize(image, self.canvas))
         return {"probabilities": tf.nn.softmax(logits), "embedding": embedding}
 
-    def warm_start(self, batches: Iterable[Tensors]) -> None:
-        """Solves for the last layer outright. One forward pass then gives most of what epochs of updates would."""
-        if not self.setup.train.head_warmup:
-            return
-        from sklearn.exceptions import ConvergenceWarning
-        from sklearn.linear_model import LogisticRegression
+    def beliefs(self, image: tf.Tensor) -> Tensors:
+        return self.serve(image)
 
+    @property
+    def probe_size(self) -> tuple[int, int]:
+        return self.canvas
+
+    def evidence(self, pixels: tf.Tensor) -> tuple[list[str], np.ndarray] | None:
+        """Grad-CAM (Selvaraju and others, 2017) on the backbone's last map."""
+        assert self.backbone.top is not None
+        pyramid = self.backbone(pixels)
+        features = pyramid[max(pyramid)]
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(features)
+            logits = self.model.logits(self.backbone.top(features))
+            best = tf.reduce_max(logits, 1)
+        if features.shape.rank != 4 or (gradient := tape.gradient(best, features)) is None:
+            return None
+        heat = np.sum(features.numpy() * gradient.numpy().mean((1, 2), keepdims=True), 3).clip(0)
+        answers = [f"{self.setup.classes[row.argmax()]} ({row.max():.1%})" for row in tf.nn.softmax(logits).numpy()]
+        return answers, heat / heat.max((1, 2), keepdims=True).clip(1e-12)
+
+    def embedded(self, batches: Iterable[Tensors]) -> tuple[np.ndarray, np.ndarray]:
+        """The embeddings and labels of plain examples."""
         embed = tf.function(lambda pixels: self.model(pixels)[1], autograph=False)
         seen = [(embed(batch["image"])[batch["is_real"]], batch["label"][batch["is_real"]]) for batch in batches]
         features, labels = (np.concatenate(parts) for parts in zip(*seen, strict=True))
-        if len(set(labels)) < 2:
-            return
-        # Rarely active features are not blown up to unit variance: they would give huge weights.
-        mean, spread = features.mean(0), np.sqrt(features.var(0) + 0.1 * features.var(0).mean() + 1e-12)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            fitted = LogisticRegression(C=PROBE_C * max(1, 300 / len(labels)), max_iter=60).fit(
-                (features - mean) / spread, labels
-            )
-        kernel, bias = fitted.coef_.T, fitted.intercept_
-        if kernel.shape[1] == 1:  # two classes are fitted as one logit
-            kernel, bias = kernel * [-0.5, 0.5], bias * [-0.5, 0.5]
-        placed = np.eye(len(self.setup.classes))[fitted.classes_]  # a class may have no training image
-        self.model.logits.kernel.assign(kernel / spread[:, None] @ placed)
-        self.model.logits.bias.assign((bias - (mean / spread) @ kernel) @ placed - 20 * (1 - placed.sum(0)))
+        return features, labels
+
+    def warm_start(self, batches: Iterable[Tensors]) -> None:
+        """Solves for the last layer outright. One forward pass then gives most of what epochs of updates would."""
+        setup, head = self.setup, self.model.logits
+        if setup.model.head != "trained":
+            head.fill(shallow.fit(head.kind, *self.embedded(batches), head.classes, head.examples, setup.seed))
+        elif setup.is_pretrained and setup.train.head_warmup:
+            features, labels = self.embedded(batches)
+            if len(set(labels)) > 1:
+                fitted = shallow.fit("softmax", features, labels, len(setup.classes), len(labels), setup.seed)
+                head.kernel.assign(fitted["scores.weight"])
+                head.bias.assign(fitted["scores.bias"])
 
 
 LEARNER = ClassificationLearner

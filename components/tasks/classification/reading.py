@@ -14,7 +14,6 @@ from striate.configs.schema import Data
 
 FEATURES: dict[str, Kind] = {"label": "label"}
 HAS_IMAGE_LABELS = True
-MARGIN = 8 / 7  # stored images are this much larger than the input, so that random crops stay sharp
 
 
 def write_files(data: Data, folder: Path) -> list[Finding]:
@@ -100,13 +99,6 @@ def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
 
 
 def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[Piece]:
-    side = round(image_size * MARGIN)
-
-    def shrink(size: images.Size) -> images.Size:
-        if min(size) <= 1.5 * side and max(size) <= 3 * side:
-            return size  # near enough: keeping the file is faster than encoding it again, and loses nothing
-        width, height = images.scaled(size, min(1, side / min(size)))
-        return min(width, 3 * side), min(height, 3 * side)
-
+    photo = images.decode(contents["image"], lambda size: images.for_square(size, image_size))
     index = labels.classes.index(example.target)
-    return [Piece(images.decode(contents["image"], shrink), {"label": index}, index)]
+    return [Piece(photo, {"label": index}, index)]

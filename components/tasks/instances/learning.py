@@ -131,6 +131,13 @@ class InstancesLearner(Learner):
         found = self.model.detect(tf.reshape(pixels, (-1, *self.canvas, 3)), extent, self.detections)
         return found | {"boxes": tf.gather(found["boxes"] * tf.tile(size / extent, [2]), XY, axis=2)}
 
+    @property
+    def probe_size(self) -> tuple[int, int]:
+        return self.canvas
+
+    def probe(self, *pixels: tf.Tensor) -> Any:
+        return self.model.detect(pixels[0], np.array(self.canvas, np.float32), self.detections)
+
     def disagreement(self, expected: Arrays, actual: Arrays) -> str | None:
         """Rounding can reorder near ties and tip a box over a threshold, so detections are matched first."""
         unmatched = total = 0

@@ -115,22 +115,28 @@ class SemanticLearner(Learner):
         overlap, union = measured["overlap"].sum(0), measured["union"].sum(0)
         return {"score": float(np.mean(overlap[union > 0] / union[union > 0])) if union.any() else 0.0}
 
-    def serve(self, image: tf.Tensor) -> Tensors:
+    def _logits(self, image: tf.Tensor) -> tf.Tensor:
+        """[B, H, W, C], but for an image beyond `max_side` at a size that fits in memory."""
         size = seen = judged = tf.shape(image)[1:3]
         if side := self.setup.label_encoding["max_side"]:
-            seen, judged = (_within(size, limit) for limit in (side, max(side, 1024)))
+            seen, judged = (augment.within(size, limit) for limit in (side, max(side, 1024)))
             image = augment.resize(image, seen)
-        spare = (MULTIPLE - seen % MULTIPLE) % MULTIPLE
-        logits = self.model(tf.pad(tf.cast(image, tf.float32), [[0, 0], [0, spare[0]], [0, spare[1]], [0, 0]]))
+        padded = augment.padded(image, MULTIPLE)
+        logits = self.model(padded)
         if self.model.head.stride > 1:
-            logits = tf.image.resize(logits, seen + spare)
+            logits = tf.image.resize(logits, tf.shape(padded)[1:3])
         logits = logits[:, : seen[0], : seen[1]]
-        if not side:
-            return {"labels": tf.argmax(logits, 3, tf.int32)}
-        # Logits for every pixel of a huge image would not fit in memory, so the last stretch repeats labels.
-        labels = tf.argmax(tf.image.resize(logits, judged), 3, tf.int32)
-        rows, columns = ((2 * tf.range(size[axis]) + 1) * judged[axis] // (2 * size[axis]) for axis in (0, 1))
-        return {"labels": tf.gather(tf.gather(labels, columns, axis=2), rows, axis=1)}
+        return tf.image.resize(logits, judged) if side else logits
+
+    def serve(self, image: tf.Tensor) -> Tensors:
+        return self.decide({"probabilities": self._logits(image)}, image)  # the softmax would change no label
+
+    def beliefs(self, image: tf.Tensor) -> Tensors:
+        return {"probabilities": tf.nn.softmax(self._logits(image))}
+
+    def decide(self, beliefs: Tensors, image: tf.Tensor) -> Tensors:
+        labels = tf.argmax(beliefs["probabilities"], 3, tf.int32)
+        return {"labels": augment.repeated(labels, image) if self.setup.label_encoding["max_side"] else labels}
 
     def disagreement(self, expected: Arrays, actual: Arrays) -> str | None:
         differing = int(np.sum(expected["labels"] != actual["labels"]))
@@ -138,11 +144,6 @@ class SemanticLearner(Learner):
 
     def picture(self, example: Arrays) -> Image.Image:
         return drawing.tinted(Image.fromarray(example["image"]), example["mask"], drawing.palette(self.classes))
-
-
-def _within(size: tf.Tensor, side: int) -> tf.Tensor:
-    longest = tf.maximum(tf.reduce_max(size), side)
-    return tf.maximum((size * side + longest // 2) // longest, 1)
 
 
 LEARNER = SemanticLearner

@@ -1,0 +1,49 @@
+"""What can be seen in a set of embeddings [N, D]: neighbours, clusters and a map. Only their directions count."""
+
+from collections.abc import Callable
+
+import numpy as np
+from PIL import Image, ImageOps
+
+MAP_CELLS, THUMBNAIL = (24, 16), 44
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)
+
+
+def nearest(vectors: np.ndarray, query: np.ndarray, count: int) -> list[tuple[int, float]]:
+    """Indexes and cosine similarities, the most alike first."""
+    likeness = unit(vectors) @ unit(query)
+    return [(int(index), float(likeness[index])) for index in np.argsort(-likeness, kind="stable")[:count]]
+
+
+def clusters(vectors: np.ndarray, count: int) -> np.ndarray:
+    """By k-means. Cluster 0 is the largest."""
+    from sklearn.cluster import KMeans
+
+    found = KMeans(count, n_init=4 if len(vectors) < 20_000 else 1, random_state=0).fit_predict(unit(vectors))
+    return np.argsort(np.argsort(-np.bincount(found, minlength=count), kind="stable"))[found]
+
+
+def places(vectors: np.ndarray) -> np.ndarray:
+    """[N, 2], along the first two principal components."""
+    from sklearn.decomposition import PCA
+
+    count = min(2, len(vectors) - 1, vectors.shape[1])
+    found = (
+        PCA(count, svd_solver="randomized", random_state=0).fit_transform(unit(vectors)) if count else np.zeros((1, 0))
+    )
+    return np.pad(found, [(0, 0), (0, 2 - count)])
+
+
+def atlas(points: np.ndarray, colours: list[list[int]], picture: Callable[[int], Image.Image]) -> Image.Image:
+    """The map. Each occupied cell shows the image nearest to its centre, framed in that image's colour."""
+    grid = (points - points.min(0)) / np.ptp(points, axis=0).clip(1e-12) * (np.array(MAP_CELLS) - 1)
+    order = np.argsort(np.linalg.norm(grid - grid.round(), axis=1), kind="stable")
+    cells, first = np.unique(grid.round().astype(int)[order], axis=0, return_index=True)
+    sheet = Image.new("RGB", (MAP_CELLS[0] * THUMBNAIL, MAP_CELLS[1] * THUMBNAIL), "white")
+    for (column, row), index in zip(cells.tolist(), order[first].tolist(), strict=True):
+        framed = ImageOps.expand(ImageOps.fit(picture(index), (THUMBNAIL - 6,) * 2), 2, tuple(colours[index]))
+        sheet.paste(framed, (column * THUMBNAIL, (MAP_CELLS[1] - 1 - row) * THUMBNAIL))
+    return sheet

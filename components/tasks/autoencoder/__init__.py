@@ -1,0 +1,1 @@
+"""Reconstructions of unlabelled images, and how unusual each is."""

@@ -1,0 +1,1 @@
+"""A disparity for each pixel of a rectified pair."""

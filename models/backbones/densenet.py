@@ -1,0 +1,49 @@
+"""DenseNet-121 (Huang, Liu, van der Maaten and Weinberger, 2017)."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from striate.models.backbones.base import Backbone, Options
+from striate.models.layers import Chain, Conv, Norm, global_mean, overlapping_pool
+
+LAYERS, GROWTH = (6, 12, 24, 16), 32
+
+
+class DenseLayer(keras.Layer):
+    """Adds `GROWTH` channels to all those before it."""
+
+    def __init__(self, name: str, inputs: int, dilation: int, options: Options) -> None:
+        super().__init__(name=name)
+        self.norm = Norm(f"{name}.norm1", inputs, options.norm_mode, options.rectifier)
+        self.narrow = options.conv(f"{name}.conv1", inputs, 4 * GROWTH, norm=f"{name}.norm2")
+        self.grow = Conv(f"{name}.conv2", 4 * GROWTH, GROWTH, 3, dilation=dilation, bias=None)
+        self.built = True
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        return tf.concat([x, self.grow(self.narrow(self.norm(x)))], 3)
+
+
+def build(options: Options) -> Backbone:
+    stages, width = [(Chain(options.conv("features.conv0", 3, 64, 7, stride=2, norm="features.norm0")), 64)], 64
+    for number, count in enumerate(LAYERS, 1):
+        stride, _, dilation = options.stride_and_dilations(number + 1)
+        steps: list[Any] = [overlapping_pool]
+        if number > 1:
+            # Averaging before the 1 x 1 convolution gives what the paper's order does, for a quarter of the work.
+            name = f"features.transition{number - 1}"
+            norm = Norm(f"{name}.norm", width, options.norm_mode, options.rectifier)
+            steps = [norm, *[_averaged] * (stride - 1), Conv(f"{name}.conv", width, width // 2, bias=None)]
+            width //= 2
+        for index in range(1, count + 1):
+            steps.append(DenseLayer(f"features.denseblock{number}.denselayer{index}", width, dilation, options))
+            width += GROWTH
+        if number == len(LAYERS):
+            steps.append(Norm("features.norm5", width, options.norm_mode, options.rectifier))
+        stages.append((Chain(*steps), width))
+    return Backbone(stages, Chain(global_mean) if options.top else None, width)
+
+
+def _averaged(x: tf.Tensor) -> tf.Tensor:
+    return tf.nn.avg_pool2d(x, 2, 2, "SAME")

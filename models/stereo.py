@@ -1,0 +1,128 @@
+"""Disparity regression after GC-Net (Kendall and others, 2017), made small enough to train on a CPU.
+
+Shared 2D features, a cost volume, a 3D encoder and decoder, and a soft argmin. Three things differ from the paper. The
+volume holds correlations, not features side by side, so matching need not be learnt from scratch. A backbone looks at
+the left view and gates the 3D features. And the soft argmin spans only the best match's neighbours, since a mean of
+two matches is neither.
+
+B batch, H W pixels, h w cells at `STRIDE`, D levels of disparity, C channels.
+"""
+
+import itertools
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from striate.models.backbones.base import Backbone, Options
+from striate.models.layers import Chain, Conv, Normalising, NormMode, Residual
+
+STRIDE, MULTIPLE = 2, 32
+FEATURES = 32
+WIDTHS = (8, 16, 32, 48)  # of the volume, as it halves
+
+
+class Conv3D(Normalising):
+    """3 x 3 x 3 with batch norm. At stride 2 it halves a volume [B, h, w, D, C], or as its transpose doubles it."""
+
+    def __init__(self, name: str, inputs: int, outputs: int, mode: NormMode, stride: int = 1, up: bool = False) -> None:
+        super().__init__(name=name)
+        self.strides, self.up = [1, stride, stride, stride, 1], up
+        start = keras.initializers.RandomNormal(stddev=np.sqrt(1 / (27 * inputs)))
+        self.kernel = self.variable(
+            f"{name}.weight", (3, 3, 3, *((outputs, inputs) if up else (inputs, outputs))), start
+        )
+        self.add_norm(f"{name}.bn", outputs, mode)
+        self.built = True
+
+    def call(self, x: tf.Tensor, skip: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
+        """A transpose adds `skip`, which has its output's shape, before the ReLU."""
+        kernel, learns = self.kernel.value, self.learns_statistics(training)
+        if not learns:
+            scale, bias = self.folded()
+            kernel = kernel * (scale[:, None] if self.up else scale)
+        if skip is not None:
+            x = tf.nn.conv3d_transpose(x, tf.cast(kernel, x.dtype), _sides(skip), self.strides, "SAME")
+        else:
+            x = tf.nn.conv3d(x, tf.cast(kernel, x.dtype), self.strides, "SAME")
+        if learns:
+            x = tf.reshape(self.normalise(tf.reshape(x, (x.shape[0], -1, *x.shape[3:]))), x.shape)
+        else:
+            x += tf.cast(bias, x.dtype)
+        return tf.nn.relu(x if skip is None else x + skip)
+
+
+class StereoNetwork(keras.Model):
+    def __init__(self, backbone: Backbone, mode: NormMode) -> None:
+        super().__init__(name="stereo", autocast=False)
+        conv, small = Options(mode).conv, keras.initializers.RandomNormal(stddev=0.01)
+        self.backbone = backbone
+        blocks = [Residual(Chain(conv(f"features.block{i}", FEATURES, FEATURES, 3))) for i in range(2)]
+        self.features = Chain(conv("features.stem", 3, FEATURES, 5, stride=STRIDE), *blocks)
+        self.describe = Conv("features.describe", FEATURES, FEATURES)
+        self.gates, self.downs, self.ups = [], [], []
+        for level, (narrow, wide) in enumerate(itertools.pairwise(WIDTHS), 2):
+            self.gates.append(Conv(f"gate{level}", backbone.channels[level], wide, activation=tf.sigmoid, kernel=small))
+            self.downs.append(
+                Chain(Conv3D(f"down{level}", narrow, wide, mode, 2), Conv3D(f"mix{level}", wide, wide, mode))
+            )
+            self.ups.append(Conv3D(f"up{level}", wide, narrow, mode, 2, up=True))
+        self.cost = Conv("cost.logits", WIDTHS[0], 1, kernel=keras.initializers.RandomNormal(stddev=0.3), bias=None)
+        self.refine = Chain(
+            conv("refine.mix", FEATURES + 1, 24, 3), Conv("refine.logits", 24, 9 * STRIDE**2, kernel=small)
+        )
+        self.built = True
+
+    def call(self, left: tf.Tensor, right: tf.Tensor, span: int, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
+        """Logits [B, h, w, D] and disparity [B, H, W] up to `span`. The right view starts `span` columns early."""
+        features = [self.features(self.backbone.standardised(view)) for view in (left, right)]
+        ours, theirs = (_unit(self.describe(x)) for x in features)
+        volumes = [correlations(ours, theirs, span // STRIDE, WIDTHS[0])]
+        pyramid = self.backbone(left)
+        for level, (down, gate) in enumerate(zip(self.downs, self.gates, strict=True), 2):
+            volumes.append(down(volumes[-1]) * (2 * gate(pyramid[level]))[:, :, :, None])
+        x = volumes.pop()
+        for up, skip in zip(self.ups[::-1], volumes[::-1], strict=True):
+            x = up(x, skip)
+        count, height, width, levels, depth = _sides(x)
+        logits = tf.reshape(
+            self.cost(tf.reshape(x, (count, height, width * levels, depth))), (count, height, width, levels)
+        )
+        logits = 4 * tf.cast(logits, tf.float32)
+        sureness = tf.stop_gradient(tf.reduce_max(tf.nn.softmax(logits), 3, keepdims=True))
+        weights = self.refine(tf.concat([features[0], tf.cast(sureness, x.dtype)], 3))
+        return logits, upsampled(STRIDE * soft_argmin(logits), tf.cast(weights, tf.float32))
+
+
+def correlations(left: tf.Tensor, right: tf.Tensor, levels: int, groups: int) -> tf.Tensor:
+    """[B, h, w, D, groups]: at level d, the products of left[x] and right[x + levels - d], summed by group."""
+    count, height, width, depth = _sides(left)
+    sums = tf.cast(np.repeat(groups * np.eye(groups, dtype=np.float32), depth // groups, 0), left.dtype)
+    products = [tf.reshape(left * right[:, :, levels - d : -d or None], (-1, depth)) @ sums for d in range(levels)]
+    return tf.reshape(tf.concat(products, 1), (count, height, width, levels, groups))
+
+
+def soft_argmin(logits: tf.Tensor) -> tf.Tensor:
+    """[..., 1]: the expected level among the best and its two neighbours. A high logit is a low cost."""
+    levels = np.arange(logits.shape[-1], dtype=np.float32)
+    best = tf.cast(tf.argmax(logits, 3), tf.float32)[..., None]
+    near = tf.nn.softmax(logits - 1e4 * tf.nn.relu(tf.abs(levels - best) - 1))
+    return tf.reduce_sum(near * levels, 3, keepdims=True)
+
+
+def upsampled(coarse: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    """[B, H, W]: each pixel is a learnt mixture of the nine cells round it, so that edges follow the image's."""
+    count, height, width, _ = _sides(coarse)
+    coarse = tf.concat([coarse[:, :1], coarse, coarse[:, -1:]], 1)
+    coarse = tf.concat([coarse[:, :, :1], coarse, coarse[:, :, -1:]], 2)
+    near = tf.concat([coarse[:, y : y - 2 or None, x : x - 2 or None] for y in range(3) for x in range(3)], 3)
+    shares = tf.nn.softmax(tf.reshape(weights, (count, height, width, STRIDE**2, 9)))
+    return tf.nn.depth_to_space(tf.reduce_sum(shares * near[:, :, :, None], 4), STRIDE)[..., 0]
+
+
+def _unit(x: tf.Tensor) -> tf.Tensor:
+    return x * tf.math.rsqrt(tf.reduce_sum(x * x, 3, keepdims=True) + 1e-3)
+
+
+def _sides(x: tf.Tensor) -> list:
+    return [side or tf.shape(x)[axis] for axis, side in enumerate(x.shape)]

@@ -1,0 +1,93 @@
+"""`striate ensemble`: registered versions stand in for the train step, and every later step runs as usual."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from striate.components import version_files
+from striate.components.artifact import Facts, digest
+from striate.components.dataset import read_examples
+from striate.components.files import some
+from striate.configs.errors import InputError
+from striate.configs.loader import load_config
+from striate.configs.schema import Export, tasks_of
+from striate.pipeline import own_code
+from striate.pipeline.registry import Registry
+from striate.pipeline.result import Result
+from striate.pipeline.runner import Run
+from striate.pipeline.steps import Step, Steps
+from striate.pipeline.workspace import DEFAULT, Workspace
+
+MAX_BYTES = 2 * 10**9  # what one ONNX file can hold
+
+
+def ensemble(*items: str, workspace: str | Path = DEFAULT, tracking_uri: str | None = None) -> Result:
+    """`items` are NAME@alias or NAME/version, and any `key=value` to change in the first member's config."""
+    return prepared(list(items), Workspace(workspace, tracking_uri), Result()).execute()
+
+
+def prepared(items: list[str], workspace: Workspace, result: Result) -> Run:
+    registry, overrides = Registry(workspace), [item for item in items if "=" in item]
+    found = [registry.resolve(item) for item in items if "=" not in item]
+    versions = {f"{version.name}/{version.version}": version for version in found}
+    if len(versions) < 2:
+        raise InputError("An ensemble needs two or more different versions.", "Name them, as in: NAME/1 NAME/2 NAME/3")
+    store = "null" if workspace.owns_store else workspace.tracking_uri
+    with tempfile.TemporaryDirectory() as scratch, registry.reachable():
+        first = registry.client.download_artifacts(found[0].run_id, "config.yaml", scratch)
+        place = [f"workspace={workspace.location}", f"tracking.uri={store}", "model.weights=none"]
+        config = load_config(first, [*place, *overrides])
+    if config.task not in tasks_of(Export.model_fields["flip"]):
+        raise InputError(
+            f"{next(iter(versions))} does {config.task}.", "Only classifiers and segmenters can be averaged."
+        )
+    run = Run(config, result)
+    run.steps = steps = EnsembleSteps(config, run.workspace, run.console, result)
+    steps.versions = versions
+    return run
+
+
+class EnsembleSteps(Steps):
+    versions: dict[str, Any]
+
+    def train(self) -> Step:
+        folders = {title: self.registry.folder(version) for title, version in self.versions.items()}
+        files = [path for folder in folders.values() for path in version_files.all_weights(folder)]
+        if sum(path.stat().st_size for path in files) > MAX_BYTES:
+            raise InputError(f"{some(folders)} exceed the 2 GB that an ONNX file can hold.", "Leave one out.")
+        inputs = {"the members": digest([*folders, *(digest(path.read_bytes()) for path in files)])}
+        for title, folder in folders.items():
+            inputs |= self._checked(title, folder)
+        now = self._ingredients("pipeline.ensembling", "learning", [], inputs)
+        tracker = self._track(now)
+        tracker.title, tracker.more_params = f"ensemble of {len(files)}", {"ensemble": " ".join(folders)}
+
+        def build(out: Path) -> Facts:
+            for number, path in enumerate(files):
+                shutil.copy(path, out / version_files.member_weights(number))
+            (out / version_files.SEEN).write_text("\n".join(set().union(*map(version_files.seen, folders.values()))))
+            with self.registry.reachable():
+                runs = [self.registry.client.get_run(version.run_id) for version in self.versions.values()]
+            seconds = sum(run.data.metrics["train_seconds"] for run in runs)
+            return {"members": list(folders), "history": [], "seconds": seconds}
+
+        return Step(now, build)
+
+    def _checked(self, title: str, folder: Path) -> dict[str, str]:
+        """Refuses a member that cannot be averaged or fairly scored. Returns the hashes of any code of the user's."""
+        data, code = self.done["ingest"], dict[str, str]()
+        for path in version_files.all_weights(folder):
+            setup = version_files.setup_of(path)
+            if setup["task"] != self.config.task:
+                raise InputError(f"{title} does {setup['task']}, not {self.config.task}.", "Leave it out.")
+            if odd := set(setup["classes"]) ^ set(data.facts["labels"]["classes"]):
+                raise InputError(f"{title} and the data differ in the classes {some(sorted(odd))}.", "Train it again.")
+            code |= own_code.hashes(setup["model"]["backbone"])
+        seen = version_files.seen(folder)
+        if leaked := [example.path for example in read_examples(data, "test") if example.hashes["image"] in seen]:
+            raise InputError(
+                f"{title} learnt from the test images {some(leaked)}, which would flatter the ensemble.",
+                "Leave it out, or name other test images with data.test=PATH.",
+            )
+        return code
