@@ -36,6 +36,10 @@ import tensorflow as tf  # noqa: E402 (its threads would compete with onnxruntim
 
 from striate.components import export  # noqa: E402
 
-serve = tf.function(export.restored(folder).serve, input_signature=export.SIGNATURE, autograph=False)
+serve = tf.function(
+    export.restored(folder / "weights.safetensors").serve,
+    [tf.TensorSpec((None, None, None, 3), tf.uint8)],
+    autograph=False,
+)
 # A batch of one can fall to oneDNN's reference kernel; two at a time is Keras at its best.
 report("Keras in a tf.function, two images", lambda batch: serve(batch.repeat(2, 0)), batches)

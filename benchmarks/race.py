@@ -1,4 +1,4 @@
-"""Striate and its PyTorch peers in turn, on the same data: Striate is given half of the peers' training time.
+"""Striate and its PyTorch peers in turn, on the same data: Striate is given under half of the peers' training time.
 
 Each result is kept in --out as it arrives, so the same command goes on where it was interrupted.
 """
@@ -20,6 +20,7 @@ RACES = {
     "segment": ("camvid", 600, ["data.ignore_label=11"]),
     "instances": ("car_parts", 600, []),
 }
+SHARE = 0.45  # of the peer's time; `train.minutes` is an estimate, and may run a little over
 PEER, BORROWER, STRIATE = "peer", "peer with Striate's backbone", "Striate"
 
 
@@ -29,7 +30,7 @@ def peer(recipe, data, seconds, seed, *more):
 
 
 def striate(recipe, data, seconds, seed):
-    settings = [f"data.path={data}", f"train.minutes={seconds / 120}", f"seed={seed}", *RACES[recipe][2]]
+    settings = [f"data.path={data}", f"train.minutes={SHARE * seconds / 60}", f"seed={seed}", *RACES[recipe][2]]
     settings += [f"workspace={ARGS.out / f'{recipe}-{seed}'}", "--json"]
     result = _printed([sys.executable, "-m", "striate.pipeline", "run", recipe, *settings])
     model = Path(result["onnx"])

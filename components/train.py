@@ -23,6 +23,8 @@ from striate.configs.errors import StriateError
 from striate.configs.schema import Augment, Model, Train
 
 SAMPLES = 12
+RATE_SECONDS = 0.3
+STARVED_SHARE = 0.2  # of the training time
 WARM_START_SHARE = 0.6  # of `train.minutes`
 
 
@@ -62,11 +64,14 @@ def train(
     if not devices.is_chief:
         return {}
     weights.save(out / version_files.WEIGHTS, loop.best, setup)
-    examples = inputs.training_examples(learner, loop.order, 0, SAMPLES, range(SAMPLES)).take(SAMPLES)
-    for number, example in enumerate(examples.as_numpy_iterator()):
-        learner.picture(example).save(out / f"sample-{number:02}.jpg", quality=90)
+    input_rate = _sample_inputs(learner, loop.order, out)
     loop.checkpoints.remove()
     progress = loop.progress
+    if devices.on_gpu and loop.waited > STARVED_SHARE * progress.seconds:
+        observer.note(
+            f"The GPU waited for input for {loop.waited:.0f} of {progress.seconds:.0f} s: the CPUs give only "
+            f"{input_rate:.0f} examples a second. Use more cores, or lower data.image_size."
+        )
     return {
         "steps": progress.step,
         "planned_steps": progress.total,
@@ -74,11 +79,25 @@ def train(
         "epochs": progress.step * stepper.global_batch / len(entries),
         "seconds": progress.seconds,
         "input_wait_seconds": loop.waited,
+        "input_rate": input_rate,
+        "training_rate": progress.step * stepper.global_batch / progress.seconds,
         "devices": devices.describe(),
         "parameters": sum(int(np.prod(weight.shape)) for weight in learner.model.weights),
         "study": setup.study,
         "history": progress.history,
     }
+
+
+def _sample_inputs(learner: Learner, order: inputs.Order, out: Path) -> float:
+    """Draws the first examples, and returns how many a second the input pipeline gives when nothing else runs."""
+    batches = inputs.training_examples(learner, order, 0, SAMPLES, range(SAMPLES)).batch(SAMPLES).as_numpy_iterator()
+    first, count, started = next(batches), 0, time.monotonic()
+    while (seconds := time.monotonic() - started) < RATE_SECONDS:
+        count += len(next(batches)["slot"])
+    for number in range(SAMPLES):
+        picture = learner.picture({name: values[number] for name, values in first.items()})
+        picture.save(out / f"sample-{number:02}.jpg", quality=90)
+    return count / seconds
 
 
 def _explained(error: tf.errors.OpError, devices: Devices) -> Exception:

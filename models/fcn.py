@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from striate.models.backbones.base import Backbone, Pyramid
-from striate.models.layers import Conv, NormMode, Weighted, resized_like
+from striate.models.layers import Conv, NormMode, Weighted, resized_like, sides_of
 
 SKIP_LEVELS = {"fcn32s": (5,), "fcn16s": (5, 4), "fcn8s": (5, 4, 3)}
 
@@ -31,7 +31,7 @@ class Upsample(Weighted):
         self.built = True
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        sides = [side or tf.shape(x)[axis] for axis, side in enumerate(x.shape)]
+        sides = sides_of(x)
         shape = [sides[0], sides[1] * self.factor, sides[2] * self.factor, sides[3]]
         return tf.nn.conv2d_transpose(x, tf.cast(self.kernel.value, x.dtype), shape, self.factor, "SAME")
 

@@ -248,6 +248,11 @@ def on_grid(x: tf.Tensor, rows: int, columns: int) -> tf.Tensor:
     return x
 
 
+def sides_of(x: tf.Tensor) -> list:
+    """Its shape: numbers where they are known, and tensors elsewhere."""
+    return [side or tf.shape(x)[axis] for axis, side in enumerate(x.shape)]
+
+
 def flattened(x: tf.Tensor) -> tf.Tensor:
     return tf.reshape(x, (-1, x.shape[1:].num_elements()))
 

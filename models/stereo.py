@@ -15,41 +15,12 @@ import numpy as np
 import tensorflow as tf
 
 from striate.models.backbones.base import Backbone, Options
-from striate.models.layers import Chain, Conv, Normalising, NormMode, Residual
+from striate.models.conv3d import Conv3D
+from striate.models.layers import Chain, Conv, NormMode, Residual, sides_of
 
 STRIDE, MULTIPLE = 2, 32
 FEATURES = 32
 WIDTHS = (8, 16, 32, 48)  # of the volume, as it halves
-
-
-class Conv3D(Normalising):
-    """3 x 3 x 3 with batch norm. At stride 2 it halves a volume [B, h, w, D, C], or as its transpose doubles it."""
-
-    def __init__(self, name: str, inputs: int, outputs: int, mode: NormMode, stride: int = 1, up: bool = False) -> None:
-        super().__init__(name=name)
-        self.strides, self.up = [1, stride, stride, stride, 1], up
-        start = keras.initializers.RandomNormal(stddev=np.sqrt(1 / (27 * inputs)))
-        self.kernel = self.variable(
-            f"{name}.weight", (3, 3, 3, *((outputs, inputs) if up else (inputs, outputs))), start
-        )
-        self.add_norm(f"{name}.bn", outputs, mode)
-        self.built = True
-
-    def call(self, x: tf.Tensor, skip: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
-        """A transpose adds `skip`, which has its output's shape, before the ReLU."""
-        kernel, learns = self.kernel.value, self.learns_statistics(training)
-        if not learns:
-            scale, bias = self.folded()
-            kernel = kernel * (scale[:, None] if self.up else scale)
-        if skip is not None:
-            x = tf.nn.conv3d_transpose(x, tf.cast(kernel, x.dtype), _sides(skip), self.strides, "SAME")
-        else:
-            x = tf.nn.conv3d(x, tf.cast(kernel, x.dtype), self.strides, "SAME")
-        if learns:
-            x = tf.reshape(self.normalise(tf.reshape(x, (x.shape[0], -1, *x.shape[3:]))), x.shape)
-        else:
-            x += tf.cast(bias, x.dtype)
-        return tf.nn.relu(x if skip is None else x + skip)
 
 
 class StereoNetwork(keras.Model):
@@ -84,7 +55,7 @@ class StereoNetwork(keras.Model):
         x = volumes.pop()
         for up, skip in zip(self.ups[::-1], volumes[::-1], strict=True):
             x = up(x, skip)
-        count, height, width, levels, depth = _sides(x)
+        count, height, width, levels, depth = sides_of(x)
         logits = tf.reshape(
             self.cost(tf.reshape(x, (count, height, width * levels, depth))), (count, height, width, levels)
         )
@@ -96,9 +67,11 @@ class StereoNetwork(keras.Model):
 
 def correlations(left: tf.Tensor, right: tf.Tensor, levels: int, groups: int) -> tf.Tensor:
     """[B, h, w, D, groups]: at level d, the products of left[x] and right[x + levels - d], summed by group."""
-    count, height, width, depth = _sides(left)
+    count, height, width, depth = sides_of(left)
     sums = tf.cast(np.repeat(groups * np.eye(groups, dtype=np.float32), depth // groups, 0), left.dtype)
-    products = [tf.reshape(left * right[:, :, levels - d : -d or None], (-1, depth)) @ sums for d in range(levels)]
+    left, right = (tf.reshape(x, (count * height, -1)) for x in (left, right))  # slices of a matrix cost far less
+    shifted = [tf.slice(right, [0, (levels - d) * depth], [-1, width * depth]) for d in range(levels)]
+    products = [tf.reshape(left * other, (-1, depth)) @ sums for other in shifted]
     return tf.reshape(tf.concat(products, 1), (count, height, width, levels, groups))
 
 
@@ -112,7 +85,7 @@ def soft_argmin(logits: tf.Tensor) -> tf.Tensor:
 
 def upsampled(coarse: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
     """[B, H, W]: each pixel is a learnt mixture of the nine cells round it, so that edges follow the image's."""
-    count, height, width, _ = _sides(coarse)
+    count, height, width, _ = sides_of(coarse)
     coarse = tf.concat([coarse[:, :1], coarse, coarse[:, -1:]], 1)
     coarse = tf.concat([coarse[:, :, :1], coarse, coarse[:, :, -1:]], 2)
     near = tf.concat([coarse[:, y : y - 2 or None, x : x - 2 or None] for y in range(3) for x in range(3)], 3)
@@ -122,7 +95,3 @@ def upsampled(coarse: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
 
 def _unit(x: tf.Tensor) -> tf.Tensor:
     return x * tf.math.rsqrt(tf.reduce_sum(x * x, 3, keepdims=True) + 1e-3)
-
-
-def _sides(x: tf.Tensor) -> list:
-    return [side or tf.shape(x)[axis] for axis, side in enumerate(x.shape)]

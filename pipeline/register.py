@@ -165,7 +165,8 @@ def _log_run(done: Done, findings: list[Finding], verdict: dict[str, Any], track
     client.set_tag(tracker.run_id, "striate.main_metric", verdict["main_metric"])
     metrics = {f"test_{name}": value for name, value in verdict["metrics"].items()}
     metrics |= {"latency_ms": verdict["latency_ms"], "megabytes": done["export"].facts["megabytes"]}
-    metrics["train_seconds"] = done["train"].facts["seconds"]
+    metrics["train_seconds"] = (training := done["train"].facts)["seconds"]
+    metrics |= {name: training[name] for name in ("input_rate", "training_rate") if name in training}
     for name, figures in list(verdict["by_class"].items())[:MAX_CLASS_METRICS]:
         safe = re.sub(r"[^\w -]", "_", name)[:100]  # MLflow allows few marks in a metric's name
         metrics[f"class_{kind}/{safe}{'' if safe == name else f'-{digest(name)[:4]}'}"] = figures[kind]

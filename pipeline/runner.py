@@ -112,10 +112,8 @@ class Run:
 
     def _notify(self) -> None:
         url = self.config.tracking.webhook or os.environ.get("STRIATE_WEBHOOK")
-        is_news = (
-            self.result.status == "failed"
-            or (any(step.name == NAMES[-1] and not step.cached for step in self.result.steps)
-            and not self.dry_run)
+        is_news = self.result.status == "failed" or (
+            any(step.name == NAMES[-1] and not step.cached for step in self.result.steps) and not self.dry_run
         )
         if url and is_news and self.result.status != "unchanged" and self.notifies:
             from striate.pipeline.webhook import notify

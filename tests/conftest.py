@@ -128,6 +128,33 @@ def scene_runs(tmp_path_factory, scenes):
 
 
 @pytest.fixture(scope="session")
+def pairs(tmp_path_factory):
+    from striate.components.formats import stereo_scenes
+
+    stereo_scenes.write(folder := tmp_path_factory.mktemp("pairs"), 20)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def stereo_run(tmp_path_factory, pairs):
+    from striate.pipeline import run
+
+    small = ["data.max_side=128", "data.image_size=64", "train.steps=50", "train.warmup_steps=5", "train.validations=1"]
+    return run("stereo", f"data.path={pairs}", f"workspace={tmp_path_factory.mktemp('stereo')}", *small)
+
+
+@pytest.fixture(scope="session")
+def autoencoder_run(tmp_path_factory, photos):
+    """Learns red images, and is tested on red and blue. Returns its result and its folder."""
+    from striate.pipeline import run
+
+    root = tmp_path_factory.mktemp("autoencoder")
+    photos(root / "data/train", 60, ["red"])
+    photos(root / "data/test", 8, ["red", "blue"], seed=1)
+    return run("autoencode", f"data.path={root / 'data'}", f"workspace={root / 'runs'}", "train.steps=40"), root
+
+
+@pytest.fixture(scope="session")
 def learner_for(ingested, preprocessed):
     """Builds a recipe's learner, from scratch, with the training records of a data set."""
 

@@ -67,6 +67,8 @@ def _training(training: dict[str, Any]) -> Section:
         f"{training['steps']} steps ({training['epochs']:.1f} epochs) in {training['seconds']:.0f} s "
         f"on {training['devices']}, "
         f"{training['input_wait_seconds']:.0f} s of it waiting for input. "
+        f"It used {training['training_rate']:.0f} examples a second; the input pipeline alone gives "
+        f"{training['input_rate']:.0f}. "
         f"The weights of step {training['best_step']} validated best, and were exported.{stopped}",
         diagnosis(history),
         charts=[

@@ -27,10 +27,17 @@ def test_three_points_worse_is_rarely_promoted_and_three_better_usually(disagree
 def test_each_floor_and_limit_is_a_check_of_its_own():
     evaluation = {"metrics": {"accuracy": 0.9, "macro_f1": 0.6}, "main_metric": "accuracy", "class_metric": "recall"}
     evaluation |= {"by_class": {"cat": {"recall": 0.99}, "dog": {"recall": 0.3}}, "trivial": 0.9, "latency_ms": 12}
-    settings = Gate(floors={"macro_f1": 0.5}, class_floors={"*": 0.5, "eel": 0.1}, max_latency_ms=10, max_megabytes=5)
+    evaluation["direction"] = 1
+    settings = Gate(
+        floors={"macro_f1": 0.5},
+        ceilings={"accuracy": 0.95, "macro_f1": 0.5},
+        class_floors={"*": 0.5, "eel": 0.1},
+        max_latency_ms=10,
+        max_megabytes=5,
+    )
     failed = [
         check.text.split(" is ")[0].split(" cannot")[0]
         for check in gate.own_checks(settings, evaluation, 4)
         if not check.passed
     ]
-    assert failed == ["accuracy 0.900", "recall of dog", "recall of eel", "Latency in ms"]
+    assert failed == ["accuracy 0.900", "macro_f1", "recall of dog", "recall of eel", "Latency in ms"]

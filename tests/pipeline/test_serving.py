@@ -43,6 +43,26 @@ def ask(address, path, body=None, **headers):
         ) if answer.headers.get_content_type() == "application/json" else answer.read().decode()
 
 
+def test_a_stereo_model_takes_both_views_by_name(stereo_run, pairs, server):
+    address, files = server(stereo_run.onnx), {"right": pairs / "scene0/im1.png", "left": pairs / "scene0/im0.png"}
+    views = {name: np.asarray(Image.open(path))[None] for name, path in files.items()}
+    expected = onnxruntime.InferenceSession(stereo_run.onnx).run(None, views)[0]
+    tensors = [triton.InferInput(name, x.shape, "UINT8").set_data_from_numpy(x) for name, x in views.items()]
+    answer = triton.InferenceServerClient(address).infer("model", tensors)
+    np.testing.assert_allclose(answer.as_numpy("disparity"), expected, atol=1e-3)
+    header = '--cut\r\nContent-Disposition: form-data; name="{}"; filename="view"\r\n\r\n'
+    body = b"".join(header.format(name).encode() + path.read_bytes() + b"\r\n" for name, path in files.items())
+    _, found = ask(address, "/predict?draw=true", body + b"--cut--", Content_Type="multipart/form-data; boundary=cut")
+    np.testing.assert_allclose(Image.open(io.BytesIO(base64.b64decode(found["disparity_pfm"]))), expected[0], atol=1e-3)
+    status, refusal = ask(address, "/predict", files["left"].read_bytes())
+    assert status == 400 and "left and right" in refusal["error"]
+
+
+def test_an_autoencoder_is_served_with_its_threshold(autoencoder_run, server):
+    image = next(autoencoder_run[1].glob("data/test/blue/*")).read_bytes()
+    assert ask(server(autoencoder_run[0].onnx), "/predict?draw=true", image)[1]["summary"].startswith("ANOMALY")
+
+
 @pytest.mark.parametrize("recipe", ["classify", "segment", "instances"])
 def test_tritonclient_and_uploads_get_the_files_own_answers(recipe, colour_run, scene_runs, scenes, server):
     path = (colour_run[0] if recipe == "classify" else scene_runs(recipe)).onnx

@@ -71,7 +71,9 @@ class InstancesScorer(Scorer):
         self.overlay(prediction, photo).save(f"{stem}.overlay.jpg", quality=90)
 
     def overlay(self, prediction: Prediction, photo: images.Photo) -> Image.Image:
-        return self._drawn(photo.image, self.describe(prediction)["objects"], self.threshold, 2048)
+        sure = int(np.sum(prediction["scores"] >= self.threshold))  # they come first, and only their masks are pasted
+        drawn = {name: values if name == "size" else values[:sure] for name, values in prediction.items()}
+        return self._drawn(photo.image, self.describe(drawn)["objects"], self.threshold, 2048)
 
     def _drawn(self, image: Image.Image, objects: list[dict[str, Any]], threshold: float, side: int) -> Image.Image:
         objects = [found for found in objects if found.get("score", 1) >= threshold]

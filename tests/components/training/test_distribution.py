@@ -5,12 +5,14 @@ import numpy as np
 
 
 def test_one_device_two_devices_and_two_workers_give_the_same_weights(
-    tmp_path, photos, scenes, ingested, preprocessed, background, two_workers
+    tmp_path, photos, scenes, pairs, ingested, preprocessed, background, two_workers
 ):
     data = {
         "classify": ingested(photos(tmp_path / "photos")),
         "segment": ingested(scenes, "semantic"),
         "instances": ingested(scenes, "instances"),
+        "stereo": ingested(pairs, "stereo"),
+        "autoencode": ingested(scenes, "autoencoder"),
     }
     jobs = {recipe: (str((shards := preprocessed(found, 64)).folder), shards.facts) for recipe, found in data.items()}
     (tmp_path / "all.json").write_text(json.dumps(jobs))

@@ -129,17 +129,35 @@ def first_update(learner, entries, change=lambda batch: batch):
 
 @pytest.mark.parametrize(
     ("recipe", "overrides"),
-    [("classify", ["augment.mixup=0.2"]), ("segment", []), ("instances", []), ("instances", ["model.preset=standard"])],
+    [
+        ("classify", ["augment.mixup=0.2"]),
+        ("segment", []),
+        ("instances", []),
+        ("instances", ["model.preset=standard"]),
+        ("stereo", []),
+        ("autoencode", []),
+    ],
 )
-def test_the_step_compiles_under_xla_in_mixed_precision(recipe, overrides, learner_for, scenes, photos, tmp_path):
-    data = photos(tmp_path) if recipe == "classify" else scenes
+def test_the_step_compiles_once_under_xla_in_mixed_precision(
+    recipe, overrides, learner_for, scenes, photos, pairs, tmp_path
+):
+    data = photos(tmp_path) if recipe == "classify" else pairs if recipe == "stereo" else scenes
     learner, entries = learner_for(
         recipe, data, "train.xla=true", "train.batch_size=2", *overrides, policy="mixed_bfloat16"
     )
     if "model.preset=standard" in overrides:  # the same operators, on few enough regions for a CPU
         learner.model.preset = dataclasses.replace(learner.model.preset, regions=8, positives=4, masked=2)
-    before = weights.snapshot(weights.named_weights(learner.model))
-    assert first_update(learner, entries)["is_usable"]
+    before, stepper = (
+        weights.snapshot(weights.named_weights(learner.model)),
+        Stepper(learner, Devices(learner.setup.train)),
+    )
+    batches = inputs.training_examples(learner, inputs.Order(entries, 0), 0, 2, range(2)).batch(2, True)
+    assert all(spec.shape.is_fully_defined() for spec in batches.element_spec.values())
+    for step, batch in zip(range(2), batches, strict=False):
+        assert stepper.update(batch, tf.constant(step, tf.int64), tf.constant(1e-3 / (step + 1)), tf.constant(False))[
+            "is_usable"
+        ]
+    assert stepper.update.experimental_get_tracing_count() == 1
     assert not np.array_equal(before["c1.weight"], weights.named_weights(learner.model)["c1.weight"])
 
 

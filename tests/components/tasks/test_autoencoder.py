@@ -1,0 +1,77 @@
+import json
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from sklearn.metrics import roc_auc_score
+
+from striate.components.dataset import read_examples
+from striate.components.tasks.autoencoder import scoring
+from striate.components.training import weights
+from striate.configs.errors import InputError
+from striate.pipeline import init, predict, run
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.booleans(), st.integers(1, 3)), min_size=2, max_size=30))
+def test_auroc_equals_scikit_learns_with_ties_and_repeats(cases):
+    scores, is_odd, counts = np.array([*cases, (2, True, 1), (2, False, 1)]).T
+    rows = [{"anomaly_score": x, "truth": "crack" if odd else "normal"} for x, odd in zip(scores, is_odd, strict=True)]
+    assert scoring._auroc(rows)(counts) == pytest.approx(roc_auc_score(is_odd, scores, sample_weight=counts))
+
+
+@pytest.mark.parametrize(
+    ("folders", "odd"),
+    [
+        (["train/good", "test/good", "test/crack", "ground_truth/crack"], {"crack"}),
+        (["train/shirt", "test/shirt", "test/boot"], {"boot"}),
+        (["train", "test/OK", "test/bent"], {"bent"}),
+        (["train/monday", "test/tuesday"], set()),
+        (["monday", "tuesday"], set()),
+    ],
+)
+def test_only_held_out_folders_beside_an_ordinary_one_are_anomalies(folders, odd, tmp_path, photos, ingested):
+    for seed, folder in enumerate(folders):
+        photos(tmp_path, 8, [folder], seed)
+    kinds = Counter(example.target for example in read_examples(ingested(tmp_path, "autoencoder")))
+    assert kinds.keys() == odd | {"normal"} and all(kinds[name] == 8 for name in odd)
+
+
+def test_defects_among_the_training_images_are_refused(tmp_path, photos, ingested):
+    with pytest.raises(InputError, match="'defects' would be learnt as ordinary"):
+        ingested(photos(tmp_path, 4, ["good", "defects"]), "autoencoder")
+
+
+def test_init_knows_an_unlabelled_folder_and_stereo_scenes(tmp_path, photos, pairs):
+    assert "extends: autoencode" in init(photos(tmp_path, 9, ["flat"]) / "flat", tmp_path / "a.yaml").read_text()
+    assert "extends: stereo" in init(pairs, tmp_path / "b.yaml").read_text()
+
+
+def test_anomalies_are_flagged_by_a_threshold_from_validation_images(autoencoder_run, tmp_path):
+    result, root = autoencoder_run
+    assert result.status == "promoted" and result.metrics["auroc"] == result.metrics["detection_rate"] == 1
+    lines = next(root.glob("runs/artifacts/ingest/*/examples.jsonl")).read_text().splitlines()
+    validation = [example["files"]["image"] for example in map(json.loads, lines) if example["split"] == "val"]
+    found = list(predict(result.onnx, *validation))
+    assert len(found) < 19 and found[0]["threshold"] == pytest.approx(max(row["anomaly_score"] for row in found))
+    assert all(row["is_anomaly"] for row in predict(result.onnx, root / "data/test/blue", out=tmp_path))
+    assert len(list(tmp_path.glob("*.reconstruction.jpg"))) == len(list(tmp_path.glob("*.overlay.jpg"))) == 8
+
+
+def test_the_score_is_the_rms_error_of_the_reconstruction(autoencoder_run):
+    image = np.asarray(Image.open(next(autoencoder_run[1].glob("data/test/blue/*"))).resize((32, 32)))[None]
+    made, code, score = onnxruntime.InferenceSession(autoencoder_run[0].onnx).run(None, {"image": image})
+    assert code.shape == (1, 32) and score == pytest.approx(np.sqrt(np.mean((made / 255 - image / 255) ** 2)), abs=2e-3)
+
+
+def test_the_encoder_starts_a_classifier(autoencoder_run, photos, quick, tmp_path):
+    result, root = autoencoder_run
+    start = ["model.backbone=small_cnn", "model.weights=autoencode@champion", "model.frozen_stages=5"]
+    tuned = run("classify", f"data.path={photos(tmp_path, 20)}", f"workspace={root / 'runs'}", *quick, *start)
+    before, after = (weights.read(Path(found.onnx).with_name("weights.safetensors"))[0] for found in (result, tuned))
+    np.testing.assert_array_equal(before["conv3.weight"], after["conv3.weight"])
+    assert tuned.metrics["accuracy"] > 0.9
