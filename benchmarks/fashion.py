@@ -53,7 +53,7 @@ def one_class(label):
 if not IMAGES.exists():
     unpack()
 if ARGS.part == "lenet":
-    classified("lenet5", "model.backbone=lenet5", "train.epochs=6", baselines=True)
+    classified("lenet5", "model.backbone=lenet5", baselines=True)
 elif ARGS.part == "resnet20":
     classified("resnet20", "train.minutes=19")
 else:

@@ -69,7 +69,8 @@ def _photos(scorer: Scorer, inputs: tuple[str | Path, ...]) -> dict[str, images.
     """By file, spread evenly over those there are."""
     results = scorer.model.path.with_name(version_files.RESULTS)
     if inputs:
-        found = scorer.gather(list(image_files(inputs, None)))
+        gathered = scorer.gather(list(image_files(inputs, None)))
+        found = [views for views in gathered if len(views) == len(scorer.model.input_names)]
     else:
         found = [row.get("views", [row["file"]]) for row in read_json(results)] if results.exists() else []
     photos, problem = {}, "The model's test images are not at hand."

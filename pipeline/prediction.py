@@ -82,6 +82,8 @@ class Predictor:
 
     def _result(self, views: list[str]) -> dict[str, Any]:
         path = views[0]
+        if lacking := self.scorer.model.input_names[len(views) :]:
+            return {"file": path, "error": f"its {lacking[0]} view is missing"}
         try:
             photo = images.together([self.scorer.decode(images.contents(view)) for view in views])
         except images.UnreadableImage as error:

@@ -29,13 +29,15 @@ class StereoScorer(Scorer):
 
     def gather(self, paths: list[str]) -> list[list[str]]:
         """Pairs by their names. Two files whose names say nothing are the left view and the right."""
-        found = [[left, right] for left, right, _ in stereo_pairs.pairs(paths) if right]
+        pairs = list(stereo_pairs.pairs(paths))
+        found = [[left, right] for left, right, _ in pairs if right]
         if not found and len(paths) != 2:
             raise InputError(
                 f"There is no stereo pair among {some(paths)}.",
                 "Name a left and a right image, or folders with im0 and im1, image_2 and image_3, or left and right.",
             )
-        return found or [paths]
+        used = {path for pair in pairs if pair.right for path in pair}
+        return found + [[pair.left] for pair in pairs if pair.left not in used] if found else [paths]
 
     def describe(self, prediction: Prediction) -> dict[str, Any]:
         values = prediction["disparity"]

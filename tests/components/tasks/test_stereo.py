@@ -140,6 +140,7 @@ def test_a_short_run_matches_pairs_of_any_size_and_predict_writes_what_the_file_
     np.testing.assert_allclose(Image.open(tmp_path / "im0.disparity.pfm"), session.run(None, views)[0][0], atol=1e-3)
     with pytest.raises(InputError, match="no stereo pair"):
         list(predict(stereo_run.onnx, scene / "im0.png"))
+    assert "right view is missing" in list(predict(stereo_run.onnx, scene, pairs / "scene1/im0.png"))[1]["error"]
     Image.new("RGB", (9, 9)).save(tmp_path / "other.png")
     assert "differ in size" in next(predict(stereo_run.onnx, scene / "im1.png", tmp_path / "other.png"))["error"]
 

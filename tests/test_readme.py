@@ -1,0 +1,42 @@
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+from striate.pipeline import cli
+from striate.pipeline.code_key import ROOT
+
+SHORT = ["model.backbone=lenet5", "model.weights=none", "data.image_size=32", "train.steps=2", "train.validations=1"]
+
+
+def test_the_readmes_commands_run(tmp_path, photos, scenes, pairs, quick, monkeypatch):
+    """Runs are cut short. `run digits`, `serve` and `ui` have tests of their own, and are only parsed here."""
+    monkeypatch.chdir(tmp_path)
+    photos(Path("photos"), 20)
+    for name, source in {
+        "streets": scenes,
+        "parts": scenes,
+        "scenes": pairs,
+        "good_parts": tmp_path / "photos/red",
+    }.items():
+        Path(name).symlink_to(source)
+    shutil.copy("photos/red/0-0.png", "cat.jpg")
+    commands = [
+        shlex.split(line, True)
+        for line in re.findall(r"^(?:uv run )?striate (.*)", (ROOT / "README.md").read_text(), re.M)
+    ]
+    assert len(commands) > 10
+    for words in commands:
+        if words[0] in ("serve", "ui") or "digits" in words:
+            cli._parser().parse_args(words)
+        elif words[0] == "run" and "classify" not in words:
+            assert cli.main([*words, *SHORT]) in (0, 3), words  # two steps may not pass the gate
+        else:
+            assert cli.main([*words, *quick * (words[0] in ("run", "check"))]) == 0, words
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
+        for target, anchor in re.findall(r"]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
+            assert (page.parent / target).exists(), (page, target)
+            assert not anchor or f"# {anchor}" in re.sub(r"(?<=\w) ", "-", (page.parent / target).read_text().lower())
