@@ -36,7 +36,7 @@ def prepared(items: list[str], workspace: Workspace, result: Result) -> Run:
     store = "null" if workspace.owns_store else workspace.tracking_uri
     with tempfile.TemporaryDirectory() as scratch, registry.reachable():
         first = registry.client.download_artifacts(found[0].run_id, "config.yaml", scratch)
-        place = [f"workspace={workspace.location}", f"tracking.uri={store}", "model.weights=none"]
+        place = [f"workspace={workspace.location}", f"tracking.uri={store}"]
         config = load_config(first, [*place, *overrides])
     if config.task not in tasks_of(Export.model_fields["flip"]):
         raise InputError(

@@ -84,6 +84,7 @@ def _verdict(done: Done, tracker: Tracker, observer: Observer) -> dict[str, Any]
         except InputError as error:
             checks.append(Check(False, f"The champion, version {champion.version}, cannot be compared with. {error}"))
     described = {"format": FORMAT, "labels": done["ingest"].facts["labels"], "data": profile, "drift": moved}
+    described["is_sample"] = _is_sample(done)
     described["diagnosis"] = diagnosis(history) if (history := done["train"].facts["history"]) else []
     return evaluation | described | {"checks": [asdict(check) for check in checks]}
 
@@ -93,10 +94,8 @@ def _against(champion: Path, done: Done, tracker: Tracker, observer: Observer) -
     scorer = evaluate.open_scorer(champion / version_files.MODEL, threads=1)
     if not scorer.adopt(metric := done["evaluate"].facts["main_metric"]):
         raise InputError(f"It is judged by {scorer.main_metric}, not {metric}.", "Choose another name.")
-    if (
-        any(finding["kind"] == "sample" for finding in done["ingest"].facts["findings"])
-        and scorer.model.classes != done["ingest"].facts["labels"]["classes"]
-    ):
+    has_these_classes = scorer.model.classes == done["ingest"].facts["labels"]["classes"]  # all that 0.1.0 recorded
+    if _is_sample(done) and not read_json(champion / version_files.EVALUATION).get("is_sample", has_these_classes):
         raise InputError("It learnt from real data, and this model from the built-in sample.", "Add data.path.")
     seen, labels = (
         version_files.seen(champion) | version_files.seen(done["train"].folder),
@@ -110,6 +109,10 @@ def _against(champion: Path, done: Done, tracker: Tracker, observer: Observer) -
     rows = {row["id"]: row for row in read_json(done["evaluate"].folder / version_files.RESULTS)}
     champions = evaluate.judge_all(scorer, fair, labels, observer)
     return gate.against_champion(tracker.config.gate, scorer, [rows[example.id] for example in fair], champions, labels)
+
+
+def _is_sample(done: Done) -> bool:
+    return any(finding["kind"] == "sample" for finding in done["ingest"].facts["findings"])
 
 
 def _write_model(done: Done, run_id: str, verdict: dict[str, Any], folder: Path) -> None:

@@ -102,7 +102,7 @@ class Run:
 
     def _failed(self, error: BaseException) -> None:
         self.result.status, self.result.error = "failed", redacted(str(error) or type(error).__name__)
-        if (tracker := self.steps.tracker) and tracker.run_id:
+        if (tracker := self.steps.tracker) and tracker.run_id and NAMES[-1] not in self.steps.done:
             self.result.run_id = tracker.run_id
             with contextlib.suppress(StriateError, OSError):
                 tracker.deliver()

@@ -40,7 +40,7 @@ def init(folder: str | Path, out: str | Path = "striate.yaml", task: str | None 
         raise InputError(facts["obstacle"])
     classes, values = facts["labels"]["classes"], dotted(config.model_dump(mode="json"))
     comments = [
-        f"{task.capitalize()}, {len(classes)} classes: {some(classes, 12)}.",
+        task.capitalize() + (f", {len(classes)} classes: {some(classes, 12)}." if classes else "."),
         f"Images: {', '.join(f'{count} {split}' for split, count in facts['examples'].items())}.",
         *(finding["message"] for finding in facts["findings"][:5]),
         f"  striate run {out}",

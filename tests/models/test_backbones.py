@@ -18,6 +18,7 @@ from striate.models.backbones import BACKBONES, alexnet, build_backbone, fixed
 from striate.models.backbones.base import Options
 from striate.models.classifier import Classifier
 from striate.models.layers import Conv, Dense, on_grid
+from striate.pipeline import run
 
 # Written by benchmarks/timm_reference.py, with timm and PyTorch.
 TIMM_LOGITS = json.loads((Path(__file__).parent / "timm_logits.json").read_text())
@@ -89,6 +90,17 @@ def learns_and_exports(path, rate=3e-4, steps=6, **model):
 def test_every_backbone_learns_a_small_batch_and_matches_in_onnxruntime(name, tmp_path):
     rate = 2e-6 if name.startswith(("vgg", "alex")) else 2e-3  # those have no batch norm
     learns_and_exports(tmp_path / "m.onnx", rate, 10 if rate > 1e-4 else 4, backbone=name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", ["segment", "instances"])
+@pytest.mark.parametrize("name", ["alexnet", "vgg16", "googlenet", "densenet121", "resnet20"])
+def test_the_classic_backbones_train_and_export_under_dense_heads(name, recipe, scenes, tmp_path):
+    settings = [f"model.backbone={name}", "model.weights=none", "data.image_size=64", "train.steps=2"]
+    result = run(
+        recipe, f"data.path={scenes}", f"workspace={tmp_path}", *settings, "train.validations=1", until="evaluate"
+    )
+    assert result.metrics
 
 
 @pytest.mark.parametrize("activation", ["leaky_relu", "prelu", "elu", "tanh", "sigmoid", "maxout"])

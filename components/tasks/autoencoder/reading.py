@@ -15,8 +15,8 @@ from striate.configs.schema import Data
 FEATURES: dict[str, Kind] = {"is_normal": "integers"}
 HAS_IMAGE_LABELS = False
 NORMAL = "normal"
-NORMAL_FOLDER = re.compile(r"good|normal|ok", re.IGNORECASE)
-ODD_FOLDER = re.compile(r"bad|ng|nok|abnormal|(defect|anomal|fault)\w*", re.IGNORECASE)
+NORMAL_FOLDER = re.compile(r"good|normal|ok|(defect|anomaly|fault)[_ -]?(free|less)", re.IGNORECASE)
+ODD_FOLDER = re.compile(r"bad|ng|nok|abnormal|defect(s|ive)?|anomal(y|ies|ous)|fault[sy]?", re.IGNORECASE)
 
 
 def write_files(data: Data, folder: Path) -> list[Finding]:

@@ -65,7 +65,8 @@ class AutoencoderScorer(Scorer):
         self.overlay(prediction, photo).save(f"{stem}.overlay.jpg", quality=90)
 
     def judge(self, prediction: Prediction, photo: images.Photo, example: Example, labels: Labels) -> Row:
-        result, pixels = self.describe(prediction), np.asarray(photo.image.resize((32, 32), reducing_gap=2)) / 255
+        result, side = self.describe(prediction), min(self.model.details["image_size"], max(photo.size))
+        pixels = np.asarray(photo.image.resize((side, side), Image.Resampling.BILINEAR)) / 255
         return result | {
             "truth": example.target,
             "quality": float(result["is_anomaly"] == (example.target != NORMAL)),

@@ -31,6 +31,7 @@ def test_auroc_equals_scikit_learns_with_ties_and_repeats(cases):
         (["train/shirt", "test/shirt", "test/boot"], {"boot"}),
         (["train", "test/OK", "test/bent"], {"bent"}),
         (["train/monday", "test/tuesday"], set()),
+        (["train/defect_free", "test/defect_free", "test/defective"], {"defective"}),
         (["monday", "tuesday"], set()),
     ],
 )
@@ -66,6 +67,11 @@ def test_the_score_is_the_rms_error_of_the_reconstruction(autoencoder_run):
     image = np.asarray(Image.open(next(autoencoder_run[1].glob("data/test/blue/*"))).resize((32, 32)))[None]
     made, code, score = onnxruntime.InferenceSession(autoencoder_run[0].onnx).run(None, {"image": image})
     assert code.shape == (1, 32) and score == pytest.approx(np.sqrt(np.mean((made / 255 - image / 255) ** 2)), abs=2e-3)
+
+
+def test_a_run_on_the_sample_never_replaces_a_champion_of_real_data(autoencoder_run):
+    result = run("autoencode", f"workspace={autoencoder_run[1] / 'runs'}", "data.image_size=32", "train.steps=2")
+    assert result.status == "rejected" and any("built-in sample" in reason for reason in result.reasons)
 
 
 def test_the_encoder_starts_a_classifier(autoencoder_run, photos, quick, tmp_path):
