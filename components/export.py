@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import keras
 import numpy as np
 import onnx
 import tensorflow as tf
@@ -21,6 +22,7 @@ from striate.configs.errors import InputError, StriateError
 from striate.configs.schema import Export
 
 OPSET = 18
+HUGE_KERNEL = 4_000_000  # numbers; more than any ResNet's, whose kernels int8 needs as constants
 # (images, size) for the parity check. None keeps a stored image's own size.
 TRIALS = [(1, None), (1, (517, 333)), (3, (97, 130)), (1, (33, 20))]
 
@@ -58,15 +60,25 @@ def write(learner: Learner | Blend, labels: Labels, path: Path) -> None:
 
 
 def convert(learner: Learner | Blend) -> onnx.ModelProto:
+    # tf2onnx holds dozens of copies of each constant: 20 GB for VGG. So huge kernels pass through it as inputs.
+    models = [member.model for member in learner.members] if isinstance(learner, Blend) else [learner.model]
+    huge = [weight for model in models for weight in model.weights if np.prod(weight.shape) > HUGE_KERNEL]
+    kernels = {f"kernel_{number}": weight for number, weight in enumerate(huge)}
     signature = [tf.TensorSpec((None, None, None, 3), tf.uint8, name=name) for name in learner.inputs]
+    signature += [tf.TensorSpec(weight.shape, weight.dtype, name=name) for name, weight in kernels.items()]
     order: list[str] = []  # tracing sorts the outputs by name; callers who take them by position expect the task's
 
     @tf.function(input_signature=signature, autograph=False)
-    def serve(*views: tf.Tensor) -> dict[str, tf.Tensor]:
-        order[:] = outputs = learner.serve(*views)
+    def serve(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
+        views = len(learner.inputs)
+        with keras.StatelessScope(list(zip(huge, tensors[views:], strict=True))):
+            order[:] = outputs = learner.serve(*tensors[:views])
         return outputs
 
     model, _ = tf2onnx.convert.from_function(serve, signature, OPSET, custom_op_handlers=dict(HANDLERS))
+    for tensor in [tensor for tensor in model.graph.input if tensor.name in kernels]:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(kernels[tensor.name].numpy(), tensor.name))
+        model.graph.input.remove(tensor)
     model.graph.output.sort(key=lambda output: order.index(output.name))
     fuse_hard_sigmoids(model.graph)
     del model.opset_import[:]  # the custom handlers leave a domain behind that no node uses

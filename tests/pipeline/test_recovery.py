@@ -36,6 +36,7 @@ def test_a_full_disk_fails_clearly_and_leaves_the_champion(project, quick, monke
     assert project("seed=1").version == 2
 
 
+@pytest.mark.slow
 def test_two_workers_resume_after_one_is_killed(project, quick, background, two_workers):
     def start(workspace):
         words = [

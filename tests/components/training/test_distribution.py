@@ -31,7 +31,8 @@ def test_one_device_two_devices_and_two_workers_give_the_same_weights(
     ]
     assert [process.wait(600) for process in processes] == [0] * 5
     expected = np.load(tmp_path / "one.npz")
-    assert all(np.abs(expected[f"{recipe}/c1.weight/change"]).max() > 1e-4 for recipe in jobs)
+    first = dict.fromkeys(jobs, "c1") | {"stereo": "features.stem", "autoencode": "decoder.logits"}
+    assert all(np.abs(expected[f"{recipe}/{layer}.weight/change"]).max() > 1e-4 for recipe, layer in first.items())
     for other in ("devices", "accumulated", "worker0", "worker1"):
         for name, value in np.load(tmp_path / f"{other}.npz").items():
             np.testing.assert_allclose(value, expected[name], atol=1e-5, err_msg=f"{other}: {name}")

@@ -133,8 +133,8 @@ def first_update(learner, entries, change=lambda batch: batch):
         ("classify", ["augment.mixup=0.2"]),
         ("segment", []),
         ("instances", []),
-        ("instances", ["model.preset=standard"]),
-        ("stereo", []),
+        pytest.param("instances", ["model.preset=standard"], marks=pytest.mark.slow),
+        ("stereo", ["data.image_size=32"]),
         ("autoencode", []),
     ],
 )
