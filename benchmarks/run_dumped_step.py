@@ -27,6 +27,7 @@ for path in sys.argv[2:]:
         high = {"f32": 0.05, "ui8": 255}.get(kind, 2)
         arguments.append(jax.device_put(np.asarray(random.uniform(0, high, [*map(int, shape)]), TYPES[kind]), device))
     text = text.replace("mhlo.input_output_alias", "striate.unused")  # so that the same arguments serve again
+    text = text.replace("mhlo.copy", "stablehlo.convert")  # JAX refuses the one; the other changes nothing either
     step, times = device.client.compile_and_load(text, [device], get_compile_options(1, 1)), []
     for _ in range(4):
         started = time.perf_counter()

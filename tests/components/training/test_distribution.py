@@ -35,4 +35,5 @@ def test_one_device_two_devices_and_two_workers_give_the_same_weights(
     assert all(np.abs(expected[f"{recipe}/{layer}.weight/change"]).max() > 1e-4 for recipe, layer in first.items())
     for other in ("devices", "accumulated", "worker0", "worker1"):
         for name, value in np.load(tmp_path / f"{other}.npz").items():
-            np.testing.assert_allclose(value, expected[name], atol=1e-5, err_msg=f"{other}: {name}")
+            rounding = 1e-4 if name.startswith("stereo/") else 1e-5  # its norms sum whole volumes, in another order
+            np.testing.assert_allclose(value, expected[name], atol=rounding, err_msg=f"{other}: {name}")
