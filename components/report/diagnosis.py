@@ -4,6 +4,7 @@ import numpy as np
 
 History = list[dict[str, float]]
 MIN_POINTS = 8
+SMALL_LOSS = 0.2  # after a head's warm-up, batches scatter this much round a loss near zero
 HEALTHY = "The curves show no sign of overfitting, underfitting or too high a rate."
 
 
@@ -22,7 +23,7 @@ def diagnosis(history: History) -> list[str]:
     start, end, best = losses[:2].mean(), levels[-1], int(scores.argmax())
     val_losses = curve(history, "val_loss")[1]
     rise = np.max(levels - 1.5 * np.minimum.accumulate(np.minimum(levels, start)))
-    if rise > 0.05 * max(start, 1):
+    if rise > SMALL_LOSS * max(start, 1):
         return [
             f"The rate is too high: the training loss climbed to {levels.max():.3g} instead of falling. "
             "Divide train.learning_rate by 3 or more, or lower train.backbone_rate."
@@ -39,7 +40,7 @@ def diagnosis(history: History) -> list[str]:
             f"Overfitting: {sign}. The best checkpoint was kept. More images would help most; "
             "so may stronger augmentation, more weight decay, more frozen stages or a shorter run."
         ]
-    if end > 0.85 * start and scores[best] < 0.9:
+    if end > max(0.85 * start, SMALL_LOSS) and scores[best] < 0.9:
         return [
             f"Underfitting: the training loss hardly moved, from {start:.3g} to {end:.3g}. "
             "Try another train.learning_rate, a longer run or a larger backbone, and check the labels."

@@ -15,6 +15,7 @@ DONE = np.linspace(0, 1, 80)
         (2.3 - 0.2 * DONE, [0.5, 0.51, 0.52, 0.52, 0.52], None, "Underfitting"),
         (2.3 - 1.3 * DONE, [0.1, 0.2, 0.3, 0.4, 0.5], None, "Underfitting"),
         (1 + 6 * np.sin(np.pi * DONE), [0.5, 0.1, 0.2, 0.4, 0.5], None, "The rate is too high"),
+        (0.08 + 0.07 * np.sin(9 * DONE), [0.88] * 5, [0.25] * 5, HEALTHY),
         (0.02 + 0 * DONE, [0.99] * 5, [0.03] * 5, HEALTHY),
     ],
 )
