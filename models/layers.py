@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from striate.models import activations
 from striate.models.activations import Activation
+from striate.models.convolution import convolved
 
 NormMode = Literal["frozen", "train", "sync"]
 EPSILON = 1e-5  # PyTorch's, which timm's weights need
@@ -145,25 +146,8 @@ class Conv(Normalising):
         return self.activation(x) if self.activation else x
 
     def _convolve(self, x: tf.Tensor, kernel: tf.Tensor, is_learning: bool) -> tf.Tensor:
-        if x.shape[0] == 1 and "CPU" in self.kernel.value.device:
-            # On AVX2, oneDNN gives a batch of one to its reference kernel, which is over 100 times slower.
-            return self._convolve(tf.concat([x, x], 0), kernel, is_learning)[:1]
-        kernel, margin, dilation = tf.cast(kernel, x.dtype), self.margin, self.dilation
-        if is_learning and not self.depthwise and kernel.shape[0] == self.stride == 1 and x.shape.is_fully_defined():
-            # As a matrix product, the gradients need none of the layout changes that oneDNN's convolutions do.
-            product = tf.reshape(x, (-1, x.shape[3])) @ tf.reshape(kernel, kernel.shape[2:])
-            return tf.reshape(product, (*x.shape[:3], kernel.shape[3]))
-        if self.depthwise and dilation > 1:  # TensorFlow's CPU kernel cannot dilate, so spread the taps out
-            spread = np.eye(2 * margin + 1, dtype=np.float32)[:, ::dilation]
-            kernel, dilation = tf.einsum("ai,bj,ijcm->abcm", *[tf.cast(spread, x.dtype)] * 2, kernel), 1
-        # SAME pads unevenly when striding, and tf2onnx cannot convert it when dilating.
-        padding = "SAME" if margin and self.stride == dilation == 1 else "VALID"
-        if margin and padding == "VALID":
-            x = tf.pad(x, [[0, 0], [margin, margin], [margin, margin], [0, 0]])
-        strides = [1, self.stride, self.stride, 1]
-        if self.depthwise:
-            return tf.nn.depthwise_conv2d(x, kernel, strides, padding)
-        return tf.nn.conv2d(x, kernel, strides, padding, dilations=dilation)
+        way = {"depthwise": self.depthwise, "on_cpu": "CPU" in self.kernel.value.device, "is_learning": is_learning}
+        return convolved(x, kernel, self.stride, self.dilation, self.margin, **way)
 
 
 class Dense(Weighted):
