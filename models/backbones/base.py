@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from striate.models.layers import Chain, Conv, NormMode, Weighted, halved
+from striate.models.layers import Chain, Conv, NormMode, Weighted, halved, sides_of
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 STAGES = 5
@@ -81,7 +81,8 @@ class Backbone(Weighted):
 
     def standardised(self, pixels: tf.Tensor) -> tf.Tensor:
         # Broadcasting a whole row is several times faster than broadcasting three numbers.
-        mean, std = (tf.tile(255 * value.value[None], [pixels.shape[2] or 1, 1]) for value in (self.mean, self.std))
+        width = sides_of(pixels)[2]
+        mean, std = (tf.tile(255 * value.value[None], [width, 1]) for value in (self.mean, self.std))
         return tf.cast((tf.cast(pixels, tf.float32) - mean) * (1 / std), self.compute_dtype)
 
     def adapt(self, mean: Any, std: Any) -> None:
