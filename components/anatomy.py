@@ -1,6 +1,7 @@
 """A trained network, layer by layer: sizes, costs, receptive fields, and what each does with real images."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -53,7 +54,7 @@ def layers(learner: Learner, views: list[np.ndarray]) -> list[Layer]:
                 own = Layer(
                     name=layer.name,
                     shape=list(values.shape[1:] if len(values) == BATCH else (len(values) // BATCH, *values.shape[1:])),
-                    parameters=sum(int(np.prod(weight.shape)) for weight in layer.weights if _is_learnt(weight)),
+                    parameters=parameters(layer),
                     flops=0,
                     receptive_field=round(field[0]) if field else None,
                     units=values.shape[-1],
@@ -71,11 +72,8 @@ def layers(learner: Learner, views: list[np.ndarray]) -> list[Layer]:
 
 
 def parameters(model: keras.Layer) -> int:
-    return sum(int(np.prod(weight.shape)) for weight in model.weights if _is_learnt(weight))
-
-
-def _is_learnt(weight: keras.Variable) -> bool:
-    return not any(part in weight.name for part in ("running_", "moving_", "input."))
+    learnt = [weight for weight in model.weights if not re.search(r"running_|moving_|input\.", weight.name)]
+    return sum(int(np.prod(weight.shape)) for weight in learnt)
 
 
 @contextlib.contextmanager

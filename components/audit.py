@@ -10,7 +10,6 @@ from striate.components.dataset import Example, Finding
 from striate.components.files import is_image, some
 
 RARE_IMAGES, RARE_SHARE = 10, 0.25  # fewer training images than this, and than this share of the median class's
-NOT_PHOTOS = re.compile(r"\.|mask\dnocc\.|im1[EL]\.")  # hidden files, and the extras of a Middlebury scene
 
 
 def similar_names(classes: Iterable[str]) -> list[list[str]]:
@@ -44,16 +43,16 @@ def classes(examples: list[Example], classes_of: Callable[[Example], list[str]])
 
 
 def unlabelled(examples: list[Example], findings: list[Finding]) -> list[Finding]:
-    """Images that lie among labelled ones, but that no label mentions."""
-    known = {path for example in examples for path in example.files.values()} | {
-        path for finding in findings for path in finding.files
-    }
+    """Images that lie among labelled ones, but that no label mentions and no reader has marked as `spare`."""
+    known = {path for example in examples for path in example.files.values()}
+    known |= {path for example in examples for path in (example.extra or {}).get("spare", ())}
+    known |= {path for finding in findings for path in finding.files}
     folders = {example.path.rpartition(os.sep)[0] for example in examples}
     beside = (entry for folder in sorted(filter(os.path.isdir, folders)) for entry in os.scandir(folder))
     missed = sorted(
         entry.path
         for entry in beside
-        if is_image(entry.name) and not NOT_PHOTOS.match(entry.name) and entry.path not in known
+        if is_image(entry.name) and not entry.name.startswith(".") and entry.path not in known
     )
     return (
         [Finding("unlabelled", f"Left out {len(missed)} images that have no label: {some(missed)}.", missed)]

@@ -61,8 +61,7 @@ def write(learner: Learner | Blend, labels: Labels, path: Path) -> None:
 
 def convert(learner: Learner | Blend) -> onnx.ModelProto:
     # tf2onnx holds dozens of copies of each constant: 20 GB for VGG. So huge kernels pass through it as inputs.
-    models = [member.model for member in learner.members] if isinstance(learner, Blend) else [learner.model]
-    huge = [weight for model in models for weight in model.weights if np.prod(weight.shape) > HUGE_KERNEL]
+    huge = [weight for weight in learner.weights if np.prod(weight.shape) > HUGE_KERNEL]
     kernels = {f"kernel_{number}": weight for number, weight in enumerate(huge)}
     signature = [tf.TensorSpec((None, None, None, 3), tf.uint8, name=name) for name in learner.inputs]
     signature += [tf.TensorSpec(weight.shape, weight.dtype, name=name) for name, weight in kernels.items()]

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from striate.pipeline.checker import check as check
+    from striate.pipeline.collection import gc as gc
     from striate.pipeline.comparison import compare as compare
     from striate.pipeline.embedding import embed as embed
     from striate.pipeline.ensembling import ensemble as ensemble
-    from striate.pipeline.housekeeping import gc as gc
-    from striate.pipeline.housekeeping import rollback as rollback
-    from striate.pipeline.housekeeping import status as status
+    from striate.pipeline.history import rollback as rollback
+    from striate.pipeline.history import status as status
     from striate.pipeline.inspection import inspect as inspect
     from striate.pipeline.prediction import predict as predict
     from striate.pipeline.runner import run as run
@@ -31,9 +31,9 @@ MODULES = {
     "ensemble": "ensembling",
     "embed": "embedding",
     "inspect": "inspection",
-    "status": "housekeeping",
-    "rollback": "housekeeping",
-    "gc": "housekeeping",
+    "status": "history",
+    "rollback": "history",
+    "gc": "collection",
 }
 
 

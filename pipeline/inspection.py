@@ -54,15 +54,32 @@ def inspect(
         inspection_page.remarks(layers, len(photos)) or ["No layer has many dead units."]
     )
     notes += [f"This is the first of the ensemble's {len(files)} members."] * (len(files) > 1)
-    totals = {"parameters": anatomy.parameters(learner.model), "flops": sum(layer.flops for layer in layers)}
+    found: dict[str, Any] = {
+        "parameters": anatomy.parameters(learner.model),
+        "flops": sum(layer.flops for layer in layers),
+        "input_size": list(learner.probe_size),
+        "images": len(photos),
+        "notes": notes,
+        "layers": [{key: x for key, x in vars(layer).items() if key not in ("maps", "kernel")} for layer in layers],
+    }
     if out:
-        figures = {"parameters": f"{totals['parameters']:,}", "GFLOPs": f"{totals['flops'] / 1e9:.3g}"}
+        figures = {"parameters": f"{found['parameters']:,}", "GFLOPs": f"{found['flops'] / 1e9:.3g}"}
         title = "{}: {} at {} x {} pixels, on {} images.".format(
             model, learner.setup.model.backbone, *learner.probe_size, len(photos)
         )
-        Path(out).write_bytes(inspection_page.page(title, figures, layers, notes, evidence))
-    listed = [{key: value for key, value in vars(layer).items() if key not in ("maps", "kernel")} for layer in layers]
-    return totals | {"input_size": list(learner.probe_size), "images": len(photos), "notes": notes, "layers": listed}
+        Path(out).write_bytes(inspection_page.page(title, figures, table(found), layers, notes, evidence))
+    return found
+
+
+def table(found: dict[str, Any]) -> list[list[str]]:
+    """The layers and their total, under a header."""
+    rows = [["layer", "output", "parameters", "FLOPs", "receptive field", "dead units"]]
+    for layer in found["layers"]:
+        counts = [f"{layer['parameters']:,}", f"{layer['flops']:,}", str(layer["receptive_field"] or "all")]
+        rows.append(
+            [layer["name"], "x".join(map(str, layer["shape"])), *counts, "{dead_units} of {units}".format(**layer)]
+        )
+    return [*rows, ["total", "", f"{found['parameters']:,}", f"{found['flops']:,}", "", ""]]
 
 
 def _photos(scorer: Scorer, inputs: tuple[str | Path, ...]) -> dict[str, images.Photo]:
@@ -76,8 +93,7 @@ def _photos(scorer: Scorer, inputs: tuple[str | Path, ...]) -> dict[str, images.
     photos, problem = {}, "The model's test images are not at hand."
     for views in found[:: len(found) // IMAGES + 1]:
         try:
-            decoded = [images.decode(images.contents(view), lambda size: images.within(size, 1024)) for view in views]
-            photos[views[0]] = images.together(decoded)
+            photos[views[0]] = images.read(*views, side=1024)
         except images.UnreadableImage as error:
             problem = f"{views[0]} is unreadable: {error}."
     if not photos:

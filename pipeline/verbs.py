@@ -64,17 +64,8 @@ def check(arguments: argparse.Namespace) -> int:
     elif found["report"]:
         counts = ", ".join(f"{count} {split}" for split, count in found["examples"].items())
         lines = listing([finding for finding in findings if finding.kind != "error"], 10)
-        print(
-            printable(
-                "\n".join(
-                    [
-                        *lines,
-                        f"{len(found['classes'])} classes; {counts}; {len(findings)} findings",
-                        f"report  {found['report']}",
-                    ]
-                )
-            )
-        )
+        lines += [f"{len(found['classes'])} classes; {counts}; {len(findings)} findings", f"report  {found['report']}"]
+        print(printable("\n".join(lines)))
     if findings and findings[0].kind == "error":
         raise InputError(findings[0].message)
     return 0
@@ -132,9 +123,7 @@ def compare(arguments: argparse.Namespace) -> int:
     from striate.pipeline.console import aligned, printable
 
     out = _page(arguments, "comparison.html")
-    result = pipeline.compare(
-        *arguments.items, out=out, workspace=arguments.workspace, tracking_uri=arguments.tracking_uri
-    )
+    result = pipeline.compare(*arguments.items, out=out, **_store(arguments))
     verdicts = printable("\n".join(pair["text"] for pair in result["pairs"]))
     print(
         json.dumps(result | {"report": str(out)})
@@ -160,21 +149,18 @@ def embed(arguments: argparse.Namespace) -> int:
 
 def inspect(arguments: argparse.Namespace) -> int:
     from striate.pipeline.console import aligned, printable
+    from striate.pipeline.inspection import table
 
-    out, place = (
-        _page(arguments, "inspection.html"),
-        {key: vars(arguments)[key] for key in ("workspace", "tracking_uri")},
-    )
+    out, place = _page(arguments, "inspection.html"), _store(arguments)
     with contextlib.redirect_stdout(sys.stderr):
         found = pipeline.inspect(arguments.model, *arguments.items, out=out, **place)
-    rows = [["layer", "output", "parameters", "FLOPs", "receptive field", "dead units"]]
-    for layer in found["layers"]:
-        counts = [f"{layer['parameters']:,}", f"{layer['flops']:,}", str(layer["receptive_field"] or "all")]
-        rows.append([layer["name"], "x".join(map(str, layer["shape"])), *counts, f"{layer['dead_units']}"])
-    rows.append(["total", "", f"{found['parameters']:,}", f"{found['flops']:,}", "", ""])
-    text = printable("\n".join([aligned(rows), "", *found["notes"], f"report  {out}"]))
+    text = printable("\n".join([aligned(table(found)), "", *found["notes"], f"report  {out}"]))
     print(json.dumps(found | {"report": str(out)}) if arguments.json else text)
     return 0
+
+
+def _store(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {"workspace": arguments.workspace, "tracking_uri": arguments.tracking_uri}
 
 
 def _page(arguments: argparse.Namespace, name: str) -> Path:

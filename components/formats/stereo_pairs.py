@@ -48,6 +48,11 @@ def pairs(paths: list[str]) -> Iterator[Pair]:
             yield max(found, key=lambda pair: (bool(pair.right), bool(pair.disparity)))
 
 
+def extras(left: str) -> list[str]:
+    """Where a Middlebury scene keeps its occlusion masks, and the right view in other exposure and light."""
+    return [str(Path(left).with_name(f"{name}.png")) for name in ("mask0nocc", "mask1nocc", "im1E", "im1L")]
+
+
 def _stem(path: str) -> str:
     return str(Path(path).with_suffix("")).lower()
 

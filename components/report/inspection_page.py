@@ -21,22 +21,15 @@ def remarks(layers: list[Layer], images: int) -> list[str]:
 
 
 def page(
-    title: str, figures: dict[str, str], layers: list[Layer], notes: list[str], evidence: list[tuple[Image.Image, str]]
+    title: str,
+    figures: dict[str, str],
+    table: list[list[str]],
+    layers: list[Layer],
+    notes: list[str],
+    evidence: list[tuple[Image.Image, str]],
 ) -> bytes:
-    rows = [
-        [
-            layer.name,
-            " x ".join(map(str, layer.shape)),
-            f"{layer.parameters:,}",
-            f"{layer.flops / 1e6:,.2f}",
-            layer.receptive_field or "all",
-            f"{layer.dead_units} of {layer.units}",
-        ]
-        for layer in layers
-    ]
-    header = ["layer", "output", "parameters", "MFLOPs", "receptive field", "dead units"]
     text = "A multiply-add is two FLOPs. A receptive field, in pixels, leaves out gates that see the whole image."
-    sections = [Section("Verdict", items=notes), Section("Layers", text, table=[header, *rows])]
+    sections = [Section("Verdict", items=notes), Section("Layers", text, table=table)]
     if evidence:
         pictures = [(embedded(picture), caption) for picture, caption in evidence]
         sections.append(Section("Grad-CAM", "Bright places led to the answer.", pictures=pictures, picture_width=200))

@@ -68,6 +68,10 @@ class Learner(abc.ABC):
         self.setup = setup
         self.norm_mode: NormMode = "sync" if replicas > 1 else "train"
 
+    @property
+    def weights(self) -> list[keras.Variable]:
+        return self.model.weights
+
     def build_backbone(self, **options: Any) -> Backbone:
         settings = self.setup.model
         is_frozen = settings.batch_norm == "frozen" or (settings.batch_norm == "auto" and self.setup.is_pretrained)
