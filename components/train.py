@@ -144,7 +144,7 @@ def _plain_batches(learner: Learner, entries: list[shards.Entry], observer: Obse
     """Training examples without augmentation, for as long as `train.minutes` allows."""
     settings = learner.setup.train
     entries, size = inputs.in_turns(entries, WARM_START_EXAMPLES), settings.batch_size
-    kinds = len({str(entry.summary) for entry in entries})
+    kinds = len(set(map(inputs.summary_of, entries)))
     deadline = time.monotonic() + WARM_START_SHARE * 60 * (settings.minutes or np.inf)
     for done, batch in enumerate(
         inputs.plain_examples(learner, entries, size, range(size)).batch(size, True).prefetch(2), 1

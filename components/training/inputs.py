@@ -6,7 +6,8 @@ share, and the batch of any step is known without reading those before it.
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -15,6 +16,7 @@ from striate.components import records, tasks
 from striate.components.records import Entry
 from striate.components.training.learner import Learner, Tensors
 
+Item = TypeVar("Item")
 Rows = Iterator[tuple[Entry, int]]  # a record, and its position in the endless training order or in the split
 
 
@@ -32,10 +34,14 @@ class Order:
         return self.entries[self._permutation(epoch)[index]]
 
 
-def in_turns(entries: list[Entry], most: int) -> list[Entry]:
-    """Each summary in turn, so that a short pass still meets every class."""
-    turn: dict[str, Iterator[int]] = {}
-    return sorted(entries, key=lambda entry: next(turn.setdefault(str(entry.summary), itertools.count())))[:most]
+def summary_of(entry: Any) -> str:
+    return str(entry.summary)
+
+
+def in_turns(items: Iterable[Item], most: int, kind_of: Callable[[Item], Hashable] = summary_of) -> list[Item]:
+    """One of each kind in turn, so that a short pass still meets every class."""
+    turn: dict[Hashable, Iterator[int]] = {}
+    return sorted(items, key=lambda item: next(turn.setdefault(kind_of(item), itertools.count())))[:most]
 
 
 def training_examples(

@@ -157,3 +157,16 @@ def test_planted_faults_in_real_photos_are_found(real_data, tmp_path, monkeypatc
 def test_annotation_tools_exports_load_or_are_refused_by_name(recipe, folder, expected, real_data, tmp_path):
     result, _ = found(recipe, real_data / "formats/annotation_tools" / folder, f"workspace={tmp_path}")
     assert result["classes"] == expected if isinstance(expected, list) else expected in result["findings"][0]["message"]
+
+
+def test_wrong_labels_are_found_when_only_some_images_vote(monkeypatch):
+    from striate.components import suspects
+
+    monkeypatch.setattr(suspects, "MAX_VOTERS", 90)
+    truth = np.repeat([0, 1, 2], [400, 400, 15])
+    points = 10 * np.eye(8)[truth] + np.random.default_rng(0).normal(size=(len(truth), 8))
+    labels = truth.copy()
+    labels[[3, 390, 790]] = 1, 1, 2
+    margins, rivals = suspects.outvoted(points, labels)
+    assert np.flatnonzero(margins > suspects.MARGIN).tolist() == [3, 390, 790]
+    assert rivals[[3, 390, 790]].tolist() == [0, 0, 1]

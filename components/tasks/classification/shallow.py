@@ -47,7 +47,9 @@ def _layers(kind: str, points: np.ndarray, labels: np.ndarray, seed: int) -> tup
     if kind == "hinge":
         fitted = SGDClassifier("hinge", alpha=0.01, max_iter=15, random_state=seed, n_jobs=-1).fit(points, labels)
     else:
-        fitted = LogisticRegression(C=0.03 * max(1, 300 / count), max_iter=60).fit(points, labels)
+        # With many classes, L-BFGS spends longer on its own bookkeeping than on the data.
+        fitted = LogisticRegression(C=0.03 * max(1, 300 / count), solver="newton-cg", max_iter=8, tol=1e-3)
+        fitted.fit(points, labels)
     return [fitted.coef_.T], [fitted.intercept_]
 
 
