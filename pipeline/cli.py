@@ -1,7 +1,9 @@
 """The `striate` command: its arguments, and how failures become messages and exit codes."""
 
 import argparse
+import atexit
 import errno
+import gc
 import io
 import os
 import sys
@@ -14,6 +16,10 @@ from striate.pipeline import verbs
 
 
 def main(argv: list[str] | None = None) -> int:
+    if argv is None:  # the process is ours
+        # The libraries hold millions of objects. Searching them for cycles takes seconds, at work and again at exit.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     parser = _parser()
     arguments, rest = parser.parse_known_args(argv)
     if rest and (not hasattr(arguments, "items") or any(word.startswith("-") for word in rest)):
