@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from striate.components import images, model_file, parallel, tasks, version_files
+from striate.components import images, model_file, tasks, version_files
 from striate.components.artifact import Artifact, Facts, write_json
 from striate.components.dataset import Example, Labels, read_examples
 from striate.components.observer import SILENT, Observer
@@ -21,7 +21,7 @@ TIMED_IMAGES = 9
 def evaluate(data: Artifact, records: Artifact, exported: Artifact, out: Path, observer: Observer = SILENT) -> Facts:
     labels, examples = Labels(**data.facts["labels"]), readable(data, records, "test")
     scorer = open_scorer(exported.folder / version_files.MODEL, threads=1)
-    scorer.calibrate(readable(data, records, "val"))
+    scorer.calibrate(readable(data, records, "val"), labels)
     rows = judge_all(scorer, examples, labels, observer)
     write_json(out / version_files.RESULTS, rows)
     write_json(out / "sections.json", [asdict(section) for section in scorer.sections(rows, examples, labels)])
@@ -46,13 +46,8 @@ def readable(data: Artifact, records: Artifact, split: str) -> list[Example]:
 
 
 def judge_all(scorer: Scorer, examples: list[Example], labels: Labels, observer: Observer = SILENT) -> list[Row]:
-    def judge(example: Example) -> Row:
-        photo = images.read(*example.views)
-        named = {"id": example.id, "file": example.path} | ({"views": example.views} if photo.others else {})
-        return {**named, **scorer.judge(scorer.predict(photo), photo, example, labels)}
-
     rows = []
-    for row in parallel.in_order(judge, examples):
+    for row in scorer.judged(examples, labels):
         rows.append(row)
         observer.progress(len(rows), len(examples), "test images")
     return rows

@@ -38,9 +38,19 @@ class Photo:
     image: Image.Image  # upright, 8-bit RGB
     size: Size  # upright, before any shrinking
     orientation: int
-    source: bytes | None  # the file itself, when any JPEG decoder gives `image` from it
+    is_verbatim: bool  # any JPEG decoder gives `image` from `data`
     is_lossy: bool
+    data: bytes  # the file
     others: tuple[Image.Image, ...] = ()  # further views of the scene, such as a stereo pair's right one
+
+    def cropped(self, box: tuple[int, int, int, int]) -> list["Photo"]:
+        """A part of each view, to be stored."""
+        views = (view.crop(box) for view in (self.image, *self.others))
+        return [replace(self, image=view, others=(), is_verbatim=False) for view in views]
+
+    def whole(self) -> Image.Image:
+        """The image before any shrinking."""
+        return self.image if self.image.size == self.size else decode(self.data).image
 
     def batches(self) -> list[np.ndarray]:
         """uint8 [1, H, W, 3] for each view."""
@@ -48,8 +58,8 @@ class Photo:
 
     def encoded(self) -> bytes:
         """The image as a record stores it. Lossless images that were not shrunk stay lossless."""
-        if self.source:
-            return self.source
+        if self.is_verbatim:
+            return self.data
         return to_bytes(self.image, "JPEG" if self.is_lossy else "PNG")
 
 
@@ -109,8 +119,19 @@ def decode(data: bytes, shrink: Callable[[Size], Size] | None = None, max_pixels
     image = _as_rgb(loaded(image))
     if is_shrunk:
         image = image.resize(wanted, Image.Resampling.BILINEAR, box=draft[1] if draft else None)
-    is_unchanged = is_jpeg and is_plain and orientation == 1 and not is_shrunk
-    return Photo(upright(image, orientation), size, orientation, data if is_unchanged else None, is_jpeg or is_shrunk)
+    is_verbatim = is_jpeg and is_plain and orientation == 1 and not is_shrunk
+    return Photo(upright(image, orientation), size, orientation, is_verbatim, is_jpeg or is_shrunk, data)
+
+
+def decode_reduced(data: bytes, enough: Callable[[Size], Size], max_pixels: int = MAX_PIXELS) -> Photo:
+    """A JPEG at a half, a quarter or an eighth, which its decoder gives cheaply, as far as that leaves `enough`."""
+
+    def shrink(size: Size) -> Size:
+        spare = min(side // needed for side, needed in zip(size, enough(size), strict=True))
+        factor = next((factor for factor in (8, 4, 2) if factor <= spare), 1)
+        return size[0] // factor, size[1] // factor
+
+    return decode(data, shrink if data.startswith(b"\xff\xd8") else None, max_pixels)
 
 
 def header(path: str) -> tuple[Size, int] | None:
@@ -123,8 +144,9 @@ def header(path: str) -> tuple[Size, int] | None:
         return None
 
 
-def read(*views: str | Path) -> Photo:
-    return together([decode(contents(path)) for path in views])
+def read(*views: str | Path, side: int | None = None) -> Photo:
+    """Shrunk, if need be, to a longer side of `side`."""
+    return together([decode(contents(path), (lambda size: within(size, side)) if side else None) for path in views])
 
 
 def together(views: list[Photo]) -> Photo:

@@ -21,10 +21,8 @@ CONFIDENCE = 0.8
 
 class Calibration(quantization.CalibrationDataReader):
     def __init__(self, examples: list[Example], inputs: list[str]) -> None:
-        def batch(path: str) -> np.ndarray:
-            return images.decode(images.contents(path), lambda size: images.within(size, 1024)).batches()[0]
-
-        self.feeds: Iterator[dict] = (dict(zip(inputs, map(batch, example.views), strict=True)) for example in examples)
+        photos = (images.read(*example.views, side=1024) for example in examples)
+        self.feeds: Iterator[dict] = (dict(zip(inputs, photo.batches(), strict=True)) for photo in photos)
 
     def get_next(self) -> dict | None:
         return next(self.feeds, None)

@@ -1,7 +1,7 @@
 """What a task gives evaluation, the gate and prediction. None of it needs TensorFlow."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -9,11 +9,14 @@ from typing import Any, ClassVar
 import numpy as np
 from PIL import Image
 
-from striate.components import images
+from striate.components import images, parallel
 from striate.components.dataset import Example, Labels
 from striate.components.images import Photo
 from striate.components.model_file import ModelFile
 from striate.components.report.page import Section
+
+HEADROOM = 1.5  # a photo keeps this many times the network's resolution, so that the file's own filter comes last
+DETAILED_SIDE = 1000  # and this longer side, where results have places in the image
 
 Prediction = dict[str, np.ndarray]  # the model's outputs for one image
 Row = dict[str, Any]  # JSON: how one test image went. `quality` runs from 0 (worst) to 1.
@@ -50,11 +53,16 @@ class Scorer(abc.ABC):
         """Sorts image files into the views of each input."""
         return [[path] for path in paths]
 
-    def calibrate(self, validation: list[Example]) -> None:  # noqa: B027 (most tasks have nothing to settle)
+    def calibrate(self, validation: list[Example], labels: Labels) -> None:  # noqa: B027 (most tasks need not)
         """Settles what must not be chosen on test images, such as a threshold."""
 
+    def enough(self, size: images.Size) -> images.Size:
+        """The least that a photo of this size may be shrunk to before the model sees it."""
+        return size
+
     def decode(self, data: bytes, max_pixels: int = images.MAX_PIXELS) -> Photo:
-        return images.decode(data, max_pixels=max_pixels)
+        """For prediction. A JPEG far larger than the network's input is decoded at a reduced scale, as for training."""
+        return images.decode_reduced(data, self.enough, max_pixels)
 
     def predict(self, photo: Photo) -> Prediction:
         return {name: values[0] for name, values in self.model.run(*photo.batches()).items()}
@@ -89,6 +97,16 @@ class Scorer(abc.ABC):
 
     def save(self, prediction: Prediction, photo: Photo, stem: Path) -> None:  # noqa: B027 (not every task draws)
         """Write the pictures that `predict --out` gives, to files whose names start with `stem`."""
+
+    def judged(self, examples: list[Example], labels: Labels) -> Iterator[Row]:
+        """Each example's row, from its original files at their full size."""
+
+        def row(example: Example) -> Row:
+            photo = images.read(*example.views)
+            named = {"id": example.id, "file": example.path} | ({"views": example.views} if photo.others else {})
+            return {**named, **self.judge(self.predict(photo), photo, example, labels)}
+
+        return parallel.in_order(row, examples)
 
     @abc.abstractmethod
     def judge(self, prediction: Prediction, photo: Photo, example: Example, labels: Labels) -> Row:

@@ -12,7 +12,7 @@ from striate.components import evaluate, images, version_files
 from striate.components.artifact import read_json
 from striate.components.dataset import Labels
 from striate.components.report import charts
-from striate.components.report.page import Section, embedded, render
+from striate.components.report.page import Section, render, thumbnail
 from striate.components.scorer import Row
 from striate.configs.errors import InputError
 from striate.pipeline.registry import REFERENCE, Registry
@@ -171,7 +171,7 @@ def _page(result: dict[str, Any], histories: dict[str, list[list[Any]]]) -> byte
             for image in pair[kind][:SHOWN]:
                 with contextlib.suppress(images.UnreadableImage):  # the data may have moved since
                     caption = f"{Path(image['file']).name}\nbefore: {image['before']}\nafter: {image['after']}"
-                    pictures.append((embedded(images.read(image["file"]).image), caption))
+                    pictures.append((thumbnail(image["file"]), caption))
             if pair[kind]:
                 sections.append(
                     Section(f"{kind.capitalize()} in {pair['model']}", f"{len(pair[kind])} images.", pictures=pictures)

@@ -86,7 +86,7 @@ def _page(
 ) -> bytes:
     @functools.cache
     def small(path: str) -> Image.Image:
-        return images.decode(images.contents(path), lambda size: images.within(size, 128)).image
+        return images.read(path, side=128).image
 
     colours, sizes = drawing.palette(groups.max() + 1), np.bincount(groups)
     atlas = embeddings.atlas(points, [colours[group] for group in groups], lambda index: small(paths[index]))

@@ -7,7 +7,7 @@ from pathlib import Path
 from striate.components import images
 from striate.components.dataset import Finding
 from striate.components.files import is_image
-from striate.components.report.page import Section, embedded
+from striate.components.report.page import Section, thumbnail
 
 MAX_ITEMS, MAX_PICTURES, PICTURES_EACH = 500, 48, 4
 
@@ -27,8 +27,7 @@ def sections(findings: list[Finding]) -> list[Section]:
         pictures = []
         for number, path in shown[:MAX_PICTURES]:
             with contextlib.suppress(images.UnreadableImage):
-                photo = images.decode(images.contents(path), lambda size: images.within(size, 200))
-                pictures.append((embedded(photo.image), f"{number}. {'/'.join(Path(path).parts[-3:])}"))
+                pictures.append((thumbnail(path, 200), f"{number}. {'/'.join(Path(path).parts[-3:])}"))
         items = [f"{number}. {finding.message}" for number, finding in enumerate(members[:MAX_ITEMS], 1)]
         found.append(
             Section(

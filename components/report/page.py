@@ -30,6 +30,10 @@ def embedded(image: Image.Image, side: int = 320) -> str:
     return data_uri(images.to_bytes(small, "JPEG", quality=85), "jpeg")
 
 
+def thumbnail(path: str, side: int = 320) -> str:
+    return embedded(images.read(path, side=side).image, side)
+
+
 def render(title: str, subtitle: str, figures: dict[str, str], sections: list[Section]) -> bytes:
     import jinja2
 

@@ -60,7 +60,7 @@ def test_training_reads_a_stored_image_as_serving_reads_the_original(real_data):
         except images.UnreadableImage:
             unreadable += 1
             continue
-        if photo.source or not photo.is_lossy:
+        if photo.is_verbatim or not photo.is_lossy:
             stored = tf.io.decode_jpeg(photo.encoded(), channels=3, dct_method="INTEGER_ACCURATE")
             assert np.abs(stored.numpy().astype(int) - np.asarray(photo.image)).max() <= 1, path
     assert unreadable == 17  # 12-bit and DNL JPEGs, which Pillow lacks

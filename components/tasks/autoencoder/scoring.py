@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from striate.components import drawing, images, parallel
+from striate.components import drawing, images
 from striate.components.dataset import Example, Labels
 from striate.components.model_file import ModelFile
 from striate.components.report.page import Section, embedded
-from striate.components.scorer import Prediction, Row, Scorer, Scores
+from striate.components.scorer import DETAILED_SIDE, HEADROOM, Prediction, Row, Scorer, Scores
 from striate.components.tasks.autoencoder.reading import NORMAL
 
 FALSE_ALARMS = 0.05  # the share of ordinary validation images that the threshold flags
@@ -35,11 +35,14 @@ class AutoencoderScorer(Scorer):
             self.main_metric = metric
         return super().adopt(metric)
 
-    def calibrate(self, validation: list[Example]) -> None:
-        normal = [example.path for example in validation if example.target == NORMAL][:VALIDATION_IMAGES]
-        scores = sorted(parallel.in_order(lambda path: float(self.predict(images.read(path))["anomaly_score"]), normal))
+    def calibrate(self, validation: list[Example], labels: Labels) -> None:
+        normal = [example for example in validation if example.target == NORMAL][:VALIDATION_IMAGES]
+        scores = sorted(row["anomaly_score"] for row in self.judged(normal, labels))
         # At this rank a new ordinary image passes the threshold no more often than stated, from 19 images up.
         self.threshold = scores[min(len(scores), math.ceil((len(scores) + 1) * (1 - FALSE_ALARMS))) - 1]
+
+    def enough(self, size: images.Size) -> images.Size:
+        return (max(min(images.within(size, DETAILED_SIDE)), round(HEADROOM * self.model.details["image_size"])),) * 2
 
     def describe(self, prediction: Prediction) -> dict[str, Any]:
         score = float(prediction["anomaly_score"])
@@ -52,16 +55,19 @@ class AutoencoderScorer(Scorer):
         return self.summary(row)
 
     def overlay(self, prediction: Prediction, photo: images.Photo) -> Image.Image:
-        """The error's heat map. It is white-hot at four times the threshold."""
+        return drawing.glowing(photo.whole(), self._heat(prediction, photo))
+
+    def _heat(self, prediction: Prediction, photo: images.Photo) -> np.ndarray:
+        """The error at each place. It is 1 at four times the threshold."""
         size = images.within(photo.size, self.model.details["image_size"])
         seen, made = (
             np.asarray(image.resize(size, Image.Resampling.BILINEAR), np.float32)
             for image in (photo.image, Image.fromarray(prediction["reconstruction"]))
         )
-        return drawing.glowing(photo.image, np.sqrt(np.mean((seen - made) ** 2, 2)) / (4 * 255 * self.threshold + 1e-9))
+        return np.sqrt(np.mean((seen - made) ** 2, 2)) / (4 * 255 * self.threshold + 1e-9)
 
     def save(self, prediction: Prediction, photo: images.Photo, stem: Path) -> None:
-        Image.fromarray(prediction["reconstruction"]).save(f"{stem}.reconstruction.jpg", quality=90)
+        Image.fromarray(prediction["reconstruction"]).resize(photo.size).save(f"{stem}.reconstruction.jpg", quality=90)
         self.overlay(prediction, photo).save(f"{stem}.overlay.jpg", quality=90)
 
     def judge(self, prediction: Prediction, photo: images.Photo, example: Example, labels: Labels) -> Row:
@@ -122,8 +128,9 @@ class AutoencoderScorer(Scorer):
     def _pictures(self, title: str, chosen: list[tuple[Row, Example]]) -> Section:
         pictures = []
         for row, example in chosen:
-            prediction = self.predict(photo := images.read(example.path))
-            views = [photo.image, Image.fromarray(prediction["reconstruction"]), self.overlay(prediction, photo)]
+            prediction = self.predict(photo := images.read(example.path, side=DETAILED_SIDE))
+            heat = drawing.glowing(photo.image, self._heat(prediction, photo))
+            views = [photo.image, Image.fromarray(prediction["reconstruction"]), heat]
             sheet = drawing.side_by_side([view.resize((128, 128)) for view in views])
             pictures.append((embedded(sheet, 392), f"{row['truth']}: {self.summary(row)}\n{Path(example.path).name}"))
         return Section(title, "Image, reconstruction and error.", pictures=pictures, picture_width=260)

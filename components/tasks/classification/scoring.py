@@ -1,5 +1,6 @@
 """How a classifier's results are named, scored and shown."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -9,8 +10,8 @@ import numpy as np
 
 from striate.components import images
 from striate.components.dataset import Example, Labels
-from striate.components.report.page import Section, embedded
-from striate.components.scorer import Prediction, Row, Scorer, Scores
+from striate.components.report.page import Section, thumbnail
+from striate.components.scorer import HEADROOM, Prediction, Row, Scorer, Scores
 
 TOP = 5
 CALIBRATION_BINS = 15
@@ -22,16 +23,8 @@ class ClassificationScorer(Scorer):
     metric_names = ("accuracy", "top5_accuracy", "macro_f1", "calibration_error")
     columns = ("label", "score")
 
-    def decode(self, data: bytes, max_pixels: int = images.MAX_PIXELS) -> images.Photo:
-        """A JPEG far larger than the network's input is decoded at a reduced scale, as it was for training."""
-
-        def shrink(size: images.Size) -> images.Size:
-            factor = next(
-                (factor for factor in (8, 4, 2) if min(size) >= 1.5 * factor * self.model.details["image_size"]), 1
-            )
-            return size[0] // factor, size[1] // factor
-
-        return images.decode(data, shrink if data.startswith(b"\xff\xd8") else None, max_pixels)
+    def enough(self, size: images.Size) -> images.Size:
+        return (math.ceil(HEADROOM * self.model.details["image_size"]),) * 2
 
     def caption(self, row: Row) -> str:
         return self.summary(row)
@@ -121,7 +114,7 @@ class ClassificationScorer(Scorer):
                 f"{len(mistakes)} of {len(rows)} test images are wrong. A confident mistake is often a wrong label.",
                 pictures=[
                     (
-                        embedded(images.read(example.path).image),
+                        thumbnail(example.path),
                         f"{row['truth']}, taken for {self.summary(row)}\n{Path(example.path).name}",
                     )
                     for row, example in mistakes[:MISTAKES]

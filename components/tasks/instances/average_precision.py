@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -74,6 +75,35 @@ class Evaluation:
     def matches(self) -> list[dict[str, Any]]:
         """pycocotools' record for each class in each image, over all sizes."""
         return [entry for entry in self.coco.evalImgs if entry and entry["aRng"] == self.coco.params.areaRng[0]]
+
+    def best_threshold(self) -> float:
+        """The score at which F1 peaks, at an IoU of 0.5. A half, if nothing was found rightly."""
+        objects, found = self._outcomes()
+        hits = np.cumsum([is_hit for _, _, is_hit in found])
+        if not hits.any():
+            return 0.5
+        best = int(np.argmax(hits / (np.arange(1, len(found) + 1) + sum(objects.values()))))
+        # Midway to the next score, so that a few images do not leave the threshold on a knife's edge.
+        return (found[best][0] + (found[best + 1][0] if found[best + 1 :] else 0.0)) / 2
+
+    def errors(self, threshold: float) -> dict[str, dict[str, int]]:
+        """By class, at an IoU of 0.5."""
+        objects, found = self._outcomes()
+        kept = Counter((name, is_hit) for score, name, is_hit in found if score >= threshold)
+        return {
+            name: {"objects": count, "missed": count - kept[name, True], "false alarms": kept[name, False]}
+            for name, count in objects.items()
+        }
+
+    def _outcomes(self) -> tuple[dict[str, int], list[tuple[float, str, bool]]]:
+        """Each class's true objects; and each detection's score, class and whether it is right, the surest first."""
+        objects, found = dict.fromkeys(self.classes, 0), []
+        for entry in self.matches():
+            name = self.classes[entry["category_id"] - 1]
+            objects[name] += int(np.sum(entry["gtIgnore"] == 0))
+            judged = zip(entry["dtScores"], entry["dtMatches"][0], entry["dtIgnore"][0], strict=True)
+            found += [(score, name, bool(match)) for score, match, is_ignored in judged if not is_ignored]
+        return objects, sorted(found, reverse=True)
 
     def resampler(self) -> Callable[[np.ndarray], float]:
         """AP as a function of how often each image counts. With all counts 1 it equals `average()`."""

@@ -9,26 +9,31 @@ from striate.components.images import Size
 
 
 def pasted(mask: np.ndarray, box: np.ndarray, size: Size) -> dict[str, Any]:
-    """COCO run lengths of the pixels whose centres, sampled bilinearly, exceed a half. Works within the box only."""
-    top, tall = _stretched(np.pad(mask, 1), box[1], box[3], size[1])
-    left, values = _stretched(np.ascontiguousarray(tall.T), box[0], box[2], size[0])
-    # COCO runs go down the columns. A blank row either side makes every run start and end within its column.
-    patch = np.zeros((values.shape[0], values.shape[1] + 2), bool)
-    patch[:, 1:-1] = values >= 0.5
-    column, row = np.divmod(np.flatnonzero(patch[:, 1:] != patch[:, :-1]), patch.shape[1] - 1)
-    edges, repeats = np.unique((left + column) * size[1] + top + row, return_counts=True)
-    counts = np.diff([0, *edges[(repeats == 1) & (edges < size[0] * size[1])], size[0] * size[1]])
-    return outlines.runs({"size": [size[1], size[0]], "counts": counts.tolist()}, size)
+    """COCO run lengths of the pixels whose centres, sampled bilinearly, reach a half.
+
+    Runs go down the columns, where the value is linear between cells. So their ends are solved for, and the cost
+    follows the box's width, not its area.
+    """
+    (left, top, right, bottom), (width, height) = box.tolist(), size
+    columns = np.arange(max(0, int(left)), min(width, int(np.ceil(right))))
+    profiles = _sampled(np.pad(mask.T, 1), (columns + 0.5 - left) / max(right - left, 1e-6)) - 0.5
+    column, cell = np.nonzero(np.diff(profiles >= 0))  # the border of zeros ends every run within its column
+    above, below = profiles[column, cell], profiles[column, cell + 1]
+    crossings = top + (cell + above / (above - below) - 0.5) / len(mask) * (bottom - top) - 0.5
+    rows = np.where(below >= 0, np.ceil(crossings), np.floor(crossings) + 1).clip(0, height).astype(int)
+    edges, repeats = np.unique(columns[column] * height + rows, return_counts=True)
+    edges = edges[(repeats % 2 == 1) & (edges < width * height)]
+    counts = np.diff(edges, prepend=0, append=width * height)
+    return outlines.runs({"size": [height, width], "counts": counts.tolist()}, size)
 
 
-def _stretched(cells: np.ndarray, start: float, end: float, length: int) -> tuple[int, np.ndarray]:
-    """The first pixel that the box touches, and the rows of zero-bordered `cells` sampled at each of its pixels.
+def _sampled(cells: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """The rows of zero-bordered `cells`, at places from 0 to 1 across the box.
 
     A matrix product would be shorter, but BLAS's threads then spin, and halve the speed of onnxruntime's.
     """
-    first, last, count = max(0, int(start)), min(length, int(np.ceil(end))), len(cells) - 2
-    centres = np.arange(first, max(first, last), dtype=np.float32) + 0.5
-    places = ((centres - start) / max(end - start, 1e-6) * count + 0.5).clip(0, count + 1)
+    count = len(cells) - 2
+    places = (places * count + 0.5).clip(0, count + 1)
     low = np.minimum(places.astype(int), count)
-    share = (places - low).astype(cells.dtype)[:, None]
-    return first, cells[low] * (1 - share) + cells[low + 1] * share
+    share = (places - low)[:, None]
+    return cells[low] * (1 - share) + cells[low + 1] * share

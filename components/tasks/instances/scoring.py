@@ -13,11 +13,11 @@ from striate.components.dataset import Example, Labels
 from striate.components.formats import outlines
 from striate.components.model_file import ModelFile
 from striate.components.report.page import Section, embedded
-from striate.components.scorer import Prediction, Row, Scorer, Scores
+from striate.components.scorer import DETAILED_SIDE, HEADROOM, Prediction, Row, Scorer, Scores
 from striate.components.tasks.instances.average_precision import SIZES, Evaluation
 from striate.components.tasks.instances.pasting import pasted
 
-SHOWN = 12
+VALIDATION_IMAGES, SHOWN = 500, 12
 CURVES = 8  # classes in a chart
 VARIANTS = ("", "50", "75", *(f"_{size}" for size in SIZES[1:]))
 
@@ -34,11 +34,18 @@ class InstancesScorer(Scorer):
         self.threshold = float(model.metadata.get("score_threshold", 0.5))
         self._evaluated: tuple[list[Row], dict[str, Evaluation]] = ([], {})
 
+    def calibrate(self, validation: list[Example], labels: Labels) -> None:
+        rows = list(self.judged(validation[:VALIDATION_IMAGES], labels))
+        self.threshold = round(Evaluation(rows, labels.classes, "box").best_threshold(), 3)
+
+    def enough(self, size: images.Size) -> images.Size:
+        return images.within(size, max(DETAILED_SIDE, round(HEADROOM * self.model.details["image_size"])))
+
     def predict(self, photo: images.Photo) -> Prediction:
         found = super().predict(photo)
-        return {name: values[: found["count"]] for name, values in found.items() if name != "count"} | {
-            "size": np.array(photo.size)
-        }
+        found = {name: values[: found["count"]] for name, values in found.items() if name != "count"}
+        boxes = found["boxes"] * np.tile(np.divide(photo.size, photo.image.size), 2)
+        return found | {"boxes": boxes, "size": np.array(photo.size)}
 
     def describe(self, prediction: Prediction) -> dict[str, Any]:
         size, objects = tuple(prediction["size"].tolist()), []
@@ -73,7 +80,7 @@ class InstancesScorer(Scorer):
     def overlay(self, prediction: Prediction, photo: images.Photo) -> Image.Image:
         sure = int(np.sum(prediction["scores"] >= self.threshold))  # they come first, and only their masks are pasted
         drawn = {name: values if name == "size" else values[:sure] for name, values in prediction.items()}
-        return self._drawn(photo.image, self.describe(drawn)["objects"], self.threshold, 2048)
+        return self._drawn(photo.whole(), self.describe(drawn)["objects"], self.threshold, 2048)
 
     def _drawn(self, image: Image.Image, objects: list[dict[str, Any]], threshold: float, side: int) -> Image.Image:
         objects = [found for found in objects if found.get("score", 1) >= threshold]
@@ -134,11 +141,11 @@ class InstancesScorer(Scorer):
                 if value is not None
             }
         main, by_class = evaluations[self.kinds[0]], {}
-        threshold, errors = _operating_point(evaluations["box"])
+        errors = evaluations["box"].errors(self.threshold)
         for index, name in enumerate(labels.classes):
             if (ap := main.average(label=index)) is not None:
                 by_class[name] = {"ap": ap, "box ap": evaluations["box"].average(label=index) or 0.0, **errors[name]}
-        return Scores(metrics, by_class, {"score_threshold": f"{threshold:.3f}"})
+        return Scores(metrics, by_class, {"score_threshold": f"{self.threshold:.3f}"})
 
     def resampler(self, rows: list[Row], labels: Labels) -> Callable[[np.ndarray], float]:
         return self._evaluation(rows, labels, self.kinds[0]).resampler()
@@ -149,10 +156,8 @@ class InstancesScorer(Scorer):
     def sections(self, rows: list[Row], examples: list[Example], labels: Labels) -> list[Section]:
         from striate.components.report import charts
 
-        main, (threshold, errors) = (
-            self._evaluation(rows, labels, self.kinds[0]),
-            _operating_point(self._evaluation(rows, labels, "box")),
-        )
+        main, threshold = self._evaluation(rows, labels, self.kinds[0]), self.threshold
+        errors = self._evaluation(rows, labels, "box").errors(threshold)
         curves = [
             (name, main.precision[0, :, index, 0])
             for index, name in enumerate(labels.classes)
@@ -169,8 +174,8 @@ class InstancesScorer(Scorer):
             Section(
                 "Precision and recall",
                 f"By {self.kinds[0]}, at an IoU of 0.5, weakest classes first. "
-                f"The suggested score threshold is {threshold:.2f}, "
-                f"where F1 peaks on these images: it misses {misses} objects and raises {alarms} false alarms.",
+                f"The suggested score threshold is {threshold:.2f}, where F1 peaks on the validation images. "
+                f"On the test images it misses {misses} objects and raises {alarms} false alarms.",
                 charts=[
                     charts.lines(
                         "Precision",
@@ -192,25 +197,6 @@ class InstancesScorer(Scorer):
 
 def _corner_and_size(box: list[float]) -> list[float]:
     return [box[0], box[1], box[2] - box[0], box[3] - box[1]]
-
-
-def _operating_point(boxes: Evaluation) -> tuple[float, dict[str, dict[str, int]]]:
-    """The score threshold with the best F1 at an IoU of 0.5, and each class's errors there."""
-    objects, found = dict.fromkeys(boxes.classes, 0), []
-    for entry in boxes.matches():
-        name = boxes.classes[entry["category_id"] - 1]
-        objects[name] += int(np.sum(entry["gtIgnore"] == 0))
-        judged = zip(entry["dtScores"], entry["dtMatches"][0], entry["dtIgnore"][0], strict=True)
-        found += [(score, name, bool(match)) for score, match, is_ignored in judged if not is_ignored]
-    found.sort(reverse=True)
-    f1 = np.cumsum([is_hit for _, _, is_hit in found]) / (np.arange(1, len(found) + 1) + sum(objects.values()))
-    kept = found[: int(f1.argmax()) + 1] if found else []
-    errors = {name: {"objects": count, "missed": count, "false alarms": 0} for name, count in objects.items()}
-    for _, name, is_hit in kept:
-        errors[name]["missed" if is_hit else "false alarms"] += -1 if is_hit else 1
-    # Midway to the next score, so that a small test set does not leave the threshold on a knife's edge.
-    below = found[len(kept)][0] if len(found) > len(kept) else 0.0
-    return (kept[-1][0] + below) / 2 if kept else 0.5, errors
 
 
 SCORER = InstancesScorer

@@ -1,6 +1,5 @@
 """Segmentation data: mask folders, Pascal VOC, and COCO outlines drawn as class maps."""
 
-import dataclasses
 import itertools
 from pathlib import Path
 
@@ -124,7 +123,7 @@ def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_s
     pieces = []
     for (top, bottom), (left, right) in itertools.product(itertools.pairwise(rows), itertools.pairwise(columns)):
         tile = mask.crop(box := (left, top, right, bottom))
-        part = photo if tile.size == mask.size else dataclasses.replace(photo, image=photo.image.crop(box), source=None)
+        part = photo if tile.size == mask.size else photo.cropped(box)[0]
         pixels = {index: count for index, count in enumerate(tile.histogram()[: truth.UNLABELLED]) if count}
         pieces.append(
             Piece(part, {"mask": images.to_bytes(tile, "PNG")}, {"size": tile.size, "pixels": [*pixels.items()]})

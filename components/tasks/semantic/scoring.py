@@ -12,7 +12,7 @@ from PIL import Image
 from striate.components import drawing, images
 from striate.components.dataset import Example, Labels
 from striate.components.report.page import Section, embedded
-from striate.components.scorer import Prediction, Row, Scorer, Scores
+from striate.components.scorer import DETAILED_SIDE, HEADROOM, Prediction, Row, Scorer, Scores
 from striate.components.tasks.semantic import truth
 
 WHOLE_PIXELS = 1280**2  # larger images are predicted in tiles
@@ -30,12 +30,21 @@ class SemanticScorer(Scorer):
     def colours(self) -> drawing.Colours:
         return self.model.details["colours"] or drawing.palette(len(self.model.classes))
 
+    def enough(self, size: images.Size) -> images.Size:
+        side = self.model.details["max_side"]
+        return images.within(size, max(DETAILED_SIDE, round(HEADROOM * side))) if side else size
+
     def predict(self, photo: images.Photo) -> Prediction:
         side = self.model.details["max_side"]
         size = images.within(photo.size, side) if side else photo.size
         if size[0] * size[1] <= WHOLE_PIXELS:
-            return {"labels": super().predict(photo)["labels"].astype(np.uint8)}
-        image, labels = photo.image.resize(size, Image.Resampling.BILINEAR), np.empty(size[::-1], np.uint8)
+            labels = super().predict(photo)["labels"].astype(np.uint8)
+        else:
+            labels = self._in_tiles(photo.image.resize(size, Image.Resampling.BILINEAR))
+        return {"labels": np.asarray(Image.fromarray(labels).resize(photo.size, Image.Resampling.NEAREST))}
+
+    def _in_tiles(self, image: Image.Image) -> np.ndarray:
+        size, labels = image.size, np.empty(image.size[::-1], np.uint8)
         step = TILE - 2 * OVERLAP
         for top, left in itertools.product(range(0, size[1], step), range(0, size[0], step)):
             x, y = (
@@ -45,7 +54,7 @@ class SemanticScorer(Scorer):
             tile = image.crop((x, y, min(size[0], max(x + TILE, left + step)), min(size[1], max(y + TILE, top + step))))
             found = self.model.run(np.asarray(tile)[None])["labels"][0]
             labels[top : top + step, left : left + step] = found[top - y : top - y + step, left - x : left - x + step]
-        return {"labels": np.asarray(Image.fromarray(labels).resize(photo.size, Image.Resampling.NEAREST))}
+        return labels
 
     def describe(self, prediction: Prediction) -> dict[str, Any]:
         labels = prediction["labels"]
@@ -68,7 +77,7 @@ class SemanticScorer(Scorer):
         self.overlay(prediction, photo).save(f"{stem}.overlay.jpg", quality=90)
 
     def overlay(self, prediction: Prediction, photo: images.Photo) -> Image.Image:
-        return drawing.tinted(photo.image, prediction["labels"], self.colours)
+        return drawing.tinted(photo.whole(), prediction["labels"], self.colours)
 
     def attachments(self, prediction: Prediction) -> dict[str, Any]:
         png = images.to_bytes(drawing.painted(prediction["labels"], self.colours), "PNG")

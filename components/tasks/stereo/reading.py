@@ -1,6 +1,5 @@
 """Stereo data: rectified pairs, with the left view's disparity."""
 
-import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -35,9 +34,8 @@ def read(place: Path, data: Data, findings: list[Finding]) -> list[Example]:
     for left, right, disparity in found:
         if right and disparity:  # KITTI 2012 has each pair in colour, which comes first, and in grey
             split = split_in(Path(left).relative_to(place).parts[:-1])
-            examples.setdefault(
-                disparity, Example({"image": left, "right": right, "disparity": disparity}, split=split)
-            )
+            files = {"image": left, "right": right, "disparity": disparity}
+            examples.setdefault(disparity, Example(files, split=split, extra={"spare": stereo_pairs.extras(left)}))
     if not examples:
         raise unsupported.refusal(
             place,
@@ -107,10 +105,7 @@ def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_s
     count = 1 + -(-(height - tall) * (2 if example.split == "train" else 1) // tall)
     pieces = []
     for top in np.linspace(0, height - tall, count).round().astype(int).tolist():
-        left, right = (
-            dataclasses.replace(photo, image=view.crop((0, top, width, top + tall)), source=None)
-            for view in (photo.image, *photo.others)
-        )
+        left, right = photo.cropped((0, top, width, top + tall))
         strip = values[top : top + tall]
         codes = np.rint(strip * STEPS_A_PIXEL * (strip < 2**16 / STEPS_A_PIXEL - 1)).astype(np.uint16)
         if codes.any():

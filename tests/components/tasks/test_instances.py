@@ -14,7 +14,9 @@ from pycocotools.cocoeval import COCOeval
 from scipy import ndimage
 
 from striate.components import images, records
+from striate.components.artifact import Artifact
 from striate.components.dataset import Example, Labels, read_examples
+from striate.components.evaluate import evaluate
 from striate.components.formats import outlines
 from striate.components.model_file import ModelFile
 from striate.components.tasks.instances import reading
@@ -41,6 +43,35 @@ def test_pasting_samples_bilinearly_at_pixel_centres(seed):
     places = [(y - box[1]) / (box[3] - box[1]) * 6 - 0.5, (x - box[0]) / (box[2] - box[0]) * 6 - 0.5]
     expected = ndimage.map_coordinates(mask, places, order=1, mode="grid-constant") >= 0.5
     assert np.array_equal(outlines.pixels(pasted(mask, box, (31, 30)), (31, 30)), expected)
+
+
+@given(st.integers(0, 1000))
+def test_pasting_a_box_that_overhangs_the_image_keeps_what_is_inside(seed):
+    random = np.random.default_rng(seed)
+    mask, box = random.random((5, 5)), np.sort(random.uniform(0, 60, (2, 2)), 0).ravel()
+    whole = outlines.pixels(pasted(mask, box, (60, 60)), (60, 60))
+    assert np.array_equal(outlines.pixels(pasted(mask, box - 20, (20, 17)), (20, 17)), whole[20:37, 20:40])
+
+
+def test_the_threshold_is_where_f1_peaks():
+    def at(left, **more):
+        return {"label": "a", "box": [left, 0, left + 9, 9], **more}
+
+    # F1 after each detection: 2/4, 4/5, 4/6, 4/7, 6/8.
+    found = [at(0, score=0.9), at(10, score=0.8), at(50, score=0.6), at(60, score=0.5), at(20, score=0.1)]
+    judged = Evaluation([{"size": (99, 9), "truth": [at(0), at(10), at(20)], "found": found}], ["a"], "box")
+    assert judged.best_threshold() == pytest.approx(0.7)
+    assert judged.errors(0.55) == {"a": {"objects": 3, "missed": 1, "false alarms": 1}}
+
+
+def test_test_images_have_no_say_in_the_threshold(scene_runs, scenes, ingested, tmp_path):
+    data, exported = ingested(scenes, "instances"), Artifact(Path(scene_runs("instances").onnx).parent, "", {})
+    others = [example.id for example in read_examples(data, "test")][1:]
+    thresholds = [
+        evaluate(data, Artifact(tmp_path, "", {"unreadable": lost}), exported, tmp_path)["metadata"]["score_threshold"]
+        for lost in ([], others)
+    ]
+    assert thresholds[0] == thresholds[1] != "0.500"
 
 
 def test_the_true_annotations_of_real_coco_images_score_one(real_data, ingested):

@@ -166,7 +166,8 @@ def test_tiles_cover_a_large_image_exactly_and_stay_small():
     pixels = np.random.default_rng(0).integers(0, 9, (1700, 2117, 3), np.uint8)
     scorer = SemanticScorer(SimpleNamespace(details={"max_side": None}, run=run))
     assert np.array_equal(
-        scorer.predict(images.Photo(Image.fromarray(pixels), (2117, 1700), 1, None, False))["labels"], pixels[..., 0]
+        scorer.predict(images.Photo(Image.fromarray(pixels), (2117, 1700), 1, False, False, b""))["labels"],
+        pixels[..., 0],
     )
     assert np.max(seen) <= 1056
 
