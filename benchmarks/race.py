@@ -45,7 +45,7 @@ def striate(recipe, data, seconds, seed):
         "seconds": training["seconds"],
         "score": result["metrics"][scorer.main_metric],
         "inference_ms": statistics.median(times),
-        "other_steps_seconds": sum(step["seconds"] for step in result["steps"] if step["name"] != "train"),
+        "other_steps": {step["name"]: step["seconds"] for step in result["steps"] if step["name"] != "train"},
     }
 
 
@@ -93,6 +93,6 @@ for recipe, sides in results.items():
         cells += ["", ""] if side == STRIATE else [spread(shares, 2), spread(ratios, 1)]
         print(f"| {recipe} | {side} | {' | '.join(cells)} |")
 for recipe, sides in results.items():
-    print(
-        f"{recipe}: every step but training took {spread([run['other_steps_seconds'] for run in sides[STRIATE]], 1)} s"
-    )
+    steps = [run["other_steps"] for run in sides[STRIATE]]
+    each = ", ".join(f"{name} {statistics.median(run[name] for run in steps):.1f}" for name in steps[0])
+    print(f"{recipe}: every step but training took {spread([sum(run.values()) for run in steps], 1)} s ({each})")
