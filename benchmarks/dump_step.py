@@ -1,17 +1,19 @@
 """Writes a recipe's whole update, in bfloat16, as StableHLO. `run_dumped_step.py` times it on a GPU through JAX.
 
+OUT.npz gets its arguments, and the loss and gradient norm that TensorFlow finds for them here in float32.
 usage: python benchmarks/dump_step.py OUT.mlir RECIPE [key=value ...]
 """
 
 import sys
 from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
 
 import striate.components  # noqa: F401 (before TensorFlow)
 from striate.components import records
 from striate.components.train import build_learner, setup_for
-from striate.components.training import inputs
+from striate.components.training import inputs, weights
 from striate.components.training.devices import Devices
 from striate.components.training.step import Stepper
 from striate.configs.loader import load_config
@@ -22,15 +24,28 @@ config = load_config(sys.argv[2], sys.argv[3:])
 (run := Run(config, Result(), until="preprocess")).execute()
 entries, size = records.entries(run.steps.done["preprocess"], "train"), config.train.batch_size
 setup = setup_for(config.model, config.augment, config.train, 0, run.steps.done["preprocess"], entries)
-stepper = Stepper(learner := build_learner(setup, "mixed_bfloat16"), Devices(config.train))
-batch = next(iter(inputs.training_examples(learner, inputs.Order(entries, 0), 0, size, range(size)).batch(size, True)))
+learners = [build_learner(setup, policy) for policy in ("float32", "mixed_bfloat16")]
+for learner in learners if config.model.weights == "imagenet" else ():
+    weights.load(learner, weights.imagenet_file(config.model.backbone))
+reference, stepper = (Stepper(learner, Devices(config.train)) for learner in learners)
+examples = inputs.training_examples(learners[0], inputs.Order(entries, 0), 0, size, range(size))
+arguments = next(iter(examples.batch(size, True))), tf.constant(0, tf.int64), tf.constant(1e-5)
+
+
+def figures(stepper, batch, step):
+    gradients, losses = stepper.gradients(batch, step)
+    return gradients, tf.stack([tf.reduce_mean(tf.add_n(list(losses.values()))), tf.linalg.global_norm(gradients)])
 
 
 @tf.function(jit_compile=True, autograph=False)
 def update(batch, step, rate):
-    gradients, losses = stepper.gradients(batch, step)
-    return losses, stepper.optimiser.apply(gradients, rate, step)
+    gradients, found = figures(stepper, batch, step)
+    return found, stepper.optimiser.apply(gradients, rate, step)
 
 
-compiled = update.experimental_get_compiler_ir(batch, tf.constant(0, tf.int64), tf.constant(1e-5))
-Path(sys.argv[1]).write_text(compiled(stage="stablehlo"))
+out = Path(sys.argv[1])
+out.write_text(update.experimental_get_compiler_ir(*arguments)(stage="stablehlo"))
+captured = update.get_concrete_function(*arguments).captured_inputs
+state = [tf.raw_ops.ReadVariableOp(resource=x, dtype=tf.float32) if x.dtype == tf.resource else x for x in captured]
+expected = tf.function(figures, autograph=False)(reference, *arguments[:2])[1]
+np.savez_compressed(out.with_suffix(".npz"), *tf.nest.flatten(arguments), *state, expected=expected)
