@@ -1,5 +1,6 @@
 """Striate's preprocessing against a plain Beam pipeline with a Map for each image. Both resize and measure colour.
 
+The photos are taken as they are, and again enlarged to 1,024 pixels.
 usage: python benchmarks/preprocess.py CLASS_FOLDERS [ROUNDS]
 """
 
@@ -39,16 +40,26 @@ def plain(data, out):
         _ = done | beam.Values() | beam.CombineGlobally(sum)
 
 
+def enlarged(source, target):
+    for path in source.rglob("*.jpg"):
+        (copy := target / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+        image = Image.open(path)
+        image.resize([round(side * 1024 / max(image.size)) for side in image.size]).save(copy, quality=90)
+    return target
+
+
 logging.disable(logging.ERROR)
 WAYS = {"plain Beam": plain, "Striate": lambda data, out: preprocess(Preprocess(), 224, data, out)}
 with tempfile.TemporaryDirectory() as scratch:
-    data = Artifact(Path(scratch), "", ingest("classification", Data(path=Path(sys.argv[1]).absolute()), Path(scratch)))
-    rates = {way: [] for way in WAYS}
-    for _ in range(int(sys.argv[2]) if sys.argv[2:] else 3):
-        for way, work in WAYS.items():
-            started = time.perf_counter()
-            work(data, Path(tempfile.mkdtemp(dir=scratch)))
-            rates[way].append(sum(data.facts["examples"].values()) / (time.perf_counter() - started))
-for way, found in rates.items():
-    ratio = statistics.median(found) / statistics.median(rates["plain Beam"])
-    print(f"{way}: {statistics.median(found):.0f} images/s ({min(found):.0f} to {max(found):.0f}), {ratio:.2f} x")
+    photos = Path(sys.argv[1]).absolute()
+    for title, folder in {"as they are": photos, "at 1,024 px": enlarged(photos, Path(scratch, "large"))}.items():
+        out, rates = Path(tempfile.mkdtemp(dir=scratch)), {way: [] for way in WAYS}
+        data = Artifact(out, "", ingest("classification", Data(path=folder), out))
+        for _ in range(int(sys.argv[2]) if sys.argv[2:] else 3):
+            for way, work in WAYS.items():
+                started = time.perf_counter()
+                work(data, Path(tempfile.mkdtemp(dir=scratch)))
+                rates[way].append(sum(data.facts["examples"].values()) / (time.perf_counter() - started))
+        low, middle, high = np.quantile(np.divide(rates["Striate"], rates["plain Beam"]), [0, 0.5, 1])
+        listed = ", ".join(f"{way} {statistics.median(found):.0f} images/s" for way, found in rates.items())
+        print(f"{title}: {listed}; {middle:.2f} ({low:.2f} to {high:.2f}) x", flush=True)

@@ -24,6 +24,7 @@ STRIATE, HUGE = [sys.executable, "-m", "striate.pipeline"], (4000, 3000)
 IN_PYTHON = """
 import sys, time
 from striate.pipeline import predict
+list(predict(*sys.argv[1:]))
 started = time.perf_counter()
 list(predict(*sys.argv[1:]))
 print(time.perf_counter() - started)
@@ -128,9 +129,11 @@ def measure(settings):
     timed("predict, one", "predict", model, *views)
     timed("predict, all", "predict", model, "data")
     script = subprocess.Popen([sys.executable, "-c", IN_PYTHON, model, *views], stdout=subprocess.PIPE)
-    finished("predict in Python, one", script, lambda: float(script.stdout.read()))
+    finished("predict in Python, one again", script, lambda: float(script.stdout.read()))
     served(model, views)
     if settings[0] == "classify":
+        for title in ("predict, one by name", "predict, one by name again"):
+            timed(title, "predict", version, *views)
         timed("compare", "compare", version, version)
     if settings[0] in ("classify", "autoencode"):
         timed("embed, all", "embed", model, "data")

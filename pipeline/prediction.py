@@ -1,12 +1,13 @@
 """`striate predict`: apply a model to files, one after another."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from striate.components import images, parallel, version_files
 from striate.components.evaluate import open_scorer
-from striate.components.files import is_image, walk
+from striate.components.files import is_image, stamp, walk
 from striate.components.formats import coco
 from striate.components.scorer import Scorer
 from striate.configs.errors import InputError
@@ -30,8 +31,13 @@ def predict(
 def model_path(model: str | Path, workspace: Workspace) -> Path:
     if Path(model).is_file():
         return Path(model)
-    registry = Registry(workspace)
-    return registry.folder(registry.resolve(str(model))) / version_files.MODEL
+    return Registry(workspace).located(str(model)) / version_files.MODEL
+
+
+@functools.lru_cache(1)
+def _opened(path: Path, _stamp: str, threads: int) -> Scorer:
+    """Loading takes ten times as long as predicting, so a loop that calls `predict` keeps its model."""
+    return open_scorer(path, threads)
 
 
 def image_files(inputs: Iterable[str | Path], out: Path | None) -> dict[str, Path]:
@@ -65,7 +71,8 @@ class Predictor:
         if self.out:
             self._protect(self.out)
         # With many images, one on each core beats all cores on one.
-        self.scorer: Scorer = open_scorer(model_path(model, workspace), threads=int(len(self.files) > parallel.THREADS))
+        path, threads = model_path(model, workspace).resolve(), int(len(self.files) > parallel.THREADS)
+        self.scorer = _opened(path, stamp(str(path)), threads)
 
     def _protect(self, out: Path) -> None:
         """Results may replace earlier results, but never an input or a mask that happens to have the same name."""

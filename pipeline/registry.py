@@ -132,6 +132,20 @@ class Registry:
                     shutil.move(found, folder)
         return folder
 
+    def located(self, reference: str) -> Path:
+        """The files of NAME@alias or NAME/version. As in `has_version`, an unchanged store is not asked twice."""
+        prefix = f"latest-{digest(reference)}"
+        link = self.workspace.models / f"{prefix}-{stamp(str(self.workspace.database))}"
+        if self.workspace.owns_store and link.exists():
+            return link.resolve()
+        folder = self.folder(self.resolve(reference))
+        if self.workspace.owns_store:
+            with contextlib.suppress(OSError):  # the workspace may be read-only, or another reader may be doing this
+                for old in link.parent.glob(f"{prefix}-*"):
+                    old.unlink()
+                link.symlink_to(folder.name)
+        return folder
+
     def promote(self, name: str, version: int, reason: str) -> None:
         before = self.aliased(name)
         if before and int(before.version) == version:

@@ -13,7 +13,7 @@ from PIL import Image
 
 from striate.components.dataset import read_examples
 from striate.configs.errors import InputError
-from striate.pipeline import cli, compare, rollback, status, sweep
+from striate.pipeline import cli, compare, predict, rollback, status, sweep
 from striate.pipeline.secrets import redacted
 
 
@@ -146,3 +146,14 @@ def test_credentials_are_removed(text):
 def test_a_model_of_the_built_in_sample_never_replaces_a_real_champion(project):
     project()
     assert "built-in sample" in project("data.path=", "data.sample=true").reasons[-1]
+
+
+def test_predicting_by_name_or_file_follows_every_change(project):
+    def score(model):
+        return next(predict(model, "data/red/0-0.png"))["score"]
+
+    first, second = project(), project("train.steps=30", "gate.tolerance=1")
+    assert score("classify@champion") == score("classify@champion") == score(second.onnx) != score(first.onnx)
+    rollback("classify")
+    assert score("classify@champion") == score(first.onnx)
+    assert score(shutil.copy(first.onnx, "own.onnx")) != score(shutil.copy(second.onnx, "own.onnx"))

@@ -52,6 +52,22 @@ def test_resumed_run_ends_with_the_same_weights(trained, tmp_path):
         assert resumed["history"] == facts["history"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", ["segment", "instances", "stereo", "autoencode"])
+def test_every_task_resumes_exactly(recipe, scenes, pairs, ingested, preprocessed, quick, tmp_path):
+    config = load_config(recipe, [*quick, "train.batch_size=2", "data.image_size=64"])
+    records = preprocessed(ingested(pairs if recipe == "stereo" else scenes, config.task), 64)
+
+    def finished(folder, **more):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        train(config.model, config.augment, config.train, 0, records, tmp_path / folder, **more)
+        return weights.read(tmp_path / folder / version_files.WEIGHTS)[0]
+
+    with pytest.raises(StriateError, match="signal at step 13"):
+        finished("a", observer=Terminator())
+    np.testing.assert_equal(finished("a"), finished("b"))
+
+
 def test_minutes_become_a_step_count_that_gives_the_same_model_again(trained):
     facts, timed = trained("train.steps=null", "train.minutes=0.04", "train.validations=1")
     _, counted = trained(f"train.steps={facts['steps']}", "train.validations=1", folder="b")
