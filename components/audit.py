@@ -37,7 +37,7 @@ def classes(examples: list[Example], classes_of: Callable[[Example], list[str]])
             message = f"No training image shows {name!r}, so it cannot be learnt. Add some, or remove {some(paths)}."
             findings.append(Finding("untrained_class", message, paths))
         elif trained[name] < few:
-            message = f"{name!r} is in only {trained[name]} training images. Add more, or merge it with another class."
+            message = f"{name!r} is in only {trained[name]} of the training images. Add more, or merge it with another."
             findings.append(Finding("rare_class", message, paths))
     return findings
 
