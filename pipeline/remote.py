@@ -6,13 +6,16 @@ import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from striate.components.artifact import digest, read_json, write_json
 from striate.components.files import walk
 from striate.components.polling import polling
 from striate.components.storage import Store, is_url
 from striate.configs.errors import InputError, StriateError, WorkspaceBusy
-from striate.configs.schema import Data
+
+if TYPE_CHECKING:  # building the schema would be a third of the time that `striate predict` takes
+    from striate.configs.schema import Data
 
 LEASE_SECONDS = 60
 
@@ -50,7 +53,7 @@ def leased(store: Store) -> Iterator[None]:
         store.remove(name)
 
 
-def mirrored(data: Data, folder: Path) -> tuple[Data, dict[str, str]]:
+def mirrored(data: "Data", folder: Path) -> tuple["Data", dict[str, str]]:
     """The settings with each URL replaced by an up-to-date local copy, and the URL that each copy stands for."""
     paths, origins = {}, {}
     for key in ("path", "train", "val", "test", "images"):
