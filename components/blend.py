@@ -1,5 +1,6 @@
 """Several models, or several views of an image, served as one: ensembles and test-time augmentation."""
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -17,7 +18,10 @@ class Blend:
         """The members have the same classes, in any order; the first's order is served."""
         self.members, self.settings = members, settings
         self.setup, self.inputs, self.disagreement = members[0].setup, members[0].inputs, members[0].disagreement
-        self.weights = [weight for member in members for weight in member.weights]
+
+    @property
+    def weights(self) -> list[keras.Variable]:
+        return [weight for member in self.members for weight in member.weights]
 
     def serve(self, image: tf.Tensor) -> Tensors:
         found = [self._over_views(member, image) for member in self.members]

@@ -32,6 +32,18 @@ print(sorted({"tensorflow", "keras"} & sys.modules.keys()))
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
 
 
+def test_serving_any_task_needs_none_of_the_libraries_that_the_serving_image_lacks():
+    script = """
+import sys
+import striate.pipeline.prediction, striate.pipeline.serving.app
+from striate.components import tasks
+for task in tasks.TASKS:
+    tasks.scorer(task)
+print(sorted({"tensorflow_datasets", "google_crc32c", "apache_beam", "scipy", "ruamel", "fsspec"} & sys.modules.keys()))
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
+
+
 def test_the_config_reference_is_current():
     assert (ROOT / "docs" / "config.md").read_text().endswith(reference.tables()), (
         "run: python -m striate.configs.reference"

@@ -152,7 +152,7 @@ def test_predicting_by_name_or_file_follows_every_change(project):
     def score(model):
         return next(predict(model, "data/red/0-0.png"))["score"]
 
-    first, second = project(), project("train.steps=30", "gate.tolerance=1")
+    first, second = project(), project("train.steps=30", "gate.tolerance=0.5")
     assert score("classify@champion") == score("classify@champion") == score(second.onnx) != score(first.onnx)
     rollback("classify")
     assert score("classify@champion") == score(first.onnx)

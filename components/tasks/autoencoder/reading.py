@@ -9,12 +9,12 @@ from striate.components.files import is_image, walk
 from striate.components.formats import scenes, unsupported
 from striate.components.records import Kind, Piece
 from striate.components.splits import split_named
+from striate.components.tasks.autoencoder import NORMAL
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
 FEATURES: dict[str, Kind] = {"is_normal": "integers"}
 HAS_IMAGE_LABELS = False
-NORMAL = "normal"
 NORMAL_FOLDER = re.compile(r"good|normal|ok|(defect|anomaly|fault)[_ -]?(free|less)", re.IGNORECASE)
 ODD_FOLDER = re.compile(r"bad|ng|nok|abnormal|defect(s|ive)?|anomal(y|ies|ous)|fault[sy]?", re.IGNORECASE)
 

@@ -13,7 +13,7 @@ from striate.components.dataset import Example, Labels
 from striate.components.model_file import ModelFile
 from striate.components.report.page import Section, embedded
 from striate.components.scorer import DETAILED_SIDE, HEADROOM, Prediction, Row, Scorer, Scores
-from striate.components.tasks.autoencoder.reading import NORMAL
+from striate.components.tasks.autoencoder import NORMAL
 
 FALSE_ALARMS = 0.05  # the share of ordinary validation images that the threshold flags
 VALIDATION_IMAGES, SHOWN = 2000, 8

@@ -11,6 +11,7 @@ from striate.components.files import some, walk
 from striate.components.formats import stereo_pairs, stereo_scenes, unsupported
 from striate.components.records import Kind, Piece
 from striate.components.splits import split_in
+from striate.components.tasks.stereo.truth import true_disparity
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
@@ -82,24 +83,11 @@ def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
     """One pair in each split is enough, and splitting has seen to that."""
 
 
-def truth(data: bytes, example: Example, size: images.Size) -> np.ndarray:
-    values = stereo_pairs.disparity(data, example.files["disparity"])
-    if values.shape != size[::-1]:
-        raise InputError(
-            f"{example.files['disparity']} is {values.shape[1]} x {values.shape[0]}, "
-            f"but {example.path} is {size[0]} x {size[1]}.",
-            "Give the disparity at the left view's size, and in its pixels.",
-        )
-    if not values.any():
-        raise images.UnreadableImage(f"its disparity {example.files['disparity']} has no positive, finite value")
-    return values
-
-
 def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[Piece]:
     """Strips as high as a crop is wide, so that a crop never decodes a whole pair. Training strips overlap."""
     side = labels.encoding["max_side"]
     photo = images.together([images.decode(contents[role], lambda size: images.within(size, side)) for role in VIEWS])
-    (width, height), full = photo.image.size, truth(contents["disparity"], example, photo.size)
+    (width, height), full = photo.image.size, true_disparity(contents["disparity"], example, photo.size)
     values = np.asarray(Image.fromarray(full).resize((width, height), Image.Resampling.NEAREST)) * width / photo.size[0]
     tall = min(height, image_size)
     count = 1 + -(-(height - tall) * (2 if example.split == "train" else 1) // tall)

@@ -14,7 +14,7 @@ from striate.components.files import some
 from striate.components.formats import stereo_pairs
 from striate.components.report.page import Section, embedded
 from striate.components.scorer import Prediction, Row, Scorer, Scores
-from striate.components.tasks.stereo import reading
+from striate.components.tasks.stereo.truth import true_disparity
 from striate.configs.errors import InputError
 
 LIMITS = (1, 2, 3)
@@ -97,7 +97,7 @@ class StereoScorer(Scorer):
 
 
 def _truth(example: Example, photo: images.Photo) -> np.ndarray:
-    return reading.truth(images.contents(example.files["disparity"]), example, photo.size)
+    return true_disparity(images.contents(example.files["disparity"]), example, photo.size)
 
 
 def _pfm(prediction: Prediction) -> bytes:
