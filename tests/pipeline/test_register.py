@@ -150,7 +150,7 @@ def test_a_model_of_the_built_in_sample_never_replaces_a_real_champion(project):
 
 def test_predicting_by_name_or_file_follows_every_change(project):
     def score(model):
-        return next(predict(model, "data/red/0-0.png"))["score"]
+        return next(predict(model, "data/red/0-0.png"))["top"]
 
     first, second = project(), project("train.steps=30", "gate.tolerance=0.5")
     assert score("classify@champion") == score("classify@champion") == score(second.onnx) != score(first.onnx)
