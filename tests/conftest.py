@@ -106,7 +106,9 @@ def colour_run(tmp_path_factory, photos):
 def scenes(tmp_path_factory):
     from striate.components.formats import scenes
 
-    scenes.write(folder := tmp_path_factory.mktemp("scenes"), 60)
+    # Masks are looked for beside a folder of images, where other tests' files must not lie.
+    (folder := tmp_path_factory.mktemp("scenes") / "scenes").mkdir()
+    scenes.write(folder, 60)
     return folder
 
 
