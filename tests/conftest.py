@@ -106,8 +106,8 @@ def colour_run(tmp_path_factory, photos):
 def scenes(tmp_path_factory):
     from striate.components.formats import scenes
 
-    # Masks are looked for beside a folder of images, where other tests' files must not lie.
-    (folder := tmp_path_factory.mktemp("scenes") / "scenes").mkdir()
+    # Masks are looked for up to two folders above the images, where other tests' files must not lie.
+    (folder := tmp_path_factory.mktemp("scenes") / "own" / "scenes").mkdir(parents=True)
     scenes.write(folder, 60)
     return folder
 
