@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from striate.components.artifact import Artifact
+from striate.components.artifact import Artifact, digest
 
 SPLITS = ("train", "val", "test")
 VIEWS = ("image", "right")  # the roles of the files that a model is shown
@@ -21,6 +21,8 @@ class Example:
     extra: Any = None  # JSON that training must not depend on, such as an annotation file's own ids
     hashes: dict[str, str] = field(default_factory=dict)  # of each file's content
     id: str = ""  # follows from the content and the target, never from a path
+    pixel_hash: str = ""  # of the decoded image, so it outlasts saving the file again
+    position: float | None = None  # from 0 to 1; decides an automatic split
 
     @property
     def path(self) -> str:
@@ -29,6 +31,16 @@ class Example:
     @property
     def views(self) -> list[str]:
         return [self.files[role] for role in VIEWS if role in self.files]
+
+    @property
+    def image_hashes(self) -> tuple[str, str]:
+        """Both names that the image is known by."""
+        return self.pixel_hash, self.hashes["image"]
+
+    @property
+    def label_hash(self) -> str:
+        """Of all that `id` covers but the image's file."""
+        return digest([{role: content for role, content in self.hashes.items() if role != "image"}, self.target])
 
     def to_json(self) -> str:
         return json.dumps({name: getattr(self, name) for name in self.__slots__})  # type: ignore[attr-defined]

@@ -10,7 +10,8 @@ import numpy as np
 
 from striate.components import images, model_file, tasks, version_files
 from striate.components.artifact import Artifact, Facts, write_json
-from striate.components.dataset import Example, Labels, read_examples
+from striate.components.dataset import Example, Labels
+from striate.components.lineage import Lineage
 from striate.components.observer import SILENT, Observer
 from striate.components.scorer import Row, Scorer
 
@@ -18,15 +19,19 @@ RESAMPLES = 1000
 TIMED_IMAGES = 9
 
 
-def evaluate(data: Artifact, records: Artifact, exported: Artifact, out: Path, observer: Observer = SILENT) -> Facts:
-    labels, examples = Labels(**data.facts["labels"]), readable(data, records, "test")
+def evaluate(
+    data: Artifact, records: Artifact, trained: Artifact, exported: Artifact, out: Path, observer: Observer = SILENT
+) -> Facts:
+    labels, learnt = Labels(**data.facts["labels"]), Lineage.of_folder(trained.folder)
+    examples = learnt.held_out(data, records, "test")
     scorer = open_scorer(exported.folder / version_files.MODEL, threads=1)
-    scorer.calibrate(readable(data, records, "val"), labels)
+    scorer.calibrate(learnt.held_out(data, records, "val"), labels)
     rows = judge_all(scorer, examples, labels, observer)
     write_json(out / version_files.RESULTS, rows)
     write_json(out / "sections.json", [asdict(section) for section in scorer.sections(rows, examples, labels)])
     return {
         **asdict(scorer.scores(rows, labels)),
+        "images": len(rows),
         "main_metric": scorer.main_metric,
         "direction": scorer.direction,
         "class_metric": scorer.class_metric,
@@ -39,10 +44,6 @@ def evaluate(data: Artifact, records: Artifact, exported: Artifact, out: Path, o
 def open_scorer(path: Path, threads: int = 0) -> Scorer:
     model = model_file.ModelFile(path, threads)
     return tasks.scorer(model.task)(model)
-
-
-def readable(data: Artifact, records: Artifact, split: str) -> list[Example]:
-    return [example for example in read_examples(data, split) if example.id not in records.facts["unreadable"]]
 
 
 def judge_all(scorer: Scorer, examples: list[Example], labels: Labels, observer: Observer = SILENT) -> list[Row]:

@@ -31,8 +31,11 @@ CLUTTER = frozenset(["__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir", "$RECYCLE
 MAX_ANNOTATION_BYTES = 2 * 1024**3
 
 
-def walk(root: Path) -> list[str]:
-    """Every file below a folder, sorted. Follows links; skips hidden files, clutter and workspaces."""
+def walk(root: Path, empty_folders: bool = False) -> list[str]:
+    """Every file below a folder, sorted. Follows links; skips hidden files, clutter and workspaces.
+
+    With `empty_folders`, those are listed too, each with a separator at its end.
+    """
 
     def below(folder: str, ancestors: frozenset[str]) -> Iterator[str]:
         real = os.path.realpath(folder)
@@ -45,9 +48,11 @@ def walk(root: Path) -> list[str]:
             raise InputError(f"{folder} cannot be listed: {error.strerror}.", "Check its permissions.") from None
         if ancestors and any(entry.name == WORKSPACE_MARKER for entry in entries):
             return
+        entries = [entry for entry in entries if not entry.name.startswith(".") and entry.name not in CLUTTER]
+        if empty_folders and not entries:
+            yield folder + os.sep
         for entry in entries:
-            if not entry.name.startswith(".") and entry.name not in CLUTTER:
-                yield from below(entry.path, ancestors | {real}) if entry.is_dir() else [entry.path]
+            yield from below(entry.path, ancestors | {real}) if entry.is_dir() else [entry.path]
 
     return list(below(str(root), frozenset()))
 

@@ -1,5 +1,6 @@
 """The one decoder behind training, evaluation and prediction, and the encoder for stored images."""
 
+import hashlib
 import io
 import warnings
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from striate.components.storage import opened
 
 MAX_PIXELS = 150_000_000
+HASHED_ROWS = 256  # at a time, so that a large image is never copied whole
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -134,6 +136,17 @@ def decode_reduced(data: bytes, enough: Callable[[Size], Size], max_pixels: int 
     return decode(data, shrink if data.startswith(b"\xff\xd8") else None, max_pixels)
 
 
+def pixel_hash(photo: Photo) -> str:
+    """Equal for files that hold the same upright pixels, whatever their format and metadata. Takes a whole photo."""
+    image = photo.image
+    if not photo.is_lossy and _is_deep(stored := open_image(photo.data)):  # 8 bits would merge distinct images
+        image = upright(Image.fromarray(np.asarray(loaded(stored), dtype=np.float32)), photo.orientation)
+    hashed = hashlib.sha256(f"{image.width} x {image.height}".encode())
+    for top in range(0, image.height, HASHED_ROWS):
+        hashed.update(image.crop((0, top, image.width, min(top + HASHED_ROWS, image.height))).tobytes())
+    return hashed.hexdigest()[:32]
+
+
 def header(path: str) -> tuple[Size, int] | None:
     """The upright size and the orientation, without decoding. None if the file is unreadable."""
     try:
@@ -163,8 +176,12 @@ def contents(path: str | Path) -> bytes:
         raise UnreadableImage(f"it cannot be opened ({error.strerror or type(error).__name__})") from None
 
 
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
 def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):  # Pillow would clip these to 255
+    if _is_deep(image):  # Pillow would clip these to 255
         values = np.nan_to_num(np.asarray(image, dtype=np.float32))
         white = 65535 if image.mode != "F" else next((top for top in (1, 255) if values.max() <= top), 65535)
         image = Image.fromarray(np.rint(values * (255 / white)).clip(0, 255).astype(np.uint8))

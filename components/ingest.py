@@ -6,19 +6,32 @@ from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 
-from striate.components import audit, likeness, parallel, sources, splits, tasks
+from striate.components import audit, image_identity, likeness, parallel, sources, splits, tasks
 from striate.components.artifact import Artifact, Facts, digest, read_json, write_json
 from striate.components.dataset import SPLITS, Example, Finding, write_examples
 from striate.components.files import stamp
+from striate.components.image_history import ImageHistory
 from striate.components.leaks import Relatives
+from striate.components.likeness import Thumbnails
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
 THUMBNAILS = "thumbnails.npz"
 
 
-def ingest(task: str, data: Data, out: Path, earlier: Artifact | None = None) -> Facts:
-    """`earlier` spares reading files that have not changed since; it never alters the result."""
+def ingest(
+    task: str,
+    data: Data,
+    out: Path,
+    earlier: Artifact | None = None,
+    history: ImageHistory | None = None,
+    previous: Artifact | None = None,
+) -> Facts:
+    """`earlier` spares reading files that have not changed since; it never alters the result.
+
+    Images that `history` knows keep their splits, and new ones are added to it. So do resized or recompressed copies
+    that have taken the place of images in `previous`, the model's last data.
+    """
     reader, findings = tasks.reading(task), list[Finding]()
     places = sources.places(data)
     owns_files = not places
@@ -36,8 +49,14 @@ def ingest(task: str, data: Data, out: Path, earlier: Artifact | None = None) ->
     labels = reader.label(examples, data, findings)
     findings += audit.unlabelled(examples, findings)
     paths = {example.hashes["image"]: example.path for example in examples}
-    (thumbnails := likeness.thumbnails(paths, earlier.folder / THUMBNAILS if earlier else None)).save(out / THUMBNAILS)
+    thumbnails = likeness.thumbnails(paths, _thumbnails_of(earlier))
+    thumbnails.save(out / THUMBNAILS)
+    pixel_hashes = dict(zip(thumbnails.hashes, thumbnails.pixel_hashes, strict=True))
+    for example in examples:
+        example.pixel_hash = pixel_hashes[example.hashes["image"]]
     relatives = Relatives(examples, paths, thumbnails, reader.classes_of)
+    recalled = image_identity.recall(history, thumbnails, _thumbnails_of(previous)) if history else {}
+    copy_groups = image_identity.identify(relatives.copies(examples), recalled)
     examples = relatives.without_leaks(examples, findings)
     relatives.group(examples)
     obstacle = None  # to training; the data is still described, for `striate check`
@@ -46,6 +65,8 @@ def ingest(task: str, data: Data, out: Path, earlier: Artifact | None = None) ->
         reader.require_enough(examples, labels, data)
     except InputError as error:
         obstacle = str(error)
+    if history and not obstacle:
+        image_identity.remember(history, examples, copy_groups, recalled)
     relatives.report_frames(examples, findings)
     findings += [] if obstacle else audit.classes(examples, reader.classes_of)
     counts = Counter(example.split or "train" for example in examples)
@@ -59,6 +80,7 @@ def ingest(task: str, data: Data, out: Path, earlier: Artifact | None = None) ->
             example.files = {role: str(Path(path).relative_to(out)) for role, path in example.files.items()}
     write_examples(out, examples)
     write_json(out / "hashes.json", known)
+    write_json(out / image_identity.COPY_GROUPS, copy_groups)
     shares = Counter(name for example in examples if example.split == "train" for name in reader.classes_of(example))
     return {
         "task": task,
@@ -68,6 +90,7 @@ def ingest(task: str, data: Data, out: Path, earlier: Artifact | None = None) ->
         "findings": [finding.as_fact() for finding in findings],
         "obstacle": obstacle,
         "owns_files": owns_files,
+        "copy_groups": digest(copy_groups),
         "test_listing": digest([example.to_json() for example in examples if example.split == "test"]),
         "fingerprint": digest([labels.classes, labels.encoding, [(example.split, example.id) for example in examples]]),
     }
@@ -76,6 +99,10 @@ def ingest(task: str, data: Data, out: Path, earlier: Artifact | None = None) ->
 def is_current(data: Artifact) -> bool:
     """Whether every file is as it was. An annotation file can name images outside the folders that the key covers."""
     return all(stamp(path) == then for path, (then, _) in read_json(data.folder / "hashes.json").items())
+
+
+def _thumbnails_of(data: Artifact | None) -> Thumbnails | None:
+    return Thumbnails.load(data.folder / THUMBNAILS) if data else None
 
 
 def _each_file_once(examples: list[Example], named: set[str | None]) -> list[Example]:

@@ -36,12 +36,19 @@ class Relatives:
                 sources[match[1], example.target if isinstance(example.target, str) else ""].append(
                     example.hashes["image"]
                 )
-        self.links += sources.values()
+        same_pixels = defaultdict(list)
+        for content, pixel_hash in zip(found.hashes, found.pixel_hashes, strict=True):
+            same_pixels[pixel_hash].append(content)
+        self.links += [*sources.values(), *(files for files in same_pixels.values() if len(files) > 1)]
+
+    def copies(self, examples: list[Example]) -> Iterable[list[Example]]:
+        """The examples, gathered by photo."""
+        return _joined(examples, self.links)
 
     def without_leaks(self, examples: list[Example], findings: list[Finding]) -> list[Example]:
         """A photo that the user put in several splits stays only in the last of train, val and test."""
         dropped = set()
-        for copies in _joined(examples, self.links):
+        for copies in self.copies(examples):
             if len(copies) == 1:
                 continue
             last, paths = max(RANK[example.split] for example in copies), [example.path for example in copies]
@@ -64,18 +71,30 @@ class Relatives:
         return [example for example in examples if id(example) not in dropped]
 
     def group(self, examples: list[Example]) -> None:
-        """Gives copies, frames and the user's own groups one `group`, which an automatic split keeps together."""
-        named = defaultdict(list)
+        """Gives copies, frames and the user's own groups one `group`, which an automatic split keeps together.
+
+        A new image takes the position of its group. A known one keeps its own, unless the user has now grouped it with
+        images that lie elsewhere: such a group is drawn again as a whole.
+        """
+        declared = defaultdict(list)
         for example in examples:
             if example.group:
-                named[example.group].append(example.hashes["image"])
+                declared[example.group].append(example)
+        for members in declared.values():
+            positions = {example.position for example in members} - {None}
+            agreed = positions.pop() if len(positions) == 1 else None
+            for example in members:
+                example.position = agreed
+        named = [[example.hashes["image"] for example in members] for members in declared.values()]
         runs = [run for run in self.runs if len(run) <= MAX_RUN_SHARE * len(examples)]
-        for members in _joined(examples, [*self.links, *runs, *named.values()]):
-            # After the largest image, so that adding a smaller copy does not move the original.
-            largest = max((self.pixels[example.hashes["image"]], example.hashes["image"]) for example in members)[1]
+        for members in _joined(examples, [*self.links, *runs, *named]):
+            # After the largest image, so that another workspace is likely to draw the same with or without a copy.
+            largest = max((self.pixels[example.hashes["image"]], example.pixel_hash) for example in members)[1]
             name = min((example.group for example in members if example.group), default=largest)
+            position = max((example.position for example in members if example.position is not None), default=None)
             for example in members:
                 example.group = name
+                example.position = position if example.position is None else example.position
 
     def report_frames(self, examples: list[Example], findings: list[Finding]) -> None:
         by_hash = {example.hashes["image"]: example for example in examples}

@@ -12,6 +12,7 @@ from onnxruntime import quantization
 from striate.components import evaluate, images, version_files
 from striate.components.artifact import Artifact, Facts
 from striate.components.dataset import Example, Labels
+from striate.components.lineage import Lineage, readable
 
 CALIBRATION_IMAGES = 48
 VALIDATION_IMAGES = 1000
@@ -28,13 +29,13 @@ class Calibration(quantization.CalibrationDataReader):
         return next(self.feeds, None)
 
 
-def quantise(tolerance: float, data: Artifact, records: Artifact, out: Path) -> Facts:
+def quantise(tolerance: float, data: Artifact, records: Artifact, trained: Artifact, out: Path) -> Facts:
     """If int8 earns its place it becomes model.onnx, and the float file stays beside it."""
     path, labels = out / version_files.MODEL, Labels(**data.facts["labels"])
-    examples = evaluate.readable(data, records, "val")[:VALIDATION_IMAGES]
+    examples = Lineage.of_folder(trained.folder).held_out(data, records, "val")[:VALIDATION_IMAGES]
     with tempfile.TemporaryDirectory(dir=out) as scratch:
         small = Path(scratch, "int8.onnx")
-        write_int8(path, small, evaluate.readable(data, records, "train")[:CALIBRATION_IMAGES])
+        write_int8(path, small, readable(data, records, "train")[:CALIBRATION_IMAGES])
         # In turns, so that a busy moment slows both alike.
         scorers = [evaluate.open_scorer(file, threads=1) for file in (path, small)]
         before, after = np.min(

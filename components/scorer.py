@@ -1,6 +1,7 @@
 """What a task gives evaluation, the gate and prediction. None of it needs TensorFlow."""
 
 import abc
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -104,6 +105,7 @@ class Scorer(abc.ABC):
         def row(example: Example) -> Row:
             photo = images.read(*example.views)
             named = {"id": example.id, "file": example.path} | ({"views": example.views} if photo.others else {})
+            named |= {"pixel_hash": example.pixel_hash, "label_hash": example.label_hash}
             return {**named, **self.judge(self.predict(photo), photo, example, labels)}
 
         return parallel.in_order(row, examples)
@@ -118,6 +120,26 @@ class Scorer(abc.ABC):
     @abc.abstractmethod
     def resampler(self, rows: list[Row], labels: Labels) -> Callable[[np.ndarray], float]:
         """The main metric as a function of how many times each row counts."""
+
+    @abc.abstractmethod
+    def classes_in(self, row: Row) -> set[str]:
+        """The names in `class_scores` that a test image truly shows."""
+
+    def class_support(self, rows: list[Row]) -> Counter[str]:
+        """How many images show each class."""
+        return Counter(name for row in rows for name in self.classes_in(row))
+
+    def class_scores(self, rows: list[Row], labels: Labels) -> dict[str, float]:
+        """What the gate watches for a collapse, each from 0 (worst) to 1."""
+        return {name: figures[self.class_metric] for name, figures in self.scores(rows, labels).by_class.items()}
+
+    def sample_size(self, rows: list[Row], labels: Labels) -> int:
+        """How many images the main metric rests on."""
+        return sum(bool(self.classes_in(row)) for row in rows)
+
+    def worst_score(self, rows: list[Row], labels: Labels) -> float:
+        """The main metric of a model that fails outright."""
+        return 0.0
 
     @abc.abstractmethod
     def trivial(self, rows: list[Row], labels: Labels) -> float:

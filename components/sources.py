@@ -34,7 +34,7 @@ def fingerprint(data: Data) -> str:
     paths = []
     for root in roots:
         # An annotation file finds its images nearby. Other neighbours, such as a log, are none of its business.
-        paths += walk(root) if root.is_dir() else [str(root), *filter(_is_data, walk(root.parent))]
+        paths += walk(root, empty_folders=True) if root.is_dir() else [str(root), *filter(_is_data, walk(root.parent))]
         # A split that is named outright has its class names above it.
         paths += [str(folder / name) for folder in root.parents[:2] for name in (*legend.FILE_NAMES, "data.yaml")]
     return stamp_all(paths)

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 import keras
@@ -38,8 +38,12 @@ def train(
     weights_file: Path | None = None,
     observer: Observer = SILENT,
     name_of: Callable[[str], str] = str,
+    learnt_val: Collection[str] = (),
 ) -> Facts:
-    """Goes on from a checkpoint in `out`, if there is one. `name_of` turns an example's id into its file's name."""
+    """Goes on from a checkpoint in `out`, if there is one. `name_of` turns an example's id into its file's name.
+
+    `learnt_val` are the ids of the validation examples that the starting weights were fitted to. They are left out.
+    """
     devices = Devices(settings)
     if model.weights == "imagenet" and devices.is_chief:
         weights_file = weights.imagenet_file(model.backbone)
@@ -49,7 +53,8 @@ def train(
         learner = build_learner(setup, devices.policy, devices.replicas)
     observer.note(f"Training {model.backbone} on {devices.describe()}.")
     stepper = Stepper(learner, devices)
-    loop = Loop(stepper, entries, shards.entries(records, "val"), out, observer, name_of)
+    validation = [entry for entry in shards.entries(records, "val") if entry.id not in learnt_val]
+    loop = Loop(stepper, entries, validation, out, observer, name_of)
 
     def initialise() -> None:
         if weights_file is None:

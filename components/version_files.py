@@ -1,6 +1,8 @@
 """The files of a registered version. docs/architecture.md describes each."""
 
+import hashlib
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +10,11 @@ MODEL = "model.onnx"
 FLOAT_MODEL = "model.float32.onnx"  # only where MODEL is int8
 WEIGHTS = "weights.safetensors"
 SEEN = "training_images.txt"
+FITTED = "fitted_images.txt"
+IMAGES = "images.json"
 RESULTS = "test_results.json"
 EVALUATION = "evaluation.json"
+REQUIRED = (MODEL, WEIGHTS, SEEN, RESULTS, EVALUATION)  # every release has written these
 
 
 def member_weights(number: int) -> str:
@@ -21,6 +26,28 @@ def all_weights(folder: Path) -> list[Path]:
     return [folder / WEIGHTS, *sorted(folder.glob("weights-*.safetensors"))]
 
 
+def damaged(folder: Path) -> list[str]:
+    """The required files that are missing, or cannot be parsed."""
+    import onnxruntime
+    import safetensors
+
+    as_it_is = onnxruntime.SessionOptions()
+    as_it_is.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    parsers: dict[str, Callable[[Path], object]] = {
+        ".onnx": lambda path: onnxruntime.InferenceSession(path, as_it_is, ["CPUExecutionProvider"]),
+        ".safetensors": lambda path: safetensors.safe_open(path, "np"),
+        ".json": lambda path: json.loads(path.read_bytes()),
+        ".txt": Path.read_text,
+    }
+    names = []
+    for name in REQUIRED:
+        try:
+            parsers[Path(name).suffix](folder / name)
+        except Exception:  # each library has its own kinds
+            names.append(name)
+    return names
+
+
 def setup_of(weights: Path) -> dict[str, Any]:
     """What a weights file says of its network, read without TensorFlow."""
     import safetensors
@@ -29,6 +56,13 @@ def setup_of(weights: Path) -> dict[str, Any]:
         return json.loads(file.metadata()["setup"])
 
 
-def seen(folder: Path) -> set[str]:
-    """The content hashes of the images that a model learnt from."""
-    return set((folder / SEEN).read_text().split()) if (folder / SEEN).exists() else set()
+def weights_digest(folder: Path) -> str:
+    """Of the numbers alone, so the same model has the same digest whatever run or release described it."""
+    import safetensors
+
+    hashed = hashlib.sha256()
+    for path in all_weights(folder):
+        with safetensors.safe_open(path, "np") as file:
+            for name in sorted(file.keys()):
+                hashed.update(name.encode() + file.get_tensor(name).tobytes())
+    return hashed.hexdigest()[:32]

@@ -16,6 +16,10 @@ class InputError(StriateError):
     exit_code = 2
 
 
+class StoreError(StriateError):
+    """MLflow's store cannot be reached, or has lost files."""
+
+
 class WorkspaceBusy(StriateError):
     """Another run holds the workspace's lock."""
 

@@ -232,7 +232,10 @@ class Export(Section):
 
 
 class Gate(Section):
-    tolerance: Share = setting(0.01, "How much worse than the champion a model may be, in its main metric.")
+    promote: bool = setting(True, "Make a model that passes the champion. If false, it gets the alias `candidate`.")
+    tolerance: Share = setting(
+        0.01, "How much worse than the champion, and than earlier ones, a model may be, in its main metric."
+    )
     confidence: float = setting(0.8, "How sure the paired bootstrap must be of that.", ge=0.5, lt=1)
     floors: dict[str, float] = setting({}, "The lowest value allowed for each named metric.")
     ceilings: dict[str, float] = setting({}, "The highest value allowed for each named metric, such as an error.")

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from striate.pipeline.comparison import compare as compare
     from striate.pipeline.embedding import embed as embed
     from striate.pipeline.ensembling import ensemble as ensemble
+    from striate.pipeline.history import promote as promote
     from striate.pipeline.history import rollback as rollback
     from striate.pipeline.history import status as status
     from striate.pipeline.inspection import inspect as inspect
@@ -32,6 +33,7 @@ MODULES = {
     "embed": "embedding",
     "inspect": "inspection",
     "status": "history",
+    "promote": "history",
     "rollback": "history",
     "gc": "collection",
 }

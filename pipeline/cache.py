@@ -59,10 +59,14 @@ class Cache:
         self.remote.download(name, list(self.remote.listing(name)), self.root / name)
         return _complete(self.root / name)
 
+    def last(self, step: str) -> Artifact | None:
+        """The step's output in this model's last run."""
+        return self.find(step, Ingredients(**self.latest[step]).key) if step in self.latest else None
+
     def earlier(self, step: str, now: Ingredients) -> Artifact | None:
         """The step's last output, if it was made in the same way from other inputs."""
-        before = Ingredients(**self.latest[step]) if step in self.latest else None
-        return self.find(step, before.key) if before and before.method == now.method else None
+        is_alike = step in self.latest and Ingredients(**self.latest[step]).method == now.method
+        return self.last(step) if is_alike else None
 
     def reason(self, step: str, now: Ingredients) -> str:
         if step not in self.latest:
@@ -97,14 +101,15 @@ class Cache:
         unfinished.rename(folder)
         return Artifact(folder, now.key, read_json(folder / MANIFEST)["facts"])
 
-    def keep(self, checkpoint: Path) -> None:
-        """Makes a file of an unfinished step outlast this machine, in place of the one before it."""
+    def keep(self, file: Path) -> None:
+        """Makes a file of an unfinished step outlast this machine. A checkpoint replaces the one before it."""
         if self.remote:
-            name = checkpoint.parent.relative_to(self.root).as_posix()
-            older = self.remote.listing(name).keys() - {checkpoint.name}
-            self.remote.upload(checkpoint.parent, [checkpoint.name], name)
-            for file in older:
-                self.remote.remove(f"{name}/{file}")
+            name = file.parent.relative_to(self.root).as_posix()
+            older = [other for other in self.remote.listing(name) if other.startswith("checkpoint")]
+            self.remote.upload(file.parent, [file.name], name)
+            for other in older:
+                if file.name.startswith("checkpoint") and other != file.name:
+                    self.remote.remove(f"{name}/{other}")
 
     def remember(self, step: str, now: Ingredients) -> None:
         if self.latest.get(step) != asdict(now):
@@ -113,6 +118,14 @@ class Cache:
             write_json(self.root / self.record, self.latest)
             if self.remote:
                 self.remote.write(self.record, self.latest)
+
+
+def model_names(workspace: Workspace) -> list[str]:
+    """Those that have run in a workspace."""
+    files = (
+        workspace.remote.listing("latest") if workspace.remote else [path.name for path in workspace.latest.glob("*")]
+    )
+    return sorted(file.removesuffix(".json") for file in files if file.endswith(".json"))
 
 
 def _complete(folder: Path) -> Artifact | None:

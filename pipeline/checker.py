@@ -9,21 +9,25 @@ from striate.components.report import findings as shown
 from striate.components.report.page import Section, render
 from striate.configs.errors import InputError, StriateError
 from striate.configs.loader import load_config
+from striate.pipeline import champions
 from striate.pipeline.console import import_tensorflow_quietly
 from striate.pipeline.result import Result
 from striate.pipeline.runner import Run
+from striate.pipeline.steps import Steps
 
 
 def check(config: str | Path, *overrides: str, embeddings: bool = True) -> dict[str, Any]:
     """Gives `classes`, `examples`, `findings` and `report`. What would stop a run is a finding of the kind `error`."""
     run = Run(load_config(config, overrides), Result(), until="preprocess")
-    run.console.shows_findings = run.notifies = False
+    run.console.shows_findings = False
+    run.is_part = True
     steps, findings = run.steps, run.steps.findings
     try:
         run.execute()
     except InputError as error:
         findings.insert(0, Finding("error", str(error)))
     else:
+        findings += _against_champion(steps)
         if embeddings and tasks.reading(run.config.task).HAS_IMAGE_LABELS:
             with run.console.step("embed", "to look for wrong labels"):
                 import_tensorflow_quietly()
@@ -53,3 +57,23 @@ def check(config: str | Path, *overrides: str, embeddings: bool = True) -> dict[
         "findings": listed,
         "report": report and str(report),
     }
+
+
+def _against_champion(steps: Steps) -> list[Finding]:
+    """What the gate would refuse in this data, whatever model was trained on it."""
+    name = steps.config.name
+    try:
+        champion = champions.champion(steps.registry, name)
+    except StriateError as error:
+        return [Finding("skipped", f"The data was not compared with the champion's. {error}")]
+    if not champion:
+        return []
+    from striate.components.gate.judge import data_checks
+    from striate.components.gate.versions import Version
+
+    version = Version(champion["version"], Path(champion["onnx"]).parent)
+    return [
+        Finding(check.kind, f"A model of this data would not replace {name} version {version.number}: {check.text}")
+        for check in data_checks(version, steps.done["ingest"], steps.done["preprocess"])
+        if not check.passed
+    ]

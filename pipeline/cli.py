@@ -54,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "striate",
         description="From labelled images to a verified, registered ONNX model. Try: striate run digits",
-        epilog="Exit codes: 0 promoted or unchanged, 1 failure, 2 bad config or data, 3 rejected, 4 workspace busy.",
+        epilog="Exit codes: 0 passed or unchanged, 1 failure, 2 bad config or data, 3 rejected, 4 workspace busy.",
     )
     choices = parser.add_subparsers(required=True, metavar="VERB")
 
@@ -125,7 +125,10 @@ def _parser() -> argparse.ArgumentParser:
     sub = verb("inspect", verbs.inspect, "show a network's layers, filters and Grad-CAM", "model", "store", "json")
     sub.add_argument("items", nargs="*", default=[], metavar="IMAGE_OR_FOLDER", help="default: its test images")
     sub.add_argument("--out", metavar="FILE", help="where to write the HTML page")
-    sub = verb("rollback", verbs.rollback, "make the previous champion the champion again", "store")
+    sub = verb("promote", verbs.promote, "make a version the champion, whatever the gate said", "store", "json")
+    sub.add_argument("model", metavar="NAME/VERSION", help="or NAME@candidate")
+    sub.add_argument("--reason", metavar="TEXT", help="why, for the history")
+    sub = verb("rollback", verbs.rollback, "make the previous champion the champion again", "store", "json")
     sub.add_argument("name", metavar="NAME")
     sub.add_argument("--to", type=int, metavar="VERSION")
     sub = verb("gc", verbs.gc, "remove cached steps that nothing needs", "store")

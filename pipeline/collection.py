@@ -9,7 +9,8 @@ from typing import Any
 
 from striate.components.artifact import read_json
 from striate.configs.errors import InputError
-from striate.pipeline.cache import MANIFEST, Cache, Ingredients
+from striate.pipeline import champions
+from striate.pipeline.cache import MANIFEST, Cache, Ingredients, model_names
 from striate.pipeline.registry import Registry
 from striate.pipeline.workspace import DEFAULT, Workspace
 
@@ -27,8 +28,7 @@ def gc(workspace: str | Path = DEFAULT, tracking_uri: str | None = None, dry_run
     if not place.exists:
         raise InputError(f"{place.location} is not a Striate workspace.", "Name one with --workspace.")
     with place.locked():
-        names = place.remote.listing("latest") if place.remote else [path.name for path in place.latest.glob("*.json")]
-        latest = [Cache(place, name.removesuffix(".json")).latest for name in names]
+        latest = [Cache(place, name).latest for name in model_names(place)]
         needed = {f"{step}/{Ingredients(**ingredients).key}" for steps in latest for step, ingredients in steps.items()}
 
         def is_needed(name: str, manifest: Any, age: float) -> bool:
@@ -65,4 +65,4 @@ def _is_registered(workspace: Workspace, manifest: dict[str, Any]) -> bool:
     registry = Registry(workspace)
     if manifest["inputs"]["the MLflow store"] != registry.store_key:
         return True
-    return registry.has_version(manifest["settings"]["name"], manifest["facts"]["identity"])
+    return manifest["facts"]["identity"] in champions.summary(registry, manifest["settings"]["name"]).identities

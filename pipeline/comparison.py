@@ -11,6 +11,8 @@ import numpy as np
 from striate.components import evaluate, images, version_files
 from striate.components.artifact import read_json
 from striate.components.dataset import Labels
+from striate.components.files import some
+from striate.components.gate import contract, labelled_images
 from striate.components.report import charts
 from striate.components.report.page import Section, render, thumbnail
 from striate.components.scorer import Row
@@ -29,7 +31,7 @@ class Entrant:
     run: Any
     folder: Path | None  # None for a run that was never registered
     evaluation: dict[str, Any] = field(default_factory=dict)
-    rows: dict[str, Row] = field(default_factory=dict)
+    rows: list[Row] = field(default_factory=list)
 
 
 def compare(
@@ -95,7 +97,7 @@ def _entrants(registry: Registry, model: str) -> list[Entrant]:
     entrants = []
     for version in versions:
         folder, run = registry.folder(version), registry.client.get_run(version.run_id)
-        rows = {row["id"]: row for row in read_json(folder / version_files.RESULTS)}
+        rows = read_json(folder / version_files.RESULTS)
         entrants.append(
             Entrant(
                 f"{version.name}/{version.version}", run, folder, read_json(folder / version_files.EVALUATION), rows
@@ -106,7 +108,8 @@ def _entrants(registry: Registry, model: str) -> list[Entrant]:
 
 def _pair(base: Entrant, other: Entrant) -> dict[str, Any]:
     """How `other` differs from `base` on the test images that they share."""
-    shared = [key for key in base.rows if key in other.rows]
+    old_rows, new_rows = _by_image(base.rows, other.rows)
+    shared = [key for key in old_rows if key in new_rows]
     pair: dict[str, Any] = {
         "model": other.title,
         "shared_images": len(shared),
@@ -114,15 +117,17 @@ def _pair(base: Entrant, other: Entrant) -> dict[str, Any]:
         "better": [],
         "worse": [],
     }
-    pair["same_test_set"] = len(shared) == len(base.rows) == len(other.rows) > 0
+    pair["same_test_set"] = len(shared) == len(old_rows) == len(new_rows) > 0
     metric = base.evaluation.get("main_metric")
     is_alike = metric == other.evaluation.get("main_metric")
+    if is_alike and (breaches := _breaches(base, other)):
+        return pair | {"text": f"{other.title} is not comparable with {base.title}: {' Also, '.join(breaches)}"}
     if not (shared and is_alike and other.folder):
         return pair | {
             "text": f"{other.title} and {base.title} share no test results, so their metrics are not comparable."
         }
     scorer, labels = evaluate.open_scorer(other.folder / version_files.MODEL), Labels(**other.evaluation["labels"])
-    before, after = ([entrant.rows[key] for key in shared] for entrant in (base, other))
+    before, after = ([rows[key] for key in shared] for rows in (old_rows, new_rows))
     change, changes = evaluate.paired_change(scorer, after, before, labels)
     low, high = np.quantile(changes, [0.025, 0.975]).tolist()
     moved = sorted(zip(before, after, strict=True), key=lambda rows: rows[1]["quality"] - rows[0]["quality"])
@@ -142,6 +147,8 @@ def _pair(base: Entrant, other: Entrant) -> dict[str, Any]:
     }
     pair["better"] = [image for image in listed[::-1] if image["change"] > 0.01]
     warning = "" if pair["same_test_set"] else f"The test sets differ ({len(base.rows)} and {len(other.rows)} images). "
+    if odd := set(base.evaluation["labels"]["classes"]) ^ set(labels.classes):
+        warning += f"Only one of them has the classes {some(sorted(odd), contract.NAMED)}. "
     verdict = "no clear difference" if low <= 0 <= high else "better" if scorer.direction * low > 0 else "worse"
     return pair | {
         "text": f"{warning}On {len(shared)} shared images, {other.title} changes {metric} by {change:+.3f} "
@@ -149,6 +156,31 @@ def _pair(base: Entrant, other: Entrant) -> dict[str, Any]:
         f"(95% interval {low:+.3f} to {high:+.3f}: {verdict}). "
         f"{len(pair['better'])} images got better and {len(pair['worse'])} worse."
     }
+
+
+def _by_image(first: list[Row], second: list[Row]) -> list[dict[Any, Row]]:
+    """Each list's rows by image and label. Those of releases up to 0.3.0 know an image only by its file's bytes."""
+    has_pixels = all("pixel_hash" in row for row in first[:1] + second[:1])
+    return [
+        {(row["pixel_hash"], row["label_hash"]) if has_pixels else row["id"]: row for row in rows}
+        for rows in (first, second)
+    ]
+
+
+def _breaches(base: Entrant, other: Entrant) -> list[str]:
+    """Why the two do not mean the same by their classes. The images whose labels agree would hide that."""
+    if not (base.folder and other.folder):
+        return []
+    before, after = (labelled_images.of_version(folder) for folder in (base.folder, other.folder))
+    same_images = contract.keeps_labels(before, after, {}, base.title)
+    if not same_images.passed:
+        return [same_images.text]
+    # The gate also scored its champion on the new labels, which shows changes within masks and boxes.
+    for first, second in ((base, other), (other, base)):
+        if first.title == f"{second.title.partition('/')[0]}/{second.evaluation.get('judged_against')}":
+            checks = second.evaluation["checks"]
+            return [check["text"] for check in checks if check["kind"] == "changed_labels" and not check["passed"]]
+    return []
 
 
 def _page(result: dict[str, Any], histories: dict[str, list[list[Any]]]) -> bytes:

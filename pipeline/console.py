@@ -128,7 +128,10 @@ def summary(result: Result) -> str:
     baselines = [aligned([["baseline", "test accuracy"], *table])] if table else []
     if result.status == "stopped":
         return "\n".join([*baselines, "Stopped before registering."])
-    lines = [f"{result.status}: {result.name} version {result.version}", *(f"  {reason}" for reason in result.reasons)]
+    lines = [f"{result.status}: {result.name} version {result.version}", str(result.decision)]
+    lines += [f"  Also, {reason['message']}" for reason in result.reasons[1:]]
+    if result.promote_command:
+        lines.append(f"To make it the champion, run: {result.promote_command}")
     lines.append(f"test    {', '.join(f'{name} {value:.3f}' for name, value in result.metrics.items())}")
     paths = {"model": result.onnx, "triton": result.triton, "report": result.report}
     return printable("\n".join([*baselines, *lines, *(f"{name:<8}{path}" for name, path in paths.items() if path)]))

@@ -1,5 +1,7 @@
 """`striate ensemble`: registered versions stand in for the train step, and every later step runs as usual."""
 
+import functools
+import operator
 import shutil
 import tempfile
 from pathlib import Path
@@ -9,6 +11,8 @@ from striate.components import version_files
 from striate.components.artifact import Facts, digest
 from striate.components.dataset import read_examples
 from striate.components.files import some
+from striate.components.image_identity import read_copy_groups
+from striate.components.lineage import Lineage
 from striate.configs.errors import InputError
 from striate.configs.loader import load_config
 from striate.configs.schema import Export, tasks_of
@@ -66,11 +70,16 @@ class EnsembleSteps(Steps):
         def build(out: Path) -> Facts:
             for number, path in enumerate(files):
                 shutil.copy(path, out / version_files.member_weights(number))
-            (out / version_files.SEEN).write_text("\n".join(set().union(*map(version_files.seen, folders.values()))))
+            functools.reduce(operator.or_, map(Lineage.of_folder, folders.values())).write(out)
             with self.registry.reachable():
                 runs = [self.registry.client.get_run(version.run_id) for version in self.versions.values()]
             seconds = sum(run.data.metrics["train_seconds"] for run in runs)
-            return {"members": list(folders), "history": [], "seconds": seconds}
+            return {
+                "members": list(folders),
+                "history": [],
+                "seconds": seconds,
+                "weights": version_files.weights_digest(out),
+            }
 
         return Step(now, build)
 
@@ -84,8 +93,9 @@ class EnsembleSteps(Steps):
             if odd := set(setup["classes"]) ^ set(data.facts["labels"]["classes"]):
                 raise InputError(f"{title} and the data differ in the classes {some(sorted(odd))}.", "Train it again.")
             code |= own_code.hashes(setup["model"]["backbone"])
-        seen = version_files.seen(folder)
-        if leaked := [example.path for example in read_examples(data, "test") if example.hashes["image"] in seen]:
+        tested = list(read_examples(data, "test"))
+        fair = {example.id for example in Lineage.of_folder(folder).unlearnt(tested, read_copy_groups(data))}
+        if leaked := [example.path for example in tested if example.id not in fair]:
             raise InputError(
                 f"{title} learnt from the test images {some(leaked)}, which would flatter the ensemble.",
                 "Leave it out, or name other test images with data.test=PATH.",

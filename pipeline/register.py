@@ -1,176 +1,206 @@
-"""The register step: gate the model, write its report, and make it an MLflow model version."""
+"""The register step: have the gate judge the model, make it an MLflow model version, and act on the verdict."""
 
-import importlib.metadata
+import json
 import re
 import shutil
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import mlflow.onnx
-import numpy as np
-import onnx
-from mlflow.models import ModelSignature
-from mlflow.types import Schema, TensorSpec
-
-from striate.components import drift, evaluate, gate, version_files
-from striate.components.artifact import Artifact, Facts, digest, read_json, write_json
-from striate.components.dataset import Finding, Labels, read_examples
-from striate.components.gate import Check
+from striate.components import drift, version_files
+from striate.components.artifact import Artifact, Facts, digest
+from striate.components.dataset import Finding
+from striate.components.gate.judge import Judge, Rivals, is_sample
+from striate.components.gate.verdict import Status, Verdict
+from striate.components.gate.versions import Version
 from striate.components.observer import Observer
 from striate.components.report.diagnosis import diagnosis
 from striate.components.report.page import Section
 from striate.components.report.run_report import run_report
 from striate.configs import yaml_text
-from striate.configs.errors import InputError
+from striate.configs.errors import StriateError
 from striate.configs.schema import dotted
-from striate.pipeline import triton
+from striate.pipeline import champions, model_folder, promotions, triton
+from striate.pipeline.promotions import ChampionChanged, Standing
+from striate.pipeline.registry import CANDIDATE, IDENTITY_TAG, WEIGHTS_TAG
 from striate.pipeline.tracking import Tracker, public_settings
 
 FORMAT = 1
 MAX_CLASS_METRICS = 200
+MAX_DESCRIPTION = 5000
+ATTEMPTS = 3  # at a verdict, while other workspaces keep promoting
 
-Done = dict[str, Artifact]
 
-
-def register(done: Done, findings: list[Finding], tracker: Tracker, out: Path, observer: Observer) -> Facts:
-    """A model that is already a version is not registered or judged again, whatever interrupted the last attempt."""
-    config, registry, name = tracker.config, tracker.registry, tracker.config.name
+def register(
+    done: dict[str, Artifact], findings: list[Finding], tracker: Tracker, out: Path, observer: Observer
+) -> Facts:
+    """May be repeated after any interruption. The model is registered once, but judged against the champion of now."""
     tracker.history = done["train"].facts["history"]
     tracker.deliver()
-    identity = digest([tracker.identity, done["export"].key, done["evaluate"].facts["metrics"]])
-    with registry.reachable():
-        version = registry.identified(name, identity)
-        verdict = (
-            read_json(registry.folder(version) / version_files.EVALUATION)
-            if version
-            else _verdict(done, tracker, observer)
+    registration = Registration(done, findings, tracker, out, observer)
+    with tracker.registry.reachable():
+        for _ in range(ATTEMPTS - 1):
+            try:
+                return registration.attempt()
+            except ChampionChanged:
+                observer.note("The champion has just changed, so the model is judged again.")
+        return registration.attempt()
+
+
+class Registration:
+    def __init__(
+        self, done: dict[str, Artifact], findings: list[Finding], tracker: Tracker, out: Path, observer: Observer
+    ) -> None:
+        self.done, self.findings, self.tracker, self.out, self.observer = done, findings, tracker, out, observer
+        self.config, self.registry, self.name = tracker.config, tracker.registry, tracker.config.name
+        self.identity = digest([tracker.identity, done["export"].key, done["evaluate"].facts["metrics"]])
+
+    def attempt(self) -> Facts:
+        before = promotions.standing(self.registry, self.name)
+        versions = {int(version.version): version for version in self.registry.versions(self.name)}
+        version = next((found for found in versions.values() if found.tags.get(IDENTITY_TAG) == self.identity), None)
+        status: Status
+        if version and int(version.version) == before.champion:
+            # Whether the gate or a person made it the champion, there is nothing left to judge.
+            evaluation = self._files_of(version).evaluation
+            verdict = Verdict([], before.history[-1].previous, before.history[-1].reason, is_champion=True)
+            was_cut_short = before.history[-1].by == "gate" and version.tags[promotions.STATUS_TAG] != "promoted"
+            status = "promoted" if was_cut_short else "unchanged"
+        else:
+            verdict, evaluation = self._judged(before, versions)
+            status = self._status(verdict)
+            if status == "unchanged" and before.champion:
+                version = versions[before.champion]
+            version = version or self._new_version(evaluation)
+        number = int(version.version)
+        self._write_outputs(version, verdict, status, evaluation)
+
+        # Nothing is left that could show the model to be unfit, so only now does an alias move.
+        moves = len(before.history)
+        if status == "promoted" and number != before.champion:
+            promotions.move(self.registry, version, before, "gate", verdict.merit, verdict.earlier_champions)
+            moves += 1
+        elif status == "candidate":
+            self.registry.client.set_registered_model_alias(self.name, CANDIDATE, version.version)
+        elif status == "rejected" and number == before.candidate:
+            self.registry.client.delete_registered_model_alias(self.name, CANDIDATE)
+        self._record(version, verdict, status)
+        return {
+            "run_id": self.tracker.run_id,
+            "version": number,
+            "identity": version.tags.get(IDENTITY_TAG),
+            "status": status,
+            "verdict": verdict.as_json(),
+            # The verdict holds for as long as these do.
+            "champion": number if status == "promoted" else before.champion,
+            "moves": moves,
+        }
+
+    def _status(self, verdict: Verdict) -> Status:
+        if verdict.failures:
+            return "rejected"
+        if verdict.is_champion:
+            return "unchanged"
+        return "promoted" if self.config.gate.promote else "candidate"
+
+    def _files_of(self, version: Any) -> Version:
+        return Version(int(version.version), self.registry.folder(version))
+
+    def _judged(self, now: Standing, versions: dict[int, Any]) -> tuple[Verdict, Facts]:
+        """The verdict, and the evaluation as a version stores it."""
+        done, evaluation = self.done, self.done["evaluate"].facts
+        earlier = champions.earlier_champions(now, versions, evaluation["main_metric"], evaluation["direction"])
+        champion = self._files_of(versions[now.champion]) if now.champion else None
+        rivals = Rivals(
+            champion,
+            [self._files_of(versions[number]) for number in earlier],
+            champions.rolled_back_weights(self.registry, now, versions),
         )
-        reasons = [check["text"] for check in verdict["checks"] if not check["passed"]]
-        status = "rejected" if reasons else "promoted"
-        _write_model(done, str(tracker.run_id), verdict, out / "model")
-        _log_run(done, findings, verdict, tracker, out)
-        if not version:
-            registry.client.log_artifacts(tracker.run_id, out / "model", place := f"model-{identity[:8]}")
-            if not registry.model(name):
-                registry.client.create_registered_model(name)
-            tags = {"striate.identity": identity, "striate.status": status, "striate.task": config.task}
-            tags |= {f"test_{metric}": f"{value:.4f}" for metric, value in verdict["metrics"].items()}
-            description = "\n\n".join(reasons or [check["text"] for check in verdict["checks"]])[:5000]
-            source = f"{tracker.run.info.artifact_uri}/{place}"
-            version = registry.client.create_model_version(name, source, tracker.run_id, tags, description=description)
-        number, is_new = int(version.version), "striate.settled" not in version.tags
-        if config.export.triton:
-            triton.write_repository(out / "model" / version_files.MODEL, name, number, out / "triton")
-        tracker.end(status)
-        if is_new and not reasons:  # last, so that no failure above leaves a new champion behind
-            registry.promote(name, number, "passed the gate")
-        registry.client.set_model_version_tag(name, version.version, "striate.settled", "true")
-    return {"run_id": tracker.run_id, "version": number, "identity": identity, "reasons": reasons, "is_new": is_new}
-
-
-def _verdict(done: Done, tracker: Tracker, observer: Observer) -> dict[str, Any]:
-    """The evaluation, the gate's checks, and the data's profile beside the champion's."""
-    config, evaluation, moved = tracker.config, done["evaluate"].facts, None
-    checks = gate.own_checks(config.gate, evaluation, done["export"].facts["megabytes"])
-    profile = drift.profile(done["ingest"], done["preprocess"])
-    if champion := tracker.registry.aliased(config.name):
-        folder = tracker.registry.folder(champion)
+        profile = drift.profile(done["ingest"], done["preprocess"])
         try:
-            checks.append(_against(folder, done, tracker, observer))
-            moved = asdict(
-                drift.section(read_json(folder / version_files.EVALUATION)["data"], profile, champion.version)
-            )
-        except InputError as error:
-            checks.append(Check(False, f"The champion, version {champion.version}, cannot be compared with. {error}"))
-    described = {"format": FORMAT, "labels": done["ingest"].facts["labels"], "data": profile, "drift": moved}
-    described["is_sample"] = _is_sample(done)
-    described["diagnosis"] = diagnosis(history) if (history := done["train"].facts["history"]) else []
-    return evaluation | described | {"checks": [asdict(check) for check in checks]}
+            verdict = Judge(self.config.gate, done, self.observer).verdict(rivals)
+            moved = champion and asdict(drift.section(champion.evaluation["data"], profile, str(champion.number)))
+        except Exception as error:  # whatever it is, it says nothing about the model
+            for rival in filter(None, [champion, *rivals.earlier]):
+                shutil.rmtree(rival.folder, ignore_errors=True)  # in case the copy is at fault
+            cause = str(error).partition("\n")[0]
+            raise StriateError(
+                f"The gate could not compare with version {now.champion}, so there is no verdict: {cause}",
+                "Run the same command again; it downloads the champion afresh.",
+            ) from error
+        history = done["train"].facts["history"]
+        return verdict, evaluation | {
+            "format": FORMAT,
+            "labels": done["ingest"].facts["labels"],
+            "data": profile,
+            "drift": moved,
+            "is_sample": is_sample(done["ingest"]),
+            "diagnosis": diagnosis(history) if history else [],
+            "checks": [asdict(check) for check in verdict.checks],
+            "judged_against": verdict.champion,
+        }
 
+    def _new_version(self, evaluation: Facts) -> Any:
+        client, run_id, place = self.registry.client, str(self.tracker.run_id), f"model-{self.identity[:8]}"
+        model_folder.write(self.done, run_id, evaluation, self.out / "model")
+        client.log_artifacts(run_id, self.out / "model", place)
+        self.registry.create_model(self.name)
+        tags = {IDENTITY_TAG: self.identity, promotions.STATUS_TAG: "pending", "striate.task": self.config.task}
+        tags[WEIGHTS_TAG] = self.done["train"].facts["weights"]
+        tags |= {f"test_{metric}": f"{value:.4f}" for metric, value in evaluation["metrics"].items()}
+        return client.create_model_version(self.name, f"{self.tracker.run.info.artifact_uri}/{place}", run_id, tags)
 
-def _against(champion: Path, done: Done, tracker: Tracker, observer: Observer) -> Check:
-    """Scores the champion's own file on those of today's test images that neither model has learnt from."""
-    scorer = evaluate.open_scorer(champion / version_files.MODEL, threads=1)
-    if not scorer.adopt(metric := done["evaluate"].facts["main_metric"]):
-        raise InputError(f"It is judged by {scorer.main_metric}, not {metric}.", "Choose another name.")
-    has_these_classes = scorer.model.classes == done["ingest"].facts["labels"]["classes"]  # all that 0.1.0 recorded
-    if _is_sample(done) and not read_json(champion / version_files.EVALUATION).get("is_sample", has_these_classes):
-        raise InputError("It learnt from real data, and this model from the built-in sample.", "Add data.path.")
-    seen, labels = (
-        version_files.seen(champion) | version_files.seen(done["train"].folder),
-        Labels(**done["ingest"].facts["labels"]),
-    )
-    fair = [
-        example
-        for example in evaluate.readable(done["ingest"], done["preprocess"], "test")
-        if example.hashes["image"] not in seen
-    ]
-    rows = {row["id"]: row for row in read_json(done["evaluate"].folder / version_files.RESULTS)}
-    champions = evaluate.judge_all(scorer, fair, labels, observer)
-    return gate.against_champion(tracker.config.gate, scorer, [rows[example.id] for example in fair], champions, labels)
+    def _write_outputs(self, version: Any, verdict: Verdict, status: Status, evaluation: Facts) -> None:
+        """The model comes back from the store, which proves that the store has it."""
+        number, out, settings = int(version.version), self.out, public_settings(self.config)
+        for folder in ("model", "triton"):
+            shutil.rmtree(out / folder, ignore_errors=True)
+        shutil.copytree(self.registry.folder(version), out / "model", ignore=shutil.ignore_patterns(".*"))
+        if self.config.export.triton:
+            triton.write_repository(out / "model" / version_files.MODEL, self.name, number, out / "triton")
+        (out / "config.yaml").write_text(yaml_text.dump(settings), encoding="utf-8")
+        command = promotions.promote_command(self.name, number, self.registry.workspace)
+        gate = Section(
+            "Gate",
+            f"To make it the champion, run: {command}" if status in ("rejected", "candidate") else "",
+            [f"FAILED ({check.kind}): {check.text}" for check in verdict.failures]
+            + [f"Passed: {check.text}" for check in verdict.checks if check.passed],
+        )
+        decision = verdict.sentence(self.name, number, status)
+        moved = [Section(**evaluation["drift"])] if evaluation["drift"] else []
+        report = run_report(self.name, decision, gate, dotted(settings), self.done, self.findings, moved)
+        (out / "report.html").write_bytes(report)
+        self._log_metrics()
 
+    def _log_metrics(self) -> None:
+        evaluation, training = self.done["evaluate"].facts, self.done["train"].facts
+        self.registry.client.set_tag(self.tracker.run_id, "striate.main_metric", evaluation["main_metric"])
+        metrics = {f"test_{name}": value for name, value in evaluation["metrics"].items()}
+        metrics |= {"latency_ms": evaluation["latency_ms"], "megabytes": self.done["export"].facts["megabytes"]}
+        metrics["train_seconds"] = training["seconds"]
+        metrics |= {name: training[name] for name in ("input_rate", "training_rate") if name in training}
+        kind = evaluation["class_metric"]
+        for name, figures in list(evaluation["by_class"].items())[:MAX_CLASS_METRICS]:
+            safe = re.sub(r"[^\w -]", "_", name)[:100]  # MLflow allows few marks in a metric's name
+            metrics[f"class_{kind}/{safe}{'' if safe == name else f'-{digest(name)[:4]}'}"] = figures[kind]
+        self.tracker.log([(name, value, 0) for name, value in metrics.items()])
 
-def _is_sample(done: Done) -> bool:
-    return any(finding["kind"] == "sample" for finding in done["ingest"].facts["findings"])
-
-
-def _write_model(done: Done, run_id: str, verdict: dict[str, Any], folder: Path) -> None:
-    """An MLflow model folder. Its ONNX file is the one that was scored, with a few more lines of metadata."""
-
-    def stamped(name: str) -> onnx.ModelProto:
-        model = onnx.load(done["export"].folder / name)
-        for key, value in {"run_id": run_id, **verdict["metadata"]}.items():
-            model.metadata_props.add(key=key, value=value)
-        return model
-
-    model = stamped(version_files.MODEL)
-    mlflow.onnx.save_model(
-        model,
-        folder,
-        signature=ModelSignature(_schema(model.graph.input), _schema(model.graph.output)),
-        pip_requirements=[f"{name}=={importlib.metadata.version(name)}" for name in ("onnx", "onnxruntime", "numpy")],
-        onnx_execution_providers=["CPUExecutionProvider"],
-        save_as_external_data=False,
-    )
-    if (done["export"].folder / version_files.FLOAT_MODEL).exists():
-        onnx.save(stamped(version_files.FLOAT_MODEL), folder / version_files.FLOAT_MODEL)
-    for weights in version_files.all_weights(done["train"].folder):
-        shutil.copy(weights, folder)
-    shutil.copy(done["evaluate"].folder / version_files.RESULTS, folder)
-    write_json(folder / version_files.EVALUATION, verdict)
-    seen = {example.hashes["image"] for example in read_examples(done["ingest"]) if example.split != "test"}
-    (folder / version_files.SEEN).write_text("\n".join(sorted(seen | version_files.seen(done["train"].folder))))
-
-
-def _schema(tensors: Any) -> Schema:
-    return Schema(
-        [
-            TensorSpec(
-                np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.type.tensor_type.elem_type)),
-                [dimension.dim_value or -1 for dimension in tensor.type.tensor_type.shape.dim],
-                tensor.name,
-            )
-            for tensor in tensors
-        ]
-    )
-
-
-def _log_run(done: Done, findings: list[Finding], verdict: dict[str, Any], tracker: Tracker, out: Path) -> None:
-    settings, client, kind = public_settings(tracker.config), tracker.registry.client, verdict["class_metric"]
-    checks, moved = (
-        [Check(**check) for check in verdict["checks"]],
-        [Section(**verdict["drift"])] if verdict["drift"] else [],
-    )
-    (out / "config.yaml").write_text(yaml_text.dump(settings), encoding="utf-8")
-    (out / "report.html").write_bytes(run_report(tracker.config.name, dotted(settings), done, findings, checks, moved))
-    client.log_artifact(tracker.run_id, out / "report.html")
-    client.set_tag(tracker.run_id, "striate.main_metric", verdict["main_metric"])
-    metrics = {f"test_{name}": value for name, value in verdict["metrics"].items()}
-    metrics |= {"latency_ms": verdict["latency_ms"], "megabytes": done["export"].facts["megabytes"]}
-    metrics["train_seconds"] = (training := done["train"].facts)["seconds"]
-    metrics |= {name: training[name] for name in ("input_rate", "training_rate") if name in training}
-    for name, figures in list(verdict["by_class"].items())[:MAX_CLASS_METRICS]:
-        safe = re.sub(r"[^\w -]", "_", name)[:100]  # MLflow allows few marks in a metric's name
-        metrics[f"class_{kind}/{safe}{'' if safe == name else f'-{digest(name)[:4]}'}"] = figures[kind]
-    tracker.log([(name, value, 0) for name, value in metrics.items()])
+    def _record(self, version: Any, verdict: Verdict, status: Status) -> None:
+        """Tells MLflow what was decided. A champion keeps the record of its promotion."""
+        client = self.registry.client
+        if status == "unchanged" and version.run_id == self.tracker.run_id:
+            self.tracker.end("promoted")
+            return
+        client.log_artifact(self.tracker.run_id, self.out / "report.html")
+        self.tracker.end(status)
+        if status != "unchanged":
+            lines = [verdict.sentence(self.name, int(version.version), status)]
+            lines += [check.text for check in verdict.failures[1:]]
+            client.update_model_version(self.name, version.version, "\n\n".join(lines)[:MAX_DESCRIPTION])
+            tags = {
+                promotions.JUDGED_AGAINST_TAG: str(verdict.champion or "none"),
+                promotions.EARLIER_CHAMPIONS_TAG: json.dumps(verdict.earlier_champions),
+                promotions.STATUS_TAG: status,  # last: it marks the step as finished
+            }
+            for key, value in tags.items():
+                client.set_model_version_tag(self.name, version.version, key, value)

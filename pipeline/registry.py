@@ -1,25 +1,26 @@
-"""MLflow's model registry: versions, the `champion` alias and its history."""
+"""MLflow's model registry: its versions, and local copies of their files."""
 
 import contextlib
 import functools
-import json
 import logging
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from striate.components import version_files
 from striate.components.artifact import digest, read_json, write_json
-from striate.components.files import stamp
-from striate.configs.errors import InputError, StriateError
+from striate.components.files import some, stamp
+from striate.configs.errors import InputError, StoreError
 from striate.pipeline.secrets import redacted
 from striate.pipeline.workspace import Workspace
 
-CHAMPION = "champion"
-HISTORY_TAG = "striate.promotion."
+CHAMPION, CANDIDATE = "champion", "candidate"
+IDENTITY_TAG = "striate.identity"
+WEIGHTS_TAG = "striate.weights"
+SIZES = ".sizes.json"  # in a downloaded version: the bytes of each file
 MODEL_TRAINING = {"mlflow.experimentKind": "custom_model_development"}  # or MLflow opens its pages for LLMs
 REFERENCE = re.compile(r"(?P<name>[^@/]+)(@(?P<alias>[\w-]+)|/v?(?P<version>\d+))")
 
@@ -35,7 +36,7 @@ class Registry:
 
         logging.getLogger("mlflow").setLevel(logging.ERROR)
         uri, database = self.workspace.tracking_uri, self.workspace.database
-        if self.workspace.owns_store and not database.exists():
+        if not self.workspace.has_store:
             # Creation takes many migrations, and a store interrupted among them never opens again.
             with tempfile.TemporaryDirectory(dir=database.parent, prefix=".new-store-") as scratch:
                 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
@@ -56,7 +57,7 @@ class Registry:
         except ModuleNotFoundError as error:
             raise InputError(f"The MLflow store needs {error.name}.", "Install it, or the `postgres` extra.") from None
         except (MlflowException, SQLAlchemyError) as error:
-            raise StriateError(
+            raise StoreError(
                 redacted(f"MLflow at {self.workspace.tracking_uri} failed: {str(error).splitlines()[0]}")[:400],
                 "Check the server or tracking.uri, then run the same command. Finished steps are kept.",
             ) from None
@@ -69,22 +70,30 @@ class Registry:
         found = self.client.search_model_versions(f"name = '{name}'") if self.model(name) else []
         return sorted(found, key=lambda version: int(version.version))
 
-    def identified(self, name: str, identity: str) -> Any | None:
-        return next((found for found in self.versions(name) if found.tags.get("striate.identity") == identity), None)
+    def create_model(self, name: str) -> None:
+        """Unless it is there, or another workspace gets there first."""
+        from mlflow.exceptions import MlflowException
 
-    def has_version(self, name: str, identity: str) -> bool:
-        """Asking MLflow takes seconds, so the workspace's own store is not asked while its file has not changed."""
-        seen, database = self.workspace.latest / f"{name}.seen", self.workspace.database
-        if self.workspace.owns_store:
-            if not database.exists():
-                return False
-            if seen.exists() and read_json(seen) == [identity, stamp(str(database))]:
-                return True
-        with self.reachable():
-            return bool(self.identified(name, identity))
+        try:
+            self.client.create_registered_model(name)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
 
-    def remember_version(self, name: str, identity: str) -> None:
-        write_json(self.workspace.latest / f"{name}.seen", [identity, stamp(str(self.workspace.database))])
+    def remembered(self, question: str, ask: Callable[[], Any]) -> Any:
+        """Importing MLflow takes seconds, so the workspace's own store is not asked again until its file changes."""
+        if not self.workspace.owns_store:
+            return ask()
+        path, now = self.workspace.models / f"answer-{digest(question)}.json", stamp(str(self.workspace.database))
+        with contextlib.suppress(OSError, ValueError):
+            then, answer = read_json(path)
+            if then == now:
+                return answer
+        answer = ask()
+        with contextlib.suppress(OSError):  # the workspace may be read-only, or another reader may be doing this
+            path.parent.mkdir(exist_ok=True)
+            write_json(path, [now, answer])
+        return answer
 
     def experiment(self, name: str) -> str:
         """Its id. It is created if need be."""
@@ -118,49 +127,45 @@ class Registry:
         )
 
     def folder(self, version: Any) -> Path:
-        """A version's files, downloaded once."""
+        """A version's files. They are downloaded once, and again if the copy is damaged."""
         from mlflow.artifacts import download_artifacts
 
         folder = self.workspace.models / digest([version.source, version.creation_timestamp])
-        if not folder.exists():
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, self.reachable():
-                found = download_artifacts(
-                    version.source, dst_path=f"{scratch}/files", tracking_uri=self.workspace.tracking_uri
+        if _is_intact(folder):
+            return folder
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, self.reachable():
+            found = Path(
+                download_artifacts(version.source, dst_path=f"{scratch}/new", tracking_uri=self.workspace.tracking_uri)
+            )
+            if damaged := version_files.damaged(found):
+                raise StoreError(
+                    f"{version.name}/{version.version} has no intact {some(damaged)} in {redacted(version.source)}.",
+                    "Restore MLflow's files. If they are lost, delete that version in MLflow.",
                 )
-                if not folder.exists():
-                    shutil.move(found, folder)
+            write_json(found / SIZES, {path.name: path.stat().st_size for path in found.iterdir()})
+            if not _is_intact(folder):  # another reader may have been faster
+                shutil.rmtree(folder, ignore_errors=True)
+                found.rename(folder)
         return folder
 
     def located(self, reference: str) -> Path:
-        """The files of NAME@alias or NAME/version. As in `has_version`, an unchanged store is not asked twice."""
-        prefix = f"latest-{digest(reference)}"
-        link = self.workspace.models / f"{prefix}-{stamp(str(self.workspace.database))}"
-        if self.workspace.owns_store and link.exists():
-            return link.resolve()
-        folder = self.folder(self.resolve(reference))
-        if self.workspace.owns_store:
-            with contextlib.suppress(OSError):  # the workspace may be read-only, or another reader may be doing this
-                for old in link.parent.glob(f"{prefix}-*"):
-                    old.unlink()
-                link.symlink_to(folder.name)
-        return folder
+        """The files of NAME@alias or NAME/version."""
 
-    def promote(self, name: str, version: int, reason: str) -> None:
-        before = self.aliased(name)
-        if before and int(before.version) == version:
-            return
-        entry = {"version": version, "previous": int(before.version) if before else None, "reason": reason}
-        self.client.set_registered_model_alias(name, CHAMPION, str(version))
-        self.client.set_registered_model_tag(
-            name, f"{HISTORY_TAG}{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}", json.dumps(entry)
-        )
+        def ask() -> str:
+            return self.folder(self.resolve(reference)).name
 
-    def history(self, name: str) -> list[dict[str, Any]]:
-        """Every move of the alias, oldest first."""
-        tags = sorted(model.tags.items()) if (model := self.model(name)) else []
-        return [
-            {"time": key.removeprefix(HISTORY_TAG), **json.loads(text)}
-            for key, text in tags
-            if key.startswith(HISTORY_TAG)
-        ]
+        folder = self.workspace.models / self.remembered(f"folder of {reference}", ask)
+        return folder if _is_intact(folder) else self.workspace.models / ask()
+
+    def weights_digest(self, version: Any) -> str:
+        return version.tags.get(WEIGHTS_TAG) or version_files.weights_digest(self.folder(version))
+
+
+def _is_intact(folder: Path) -> bool:
+    try:
+        if not (folder / SIZES).exists():  # as releases up to 0.3.0 left it
+            return all((folder / name).stat().st_size for name in version_files.REQUIRED)
+        return all((folder / name).stat().st_size == size for name, size in read_json(folder / SIZES).items())
+    except (OSError, ValueError):
+        return False

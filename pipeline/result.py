@@ -14,10 +14,12 @@ class StepResult:
 
 @dataclass
 class Result:
-    status: str = "failed"  # or promoted, rejected, unchanged; `stopped` after --until, or on a worker
+    status: str = "failed"  # or promoted, candidate, rejected, unchanged; `stopped` after --until, or on a worker
+    decision: str | None = None  # what the gate decided and why, in one sentence
     name: str | None = None
     run_id: str | None = None
     version: int | None = None
+    champion: dict[str, Any] | None = None  # its `version` and `onnx` when the run ended; None if there is none
     onnx: str | None = None
     report: str | None = None
     config: str | None = None
@@ -26,7 +28,8 @@ class Result:
     examples: dict[str, int] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)
     steps: list[StepResult] = field(default_factory=list)
-    reasons: list[str] = field(default_factory=list)  # why the gate rejected it
+    reasons: list[dict[str, str]] = field(default_factory=list)  # each `kind` and `message` of a rejection
+    promote_command: str | None = None  # for a rejected model or a candidate
     findings: list[dict[str, Any]] = field(default_factory=list)
     baselines: list[dict[str, Any]] = field(default_factory=list)
     error: str | None = None

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from striate.components import tasks
 from striate.components.cluster import Cluster
-from striate.configs.errors import InputError, Pruned, StriateError, WorkspaceBusy
+from striate.configs.errors import InputError, Pruned, StoreError, StriateError, WorkspaceBusy
 from striate.configs.loader import load_config
 from striate.configs.schema import Config
-from striate.pipeline import preflight
+from striate.pipeline import champions, preflight
 from striate.pipeline.console import Console, import_tensorflow_quietly
 from striate.pipeline.result import Result, StepResult
 from striate.pipeline.secrets import redacted
@@ -45,7 +45,7 @@ class Run:
         self.wanted = [*NAMES[: NAMES.index(self.until) + 1], *["baselines"] * (baselines and until != NAMES[0])]
         self.console, self.workspace = Console(), Workspace(config.workspace, config.tracking.uri)
         self.steps = Steps(config, self.workspace, self.console, result)
-        self.notifies = not dry_run
+        self.is_part = False  # of another command, such as a sweep, so that nobody is told how it ended
         result.name = config.name
 
     def execute(self) -> Result:
@@ -66,6 +66,8 @@ class Run:
         except BaseException as error:
             self._failed(error)
             raise
+        if self.result.status == "stopped":
+            self._look_up_champion()
         self._notify()
         return self.result
 
@@ -90,7 +92,6 @@ class Run:
             self.steps.done[name] = artifact
             if not self.dry_run:
                 cache.remember(name, step.ingredients)
-                step.settle(artifact)
             if not (self.dry_run and name not in NAMES):
                 step.publish(artifact)
         if self.until != NAMES[-1]:
@@ -102,20 +103,28 @@ class Run:
 
     def _failed(self, error: BaseException) -> None:
         self.result.status, self.result.error = "failed", redacted(str(error) or type(error).__name__)
+        self.result.decision = self.result.promote_command = None
         if (tracker := self.steps.tracker) and tracker.run_id and NAMES[-1] not in self.steps.done:
             self.result.run_id = tracker.run_id
             with contextlib.suppress(StriateError, OSError):
                 tracker.deliver()
                 tracker.end("pruned" if isinstance(error, Pruned) else "failed", self.result.error)
+        if not isinstance(error, StoreError | KeyboardInterrupt):
+            self._look_up_champion()
         if not isinstance(error, WorkspaceBusy | KeyboardInterrupt):
             self._notify()
 
+    def _look_up_champion(self) -> None:
+        """For a run that did not reach the gate. It did not need the store, so it does not fail for want of it."""
+        if not self.is_part:
+            with contextlib.suppress(StriateError, OSError):
+                self.result.champion = champions.champion(self.steps.registry, self.config.name)
+
     def _notify(self) -> None:
         url = self.config.tracking.webhook or os.environ.get("STRIATE_WEBHOOK")
-        is_news = self.result.status == "failed" or (
-            any(step.name == NAMES[-1] and not step.cached for step in self.result.steps) and not self.dry_run
-        )
-        if url and is_news and self.result.status != "unchanged" and self.notifies:
+        is_judged = any(step.name == NAMES[-1] and not step.cached for step in self.result.steps)
+        is_news = self.result.status == "failed" or (is_judged and self.result.status != "unchanged")
+        if url and is_news and not (self.is_part or self.dry_run):
             from striate.pipeline.webhook import notify
 
             if problem := notify(url, self.result):

@@ -102,7 +102,9 @@ def _distribution(text: str) -> tuple[str, CategoricalDistribution | FloatDistri
 
 def _nested(config: Config, parent: str, until: str | None) -> Run:
     run = Run(config, Result(), until)
-    run.steps.parent_run, run.notifies, run.console.shows_findings = parent, until is None, False
+    run.steps.parent_run = parent
+    run.is_part = until is not None
+    run.console.shows_findings = False
     return run
 
 

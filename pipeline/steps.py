@@ -1,7 +1,6 @@
 """What each step depends on, and how it is called. A component is imported only when it has to run."""
 
 import functools
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +8,13 @@ from pathlib import Path
 from striate.components import sources, tasks, unreadable, version_files
 from striate.components.artifact import Artifact, Facts, digest
 from striate.components.dataset import Finding, Labels, read_examples
+from striate.components.gate.verdict import Status, Verdict
 from striate.components.ingest import ingest, is_current
+from striate.components.lineage import Lineage, readable
 from striate.configs.errors import InputError
 from striate.configs.schema import Config, dotted
 from striate.models.backbones import entry_for
-from striate.pipeline import own_code, preflight, remote
+from striate.pipeline import champions, own_code, preflight, promotions, remote, split_memory
 from striate.pipeline.cache import Cache, Ingredients
 from striate.pipeline.console import Console
 from striate.pipeline.registry import Registry
@@ -32,7 +33,6 @@ class Step:
     ingredients: Ingredients
     build: Callable[[Path], Facts]
     publish: Callable[[Artifact], None] = lambda _: None  # puts its facts in the result
-    settle: Callable[[Artifact], None] = lambda _: None  # bookkeeping that a dry run leaves out
     is_current: Callable[[Artifact], bool] = lambda _: True  # a check beyond the key
     resumes: bool = False
     uses_tensorflow: bool = False
@@ -60,7 +60,11 @@ class Steps:
         )
 
         def build(out: Path) -> Facts:
-            return ingest(self.config.task, data, out, self.cache.earlier("ingest", now))
+            earlier, previous = self.cache.earlier("ingest", now), self.cache.last("ingest")
+            with split_memory.image_history(self.workspace) as history:
+                if not (previous or self.workspace.owns_store):
+                    split_memory.adopt_champions_splits(history, self.registry, self.config.name, self.console)
+                return ingest(self.config.task, data, out, earlier, history, previous)
 
         def publish(found: Artifact) -> None:
             self.result.classes, self.result.examples = found.facts["labels"]["classes"], found.facts["examples"]
@@ -97,7 +101,8 @@ class Steps:
         inputs = {"the training data": digest(learnt_from), **own_code.hashes(config.model.backbone)}
         if preflight.is_file(config.model.weights):
             inputs["the weights file"] = digest(Path(config.model.weights).read_bytes())
-        now = self._ingredients("components.train", "learning", ["seed", "model", "augment", "train"], inputs)
+        keys = ["seed", "model", "augment", "train"]
+        now = self._ingredients("components.train", "learning", keys, inputs, ["striate.components.lineage"])
         tracker = self._track(now)
 
         def name_of(example_id: str) -> str:
@@ -110,12 +115,18 @@ class Steps:
         def build(out: Path) -> Facts:
             from striate.components.train import train
 
-            sections, weights = (config.model, config.augment, config.train, config.seed), self._weights_file(out)
+            sections, weights = (config.model, config.augment, config.train, config.seed), self._weights_file()
+            learnt = self._lineage(weights, out)
+            learnt.held_out(data, records, "test")  # if none is left, say so before training
+            learnt_val = {example.id for example in readable(data, records, "val")}
+            learnt_val -= {example.id for example in learnt.held_out(data, records, "val")}
             self.console.on_curves, self.console.on_checkpoint = on_curves, self.cache.keep
             with tracker.live(self.console):
                 if self.team:
-                    self.team.summon(records.key)
-                return train(*sections, records, out, weights, self.console, name_of)
+                    self.team.summon(records.key, learnt_val)
+                facts = train(*sections, records, out, weights, self.console, name_of, learnt_val)
+            learnt.embed(out / version_files.WEIGHTS)
+            return facts | {"weights": version_files.weights_digest(out)}
 
         return Step(now, build, resumes=True, uses_tensorflow=True)
 
@@ -123,7 +134,7 @@ class Steps:
         data, records, trained = (self.done[name] for name in ("ingest", "preprocess", "train"))
         settings, labels = self.config.export, data.facts["labels"]
         tries_int8 = entry_for(self.config.model.backbone).quantises if settings.int8 is None else settings.int8
-        inputs = {"the trained model": trained.key, "the labels": digest(labels)}
+        inputs = {"the trained model": digest([trained.key, trained.facts["weights"]]), "the labels": digest(labels)}
         more = ["striate.components.quantise", tasks.module_name(self.config.task, "scoring")] if tries_int8 else []
         now = self._ingredients("components.export", "learning", ["export"], inputs, more)
 
@@ -135,22 +146,27 @@ class Steps:
             if tries_int8:
                 from striate.components.quantise import quantise
 
-                self.console.note((int8 := quantise(settings.int8_tolerance, data, records, out))["text"])
+                self.console.note((int8 := quantise(settings.int8_tolerance, data, records, trained, out))["text"])
             return {"int8": int8, "megabytes": (out / version_files.MODEL).stat().st_size / 1e6}
 
         return Step(now, build, uses_tensorflow=True)
 
     def evaluate(self) -> Step:
-        data, exported = self.done["ingest"], self.done["export"]
-        inputs = {"the ONNX file": exported.key, "the test images": data.facts["test_listing"]}
+        data, records, trained, exported = (self.done[name] for name in ("ingest", "preprocess", "train", "export"))
+        test_images = digest([data.facts["test_listing"], data.facts["copy_groups"]])
+        inputs = {"the ONNX file": exported.key, "the test images": test_images}
 
         def build(out: Path) -> Facts:
             from striate.components.evaluate import evaluate
 
-            return evaluate(data, self.done["preprocess"], exported, out, self.console)
+            return evaluate(data, records, trained, exported, out, self.console)
 
         def publish(evaluation: Artifact) -> None:
             self.result.metrics = evaluation.facts["metrics"]
+            self.result.examples = self.result.examples | {"test": evaluation.facts["images"]}
+            if learnt := records.facts["examples"]["test"] - evaluation.facts["images"]:
+                message = f"Left out {learnt} test images that the model's ancestors learnt from, or copies of those."
+                self._report([Finding("learnt_test_images", message)])
 
         return Step(self._ingredients("components.evaluate", "scoring", [], inputs), build, publish)
 
@@ -170,21 +186,33 @@ class Steps:
 
         def publish(registered: Artifact) -> None:
             facts, folder = registered.facts, registered.folder
-            result.run_id, result.version, result.reasons = facts["run_id"], facts["version"], facts["reasons"]
+            verdict, version = Verdict.from_json(facts["verdict"]), facts["version"]
+            status: Status = facts["status"]
+            # A rejection stands when repeated, or a scheduler's retry would turn it into a success.
+            if status == "promoted" and result.steps[-1].cached:
+                status = "unchanged"
+            result.status = status
+            result.run_id, result.version = facts["run_id"], version
+            result.decision = verdict.sentence(name, version, status)
+            result.reasons = [{"kind": check.kind, "message": check.text} for check in verdict.failures]
+            if status in ("rejected", "candidate"):
+                result.promote_command = promotions.promote_command(name, version, self.workspace)
             result.onnx, result.report = str(folder / "model" / version_files.MODEL), str(folder / "report.html")
             result.config = str(folder / "config.yaml")
             result.triton = str(folder / "triton") if self.config.export.triton else None
-            # A rejection stands when repeated, or a scheduler's retry would turn it into a success.
-            is_new = facts["is_new"] and not result.steps[-1].cached
-            result.status = "rejected" if result.reasons else "promoted" if is_new else "unchanged"
+            result.champion = champions.champion(self.registry, name)
 
-        return Step(
-            self._ingredients("pipeline.register", "scoring", ["name", "gate", "export.triton"], inputs),
-            build,
-            publish,
-            settle=lambda registered: self.registry.remember_version(name, registered.facts["identity"]),
-            is_current=lambda registered: self.registry.has_version(name, registered.facts["identity"]),
-        )
+        def is_current(registered: Artifact) -> bool:
+            """A verdict holds until the champion that it names changes."""
+            facts, now = registered.facts, champions.summary(self.registry, name)
+            return (
+                facts["identity"] in now.identities
+                and (facts["champion"], facts["moves"]) == (now.champion, now.moves)
+                and (facts["status"] != "candidate" or now.candidate == facts["version"])
+            )
+
+        now = self._ingredients("pipeline.register", "scoring", ["name", "gate", "export.triton"], inputs)
+        return Step(now, build, publish, is_current=is_current)
 
     def baselines(self) -> Step:
         data, records, seed = self.done["ingest"], self.done["preprocess"], self.config.seed
@@ -212,15 +240,27 @@ class Steps:
         self.tracker = Tracker(self.registry, config, identity, data, self.parent_run)
         return self.tracker
 
-    def _weights_file(self, out: Path) -> Path | None:
+    def _weights_file(self) -> Path | None:
         """The key holds an alias, not the version behind it, or every promotion would make the next run train again."""
         weights = self.config.model.weights
         if weights in ("imagenet", "none") or preflight.is_file(weights):
             return Path(weights) if preflight.is_file(weights) else None
         version = self.registry.resolve(weights)
         self.console.note(f"Starting from {version.name}/{version.version}.")
-        shutil.copy(self.registry.folder(version) / version_files.SEEN, out)  # what it learnt from, this model has too
         return self.registry.folder(version) / version_files.WEIGHTS
+
+    def _lineage(self, weights: Path | None, out: Path) -> Lineage:
+        """Records in `out` what the model will have learnt from, before it learns anything.
+
+        What is there already stays: a checkpoint may have started from a champion that has since been replaced.
+        """
+        learnt = Lineage.of_folder(out) | Lineage.of_data(self.done["ingest"])
+        if weights:
+            learnt |= Lineage.of_weights(weights)
+        learnt.write(out)
+        for name in (version_files.SEEN, version_files.FITTED):
+            self.cache.keep(out / name)
+        return learnt
 
     def _ingredients(
         self, module: str, part: str, keys: list[str], inputs: dict[str, str], more: list[str] | None = None

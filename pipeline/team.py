@@ -41,10 +41,10 @@ class Team:
                 raise
             self._dismiss({"error": None})
 
-    def summon(self, records_key: str) -> None:
+    def summon(self, records_key: str, learnt_val: set[str]) -> None:
         """Has the workers join in training, with the chief's own settings."""
         settings = self.config.model_dump(mode="json", include={"task", "seed", "model", "augment", "train"})
-        if absent := self._tell({"records": records_key, "settings": settings}):
+        if absent := self._tell({"records": records_key, "settings": settings, "learnt_val": sorted(learnt_val)}):
             raise StriateError(
                 f"Worker {absent[0]} did not join within {self.config.train.stall_seconds:g} s.",
                 "Start the same command on every worker, with a workspace that they all share.",
@@ -90,4 +90,5 @@ class Team:
             from striate.components.train import train
 
             told = Config.model_validate(order["settings"])
-            train(told.model, told.augment, told.train, told.seed, records, records.folder, observer=console)
+            sections = told.model, told.augment, told.train, told.seed
+            train(*sections, records, records.folder, observer=console, learnt_val=set(order["learnt_val"]))

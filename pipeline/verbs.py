@@ -107,14 +107,15 @@ def status(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(models))
     for model in [] if arguments.json else models:
-        print(printable(f"{model['name']}: champion {model['champion'] or 'none'}"))
+        candidate = f", candidate {model['candidate']}" if model["candidate"] else ""
+        print(printable(f"{model['name']}: champion {model['champion'] or 'none'}{candidate}"))
         rows = [["", "started", "status", "version", "test", "run"]]
         for run in model["runs"]:
             score = f"{run['metric']} {run['value']:.3f}" if run["value"] is not None else "-"
             rows.append(["", run["started"], run["status"], str(run["version"] or "-"), score, run["run_id"]])
         print(aligned(rows))
         for move in model["promotions"][-5:]:
-            print(f"  {move['time'][:16]}Z  version {move['version']} became champion: {move['reason']}")
+            print(printable(f"  {move['time'][:16]}Z  version {move['version']} became champion: {move['reason']}"))
     return 0
 
 
@@ -178,9 +179,28 @@ def sweep(arguments: argparse.Namespace) -> int:
     return REJECTED if found["result"].status == "rejected" else 0
 
 
+def promote(arguments: argparse.Namespace) -> int:
+    from striate.pipeline.registry import REFERENCE
+
+    pipeline.promote(arguments.model, arguments.reason, **_store(arguments))
+    return _print_champion(REFERENCE.sub(r"\g<name>", arguments.model), arguments)
+
+
 def rollback(arguments: argparse.Namespace) -> int:
-    version = pipeline.rollback(arguments.name, arguments.to, arguments.workspace, arguments.tracking_uri)
-    print(f"{arguments.name}@champion is version {version}.")
+    pipeline.rollback(arguments.name, arguments.to, **_store(arguments))
+    return _print_champion(arguments.name, arguments)
+
+
+def _print_champion(name: str, arguments: argparse.Namespace) -> int:
+    from striate.pipeline import champions
+    from striate.pipeline.registry import Registry
+    from striate.pipeline.workspace import Workspace
+
+    champion = champions.champion(Registry(Workspace(arguments.workspace, arguments.tracking_uri)), name)
+    if arguments.json:
+        print(json.dumps({"name": name, "champion": champion}))
+    elif champion:
+        print(f"{name}@champion is version {champion['version']}.")
     return 0
 
 

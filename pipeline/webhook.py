@@ -11,12 +11,9 @@ TIMEOUT_SECONDS = 10
 
 def notify(url: str, result: Result) -> str | None:
     """Posts the result, with a `text` that chat services show. Returns what went wrong; that never fails a run."""
-    detail = (
-        result.error
-        or " ".join(result.reasons)
-        or ", ".join(f"{name} {value:.3f}" for name, value in result.metrics.items())
-    )
-    text = f"{result.name}{f' version {result.version}' if result.version else ''} {result.status}: {detail}"
+    text = result.decision or f"{result.name} failed: {result.error}"
+    if result.promote_command:
+        text += f"\nTo make it the champion, run: {result.promote_command}"
     inert = (
         text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     )  # <!channel> in a file name pings no one

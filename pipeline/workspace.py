@@ -42,9 +42,14 @@ class Workspace:
                 f"{self.location} has the format {marked['format']}; this Striate reads {FORMAT}.", "Upgrade Striate."
             )
 
+    @property
+    def has_store(self) -> bool:
+        """False until the first run has created the workspace's own."""
+        return not self.owns_store or self.database.exists()
+
     def require_store(self) -> None:
         """For verbs that only read, which should not create an empty store in the wrong place."""
-        if self.owns_store and not self.database.exists():
+        if not self.has_store:
             raise InputError(
                 f"{self.root} holds no runs.", "Run `striate run` first, or add --workspace or --tracking-uri."
             )

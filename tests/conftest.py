@@ -106,9 +106,7 @@ def colour_run(tmp_path_factory, photos):
 def scenes(tmp_path_factory):
     from striate.components.formats import scenes
 
-    # Masks are looked for up to two folders above the images, where other tests' files must not lie.
-    (folder := tmp_path_factory.mktemp("scenes") / "own" / "scenes").mkdir(parents=True)
-    scenes.write(folder, 60)
+    scenes.write(folder := tmp_path_factory.mktemp("scenes"), 60)
     return folder
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from striate.components.dataset import Example, Finding
-from striate.components.files import some
+from striate.components.files import is_image, some
 from striate.components.formats.pairing import LABEL_FOLDER
 from striate.components.splits import split_named
 from striate.configs.errors import InputError
@@ -14,7 +14,9 @@ from striate.configs.errors import InputError
 Parts = tuple[str, ...]  # a path below the root
 
 
-def read(root: Path, images: list[str], findings: list[Finding]) -> list[Example]:
+def read(root: Path, files: list[str], findings: list[Finding]) -> list[Example]:
+    """`files` are all that lie below the root, with its empty folders."""
+    images = list(filter(is_image, files))
     start = len(str(root).rstrip(os.sep)) + 1
     paths = {tuple(path[start:].split(os.sep)): path for path in images}  # noqa: PTH206 (a Path for each is slow)
     depth = _wrapping(list(paths), 0)
@@ -30,12 +32,13 @@ def read(root: Path, images: list[str], findings: list[Finding]) -> list[Example
     labelled: dict[Parts, tuple[str | None, int]] = {} if splits else dict.fromkeys(paths, (None, depth))
     for folder, split in splits.items():
         labelled |= dict.fromkeys(by_folder[folder], (split, _wrapping(by_folder[folder], depth + 1)))
-    examples = []
+    examples, class_folders = [], set()
     for parts, (split, level) in labelled.items():
         if len(parts) > level + 1:
             if not splits and len(parts) > level + 2:  # cats/train/1.jpg
                 split = split_named(parts[level + 1])
             examples.append(Example({"image": paths.pop(parts)}, unicodedata.normalize("NFC", parts[level]), split))
+            class_folders.add(parts[: level + 1])
     names = {example.target for example in examples}
     is_paired = {"images", "jpegimages"} & {name.lower() for name in names} and any(map(LABEL_FOLDER.fullmatch, names))
     if is_paired or len({*map(split_named, names)} - {None}) > max(1, len(names) / 4):
@@ -46,7 +49,18 @@ def read(root: Path, images: list[str], findings: list[Finding]) -> list[Example
     if paths and examples:
         message = f"Left out {len(paths)} images that lie outside the class folders: {some(paths.values())}."
         findings.append(Finding("unlabelled", message, list(paths.values())))
+    others = [tuple(path[start:].split(os.sep)) for path in files if not is_image(path)]  # noqa: PTH206
+    for empty in _without_images(root, others, class_folders):
+        message = f"{empty} holds no images. If it is a class, restore them; if not, move the folder away."
+        findings.append(Finding("empty_class", message, [str(empty)]))
     return examples
+
+
+def _without_images(root: Path, others: list[Parts], class_folders: set[Parts]) -> list[Path]:
+    """The folders beside the class folders that are empty, or hold only `others`: files that are not images."""
+    parents = {folder[:-1] for folder in class_folders}
+    beside = {parts[: len(parent) + 1] for parent in parents for parts in others if parts[:-1][: len(parent)] == parent}
+    return [root.joinpath(*folder) for folder in sorted(beside - class_folders - set(others))]
 
 
 def _wrapping(paths: list[Parts], depth: int) -> int:

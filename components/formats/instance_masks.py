@@ -12,9 +12,9 @@ from striate.configs.errors import InputError
 MAX_OBJECTS = 5000
 
 
-def read(place: Path, names: list[str] | None, findings: list[Finding]) -> list[Example]:
+def read(place: Path, names: list[str] | None, findings: list[Finding], is_split: bool) -> list[Example]:
     """Classes come from VOC's class masks, or from Cityscapes' `class * 1000 + n`; otherwise there is one."""
-    examples = mask_folders.read(place, findings, unwanted=r"SegmentationClass|panoptic_|_(label(Train)?Ids|color)\.")
+    examples = mask_folders.read(place, findings, r"SegmentationClass|panoptic_|_(label(Train)?Ids|color)\.", is_split)
     found = legend.find([Path(examples[0].extra["root"])]) if examples and not names else None
     names = names or (found.names if found else None)
     return list(parallel.in_order(lambda example: _with_objects(example, names), examples))

@@ -9,12 +9,12 @@ from striate.components.formats import pairing, voc
 from striate.configs.errors import InputError
 
 
-def read(place: Path, findings: list[Finding], unwanted: str) -> list[Example]:
+def read(place: Path, findings: list[Finding], unwanted: str, is_split: bool = False) -> list[Example]:
     """Empty if there are no masks. `unwanted` matches the paths of masks that are for another task."""
     if examples := _read(place, walk(place), place, findings, unwanted):
         return examples
     # A split named outright, such as `train` or `images/train`, has its masks beside it.
-    for root in place.parents[:2]:
+    for root in place.parents[:2] if is_split else ():
         beside = [
             folder for folder in root.iterdir() if folder.is_dir() and pairing.LABEL_FOLDER.fullmatch(folder.name)
         ]

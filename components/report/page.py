@@ -34,9 +34,9 @@ def thumbnail(path: str, side: int = 320) -> str:
     return embedded(images.read(path, side=side).image, side)
 
 
-def render(title: str, subtitle: str, figures: dict[str, str], sections: list[Section]) -> bytes:
+def render(title: str, subtitle: str, figures: dict[str, str], sections: list[Section], lead: str = "") -> bytes:
     import jinja2
 
     template = jinja2.Template((Path(__file__).parent / "page.html").read_text(), autoescape=True, trim_blocks=True)
-    page = template.render(title=title, subtitle=subtitle, figures=figures, sections=sections)
+    page = template.render(title=title, lead=lead, subtitle=subtitle, figures=figures, sections=sections)
     return page.encode(errors="replace")  # a file name need not be valid text

@@ -6,7 +6,6 @@ from PIL import Image
 
 from striate.components.artifact import Artifact, read_json
 from striate.components.dataset import Finding
-from striate.components.gate import Check
 from striate.components.report import charts
 from striate.components.report import findings as shown
 from striate.components.report.diagnosis import curve, diagnosis
@@ -15,16 +14,17 @@ from striate.components.report.page import Section, embedded, render
 
 def run_report(
     title: str,
+    decision: str,
+    gate: Section,
     settings: dict[str, Any],
     done: dict[str, Artifact],
     findings: list[Finding],
-    checks: list[Check],
     drift: list[Section],
 ) -> bytes:
     evaluation, training, counts = done["evaluate"].facts, done["train"].facts, done["preprocess"].facts["examples"]
     low, high = evaluation["interval"]
     subtitle = (
-        f"The exported ONNX file, scored on {counts['test']} original test images. "
+        f"The exported ONNX file, scored on {evaluation['images']} original test images. "
         f"The 95% interval of {evaluation['main_metric']} is {low:.3f} to {high:.3f}."
     )
     subtitle += "".join(f" {finding.message}" for finding in findings if finding.kind == "sample")
@@ -34,7 +34,7 @@ def run_report(
     figures |= {"ms an image": f"{evaluation['latency_ms']:.1f}", "MB": f"{done['export'].facts['megabytes']:.1f}"}
     samples = [(embedded(Image.open(path)), "") for path in sorted(done["train"].folder.glob("sample-*.jpg"))]
     sections = [
-        Section("Gate", items=[f"{'Passed' if check.passed else 'FAILED'}: {check.text}" for check in checks]),
+        gate,
         _training(training),
         *_by_class(evaluation["by_class"], done["ingest"].facts["images_by_class"]),
         *(Section(**section) for section in read_json(done["evaluate"].folder / "sections.json")),
@@ -44,7 +44,7 @@ def run_report(
         *drift,
         Section("Settings", table=[["key", "value"], *([key, str(value)] for key, value in settings.items())]),
     ]
-    return render(title, subtitle, figures, sections)
+    return render(title, subtitle, figures, sections, decision)
 
 
 def _training(training: dict[str, Any]) -> Section:

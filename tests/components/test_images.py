@@ -70,3 +70,15 @@ def test_real_photos_in_every_orientation_come_out_alike(real_data):
     paths = sorted((real_data / "formats" / "exif").glob("*.jpg"))
     small = np.stack([images.decode(path.read_bytes(), lambda size: images.within(size, 64)).image for path in paths])
     assert np.abs(small - small[1].astype(int)).mean((1, 2, 3)).max() < 4  # each has its own number drawn on it
+
+
+def test_the_pixel_hash_ignores_the_file_format_and_sees_every_bit():
+    def hashed(image, kind):
+        return images.pixel_hash(images.decode(images.to_bytes(image, kind)))
+
+    values = np.random.default_rng(0).integers(0, 60000, (300, 20, 3), np.uint16)
+    photo = Image.fromarray((values >> 8).astype(np.uint8))
+    decoded = images.decode(images.to_bytes(photo, "JPEG")).image
+    assert hashed(photo, "JPEG") == hashed(decoded, "PNG") == hashed(decoded, "BMP") != hashed(photo, "PNG")
+    deep = Image.fromarray(values[..., 0].copy())
+    assert hashed(deep, "PNG") == hashed(deep, "TIFF") != hashed(Image.fromarray(values[..., 0] ^ 1), "PNG")

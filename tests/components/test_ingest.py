@@ -4,9 +4,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from striate.components import splits
+from striate.components.artifact import Artifact
 from striate.components.dataset import Example, read_examples
+from striate.components.image_history import ImageHistory
+from striate.components.ingest import ingest
+from striate.configs.schema import Data
 
 
 def listing(data):
@@ -14,7 +19,7 @@ def listing(data):
 
 
 def drawn(labels):
-    examples = [Example({"image": str(i)}, label, hashes={"image": str(i)}) for i, label in enumerate(labels)]
+    examples = [Example({"image": str(i)}, label, pixel_hash=str(i)) for i, label in enumerate(labels)]
     splits.assign(examples, 0.1, 0.15, lambda example: [example.target])
     return examples
 
@@ -24,6 +29,8 @@ def test_every_class_trains_and_no_split_is_empty(labels):
     examples = drawn(labels)
     assert {example.target for example in examples if example.split == "train"} == set(labels)
     assert {example.split for example in examples} == {"train", "val", "test"}
+    large = {label for label in labels if labels.count(label) >= 7}
+    assert {example.target for example in examples if example.split == "test"} >= large
 
 
 def test_examples_stay_put_as_the_data_grows():
@@ -131,3 +138,19 @@ def test_one_class_is_an_obstacle(tmp_path, photos, ingested):
 def test_a_class_that_only_the_test_split_has_is_reported(tmp_path, photos, ingested):
     photos(tmp_path / "train"), photos(tmp_path / "test", 1, ["grey"], seed=1)
     assert [finding["kind"] for finding in ingested(tmp_path).facts["findings"]] == ["untrained_class"]
+
+
+def test_photos_that_are_shrunk_and_recompressed_in_place_keep_their_splits(tmp_path, real_data):
+    for name in ("daisy", "roses"):
+        (tmp_path / "data" / name).mkdir(parents=True)
+        for path in sorted((real_data / "flowers/train" / name).iterdir())[:40]:
+            shutil.copyfile(path, tmp_path / "data" / name / path.name)
+    history, previous, nights = ImageHistory(tmp_path / "images.db"), None, []
+    for out in (tmp_path / "first", tmp_path / "second"):
+        out.mkdir()
+        facts = ingest("classification", Data(path=tmp_path / "data"), out, None, history, previous)
+        previous = Artifact(out, "", facts)
+        nights.append({example.path: example.split for example in read_examples(previous)})
+        for path in nights[0]:
+            Image.open(path).reduce(2).save(path, quality=70)
+    assert nights[0] == nights[1]

@@ -56,7 +56,7 @@ def test_each_change_reruns_exactly_the_steps_that_it_affects(project, ingested)
         ("components/training/optimiser.py", "train"),
         ("components/onnx_operators.py", "export"),
         ("components/tasks/classification/scoring.py", "evaluate"),
-        ("components/gate.py", "register"),
+        ("components/gate/quality.py", "register"),
         ("models/backbones/resnet.py", None),
         ("components/tasks/semantic/learning.py", None),
         ("pipeline/cli.py", None),

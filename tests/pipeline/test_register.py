@@ -77,17 +77,17 @@ def test_a_champions_life(project, quick, photos, webhook):
     assert Path(compared["pairs"][0]["worse"][0]["file"]).name in Path("compared.html").read_text()
 
     floored = project("gate.class_floors.red=1.01", hook)
-    assert (floored.status, floored.reasons) == ("rejected", ["recall of red is 1.000; the floor is 1.01."])
+    assert floored.reasons == [{"kind": "limit", "message": "recall of red is 1.000; the floor is 1.01."}]
 
     photos(Path("data"), 20, ["<script>"], seed=1)
-    grown = project("model.weights=classify@champion", "train.steps=30", "export.triton=true", hook)
+    warm_start = ["model.weights=classify@champion", "train.steps=30", "export.triton=true", hook]
+    warm_start.append("gate.tolerance=0.3")  # six test images cannot show more
+    grown = project(*warm_start)
     assert (grown.status, grown.version) == ("promoted", 4)
     report = Path(grown.report).read_text()
     assert "share of images with &lt;script&gt;" in report and "<script>" not in report
     assert Path(grown.triton, "classify/4/model.onnx").read_bytes() == Path(grown.onnx).read_bytes()
-    assert (
-        project("model.weights=classify@champion", "train.steps=30", "export.triton=true", hook).status == "unchanged"
-    )
+    assert project(*warm_start).status == "unchanged"
     assert "test sets differ" in compare("classify/1", "classify/4")["pairs"][0]["text"]
 
     assert rollback("classify") == 1
@@ -100,6 +100,7 @@ def test_a_champions_life(project, quick, photos, webhook):
     with pytest.raises(InputError):
         project("data.path=missing", hook)
     assert [post["status"] for post in webhook[1]] == ["promoted", "rejected", "rejected", "promoted", "failed"]
+    assert webhook[1][2]["text"] == f"{floored.decision}\nTo make it the champion, run: {floored.promote_command}"
     assert not [path for path in Path("striate-runs").rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
 
@@ -109,7 +110,7 @@ def test_the_champions_training_images_never_count_as_its_test_images(project, p
         Path("next/test", example.target).mkdir(parents=True, exist_ok=True)
         shutil.copy(example.path, Path("next/test", example.target))
     photos(Path("next/train"), 20, seed=5)
-    assert "learnt from every test image" in project("data.path=next").reasons[0]
+    assert "there is no fair comparison" in project("data.path=next").decision
 
 
 def test_a_sweep_nests_its_trials_resumes_and_tests_only_the_best(project, quick):
@@ -145,7 +146,7 @@ def test_credentials_are_removed(text):
 
 def test_a_model_of_the_built_in_sample_never_replaces_a_real_champion(project):
     project()
-    assert "built-in sample" in project("data.path=", "data.sample=true").reasons[-1]
+    assert "built-in sample" in project("data.path=", "data.sample=true").reasons[-1]["message"]
 
 
 def test_predicting_by_name_or_file_follows_every_change(project):

@@ -149,7 +149,7 @@ def test_no_request_fails_across_a_promotion_and_a_rollback(requests, project, s
         running = pool.submit(load)
         try:
             first = megabytes_after_a_third_from("1")
-            project("gate.tolerance=0.5")
+            project("seed=1", "gate.tolerance=0.5")
             megabytes_after_a_third_from("2")
             rollback("classify")
             assert megabytes_after_a_third_from("1") < first + 20

@@ -20,7 +20,7 @@ VALIDATION_IMAGES, SHOWN = 2000, 8
 
 
 class AutoencoderScorer(Scorer):
-    class_metric = "auroc"
+    class_metric = "score"
     metric_names = ("auroc", "detection_rate", "false_alarm_rate", "reconstruction_error")
     errors = ("false_alarm_rate", "reconstruction_error")
     columns = ("anomaly_score", "is_anomaly")
@@ -94,6 +94,26 @@ class AutoencoderScorer(Scorer):
         scores, is_odd = _columns(rows)
         return lambda counts: float((counts * ~is_odd) @ scores / max(counts @ ~is_odd, 1))
 
+    def classes_in(self, row: Row) -> set[str]:
+        return {row["truth"]}
+
+    def class_scores(self, rows: list[Row], labels: Labels) -> dict[str, float]:
+        """The share of ordinary images that are not flagged, and for each kind of anomaly how far its AUROC is from
+        chance towards 1.
+        """
+        kinds = _by_kind(rows)
+        if not (ordinary := kinds.pop(NORMAL, [])):
+            return {}
+        scores = {kind: max(0.0, 2 * _kind_auroc(own, ordinary) - 1) for kind, own in kinds.items()}
+        return {NORMAL: float(np.mean([not row["is_anomaly"] for row in ordinary])), **scores}
+
+    def sample_size(self, rows: list[Row], labels: Labels) -> int:
+        ordinary = sum(row["truth"] == NORMAL for row in rows)
+        return min(ordinary, len(rows) - ordinary) if self.main_metric == "auroc" else ordinary
+
+    def worst_score(self, rows: list[Row], labels: Labels) -> float:
+        return self.trivial(rows, labels)
+
     def trivial(self, rows: list[Row], labels: Labels) -> float:
         """Chance, or the error of painting every image in the data's mean colour."""
         if self.main_metric == "auroc":
@@ -105,10 +125,10 @@ class AutoencoderScorer(Scorer):
     def sections(self, rows: list[Row], examples: list[Example], labels: Labels) -> list[Section]:
         from striate.components.report import charts
 
-        kinds = {kind: [row for row in rows if row["truth"] == kind] for kind in sorted({row["truth"] for row in rows})}
+        kinds = _by_kind(rows)
         table: list[list[Any]] = [["kind", "test images", "share flagged", "auroc"]]
         for kind, own in kinds.items():
-            area = "-" if kind == NORMAL else _auroc(both := own + kinds[NORMAL])(np.ones(len(both)))
+            area = "-" if kind == NORMAL else _kind_auroc(own, kinds[NORMAL])
             table.append([kind, len(own), float(np.mean([row["is_anomaly"] for row in own])), area])
         ranked = {kind: np.sort(_columns(own)[0])[:: len(own) // 200 + 1] for kind, own in kinds.items()}
         series = {kind: (scores, np.linspace(1, 0, len(scores))) for kind, scores in ranked.items()}
@@ -134,6 +154,14 @@ class AutoencoderScorer(Scorer):
             sheet = drawing.side_by_side([view.resize((128, 128)) for view in views])
             pictures.append((embedded(sheet, 392), f"{row['truth']}: {self.summary(row)}\n{Path(example.path).name}"))
         return Section(title, "Image, reconstruction and error.", pictures=pictures, picture_width=260)
+
+
+def _by_kind(rows: list[Row]) -> dict[str, list[Row]]:
+    return {kind: [row for row in rows if row["truth"] == kind] for kind in sorted({row["truth"] for row in rows})}
+
+
+def _kind_auroc(anomalies: list[Row], ordinary: list[Row]) -> float:
+    return _auroc(anomalies + ordinary)(np.ones(len(anomalies) + len(ordinary)))
 
 
 def _columns(rows: list[Row]) -> tuple[np.ndarray, np.ndarray]:

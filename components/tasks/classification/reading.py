@@ -5,7 +5,7 @@ from pathlib import Path
 
 from striate.components import audit, images
 from striate.components.dataset import Example, Finding, Labels
-from striate.components.files import is_image, some, walk
+from striate.components.files import some, walk
 from striate.components.formats import class_folders, manifest, unsupported
 from striate.components.records import Kind, Piece
 from striate.components.splits import split_in, split_named
@@ -34,7 +34,7 @@ def read(place: Path, data: Data, findings: list[Finding]) -> list[Example]:
     if place.is_file():
         examples = manifest.read(place, data, findings)
     else:
-        files = walk(place)
+        files = walk(place, empty_folders=True)
         tables = [Path(path) for path in files if path.lower().endswith(manifest.SUFFIXES)]
         examples = _from_tables(
             [table for table in tables if place in table.parents[: 1 + bool(split_named(table.parent.name))]],
@@ -42,7 +42,7 @@ def read(place: Path, data: Data, findings: list[Finding]) -> list[Example]:
             data,
             findings,
         )
-        examples = examples or class_folders.read(place, list(filter(is_image, files)), findings)
+        examples = examples or class_folders.read(place, files, findings)
         if not examples and tables:
             examples = manifest.read(tables[0], data, findings)  # to say what is wrong with it
     if not examples:

@@ -76,6 +76,9 @@ class ClassificationScorer(Scorer):
         is_right = np.array([row["quality"] for row in rows])
         return lambda counts: float(counts @ is_right / counts.sum())
 
+    def classes_in(self, row: Row) -> set[str]:
+        return {row["truth"]}
+
     def trivial(self, rows: list[Row], labels: Labels) -> float:
         return max(Counter(row["truth"] for row in rows).values()) / len(rows)
 

@@ -21,7 +21,7 @@ SIZES = ("all", "small", "medium", "large")
 class Evaluation:
     def __init__(self, rows: list[Row], classes: list[str], kind: str) -> None:
         """`kind` is "box" or "mask". Ids are dealt afresh from 1, since pycocotools mis-scores an id of 0."""
-        self.rows, self.classes = rows, classes
+        self.rows, self.classes, self.kind = rows, classes, kind
         with contextlib.redirect_stdout(io.StringIO()):
             self.coco = COCOeval(
                 *(self._collection(part, kind) for part in ("truth", "found")), {"box": "bbox", "mask": "segm"}[kind]

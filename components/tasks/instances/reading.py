@@ -37,7 +37,9 @@ def read(place: Path, data: Data, findings: list[Finding]) -> list[Example]:
         # VOC's own masks cover only some of its images, but they are what makes it an instance data set.
         has_voc_masks = (place / "SegmentationObject").is_dir()
         examples = (
-            instance_masks.read(place, data.classes, findings) if has_voc_masks or not examples else []
+            instance_masks.read(place, data.classes, findings, place != data.path)
+            if has_voc_masks or not examples
+            else []
         ) or examples
     if not examples:
         raise unsupported.refusal(

@@ -1,5 +1,6 @@
 """How found objects are named, scored and shown."""
 
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ class InstancesScorer(Scorer):
         self.kinds = ["mask", "box"] if model.details["has_masks"] else ["box"]
         self.main_metric = f"{self.kinds[0]}_ap"
         self.threshold = float(model.metadata.get("score_threshold", 0.5))
-        self._evaluated: tuple[list[Row], dict[str, Evaluation]] = ([], {})
+        self._evaluations: deque[Evaluation] = deque(maxlen=2)  # two kinds of one model, or one kind of two
 
     def calibrate(self, validation: list[Example], labels: Labels) -> None:
         rows = list(self.judged(validation[:VALIDATION_IMAGES], labels))
@@ -120,11 +121,11 @@ class InstancesScorer(Scorer):
         return {"size": photo.size, "truth": truth, "found": found, "quality": quality}
 
     def _evaluation(self, rows: list[Row], labels: Labels, kind: str) -> Evaluation:
-        if self._evaluated[0] is not rows:
-            self._evaluated = (rows, {})
-        if kind not in self._evaluated[1]:
-            self._evaluated[1][kind] = Evaluation(rows, labels.classes, kind)
-        return self._evaluated[1][kind]
+        for known in self._evaluations:
+            if known.rows is rows and (known.classes, known.kind) == (labels.classes, kind):
+                return known
+        self._evaluations.append(Evaluation(rows, labels.classes, kind))
+        return self._evaluations[-1]
 
     def scores(self, rows: list[Row], labels: Labels) -> Scores:
         metrics, evaluations = dict[str, float](), {kind: self._evaluation(rows, labels, kind) for kind in self.kinds}
@@ -149,6 +150,14 @@ class InstancesScorer(Scorer):
 
     def resampler(self, rows: list[Row], labels: Labels) -> Callable[[np.ndarray], float]:
         return self._evaluation(rows, labels, self.kinds[0]).resampler()
+
+    def classes_in(self, row: Row) -> set[str]:
+        return {entry["label"] for entry in row["truth"] if not entry["crowd"]}
+
+    def class_scores(self, rows: list[Row], labels: Labels) -> dict[str, float]:
+        evaluation = self._evaluation(rows, labels, self.kinds[0])
+        scores = {name: evaluation.average(label=index) for index, name in enumerate(labels.classes)}
+        return {name: score for name, score in scores.items() if score is not None}
 
     def trivial(self, rows: list[Row], labels: Labels) -> float:
         return 0.0  # that of finding nothing

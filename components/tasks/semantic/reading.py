@@ -33,7 +33,7 @@ def recognises(place: Path) -> bool:
 
 
 def read(place: Path, data: Data, findings: list[Finding]) -> list[Example]:
-    examples = mask_folders.read(place, findings, OTHER_MASKS) if place.is_dir() else []
+    examples = mask_folders.read(place, findings, OTHER_MASKS, place != data.path) if place.is_dir() else []
     examples = examples or coco.read(place, walk(place) if place.is_dir() else [], data.image_folder, findings)
     if not examples:
         raise unsupported.refusal(

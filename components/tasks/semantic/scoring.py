@@ -113,6 +113,9 @@ class SemanticScorer(Scorer):
         overlaps, unions = np.array([_overlaps(_confusion([row], labels)) for row in rows], float).transpose(1, 0, 2)
         return lambda counts: _mean_iou(counts @ overlaps, counts @ unions)
 
+    def classes_in(self, row: Row) -> set[str]:
+        return {true for true, _, _ in row["confusion"]}
+
     def trivial(self, rows: list[Row], labels: Labels) -> float:
         pixels = _confusion(rows, labels).sum(1)
         return float(pixels.max() / max(pixels.sum(), 1) / max(np.count_nonzero(pixels), 1))

@@ -19,10 +19,11 @@ from striate.configs.errors import InputError
 
 LIMITS = (1, 2, 3)
 SHOWN = 8
+DISPARITY = "disparity"  # stands in for a class, as stereo has none
 
 
 class StereoScorer(Scorer):
-    main_metric = class_metric = "bad_2"
+    main_metric, class_metric = "bad_2", "share within 2 pixels"
     metric_names = errors = ("end_point_error", "bad_1", "bad_2", "bad_3")
     columns = ("smallest", "median", "largest")
     max_whole_pixels = 4 * 1280**2
@@ -76,6 +77,15 @@ class StereoScorer(Scorer):
     def resampler(self, rows: list[Row], labels: Labels) -> Callable[[np.ndarray], float]:
         bad, known = np.array([[row["bad_2"], row["known"]] for row in rows], float).T
         return lambda counts: float(counts @ bad / (counts @ known))
+
+    def classes_in(self, row: Row) -> set[str]:
+        return {DISPARITY}
+
+    def class_scores(self, rows: list[Row], labels: Labels) -> dict[str, float]:
+        return {DISPARITY: 1 - self.scores(rows, labels).metrics["bad_2"]}
+
+    def worst_score(self, rows: list[Row], labels: Labels) -> float:
+        return 1.0
 
     def trivial(self, rows: list[Row], labels: Labels) -> float:
         counts = np.zeros(max(len(row["histogram"]) for row in rows))

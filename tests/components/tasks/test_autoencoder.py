@@ -71,7 +71,7 @@ def test_the_score_is_the_rms_error_of_the_reconstruction(autoencoder_run):
 
 def test_a_run_on_the_sample_never_replaces_a_champion_of_real_data(autoencoder_run):
     result = run("autoencode", f"workspace={autoencoder_run[1] / 'runs'}", "data.image_size=32", "train.steps=2")
-    assert result.status == "rejected" and any("built-in sample" in reason for reason in result.reasons)
+    assert result.status == "rejected" and "built-in sample" in result.decision
 
 
 def test_the_encoder_starts_a_classifier(autoencoder_run, photos, quick, tmp_path):

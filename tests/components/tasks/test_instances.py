@@ -67,10 +67,11 @@ def test_the_threshold_is_where_f1_peaks():
 def test_test_images_have_no_say_in_the_threshold(scene_runs, scenes, ingested, tmp_path):
     data, exported = ingested(scenes, "instances"), Artifact(Path(scene_runs("instances").onnx).parent, "", {})
     others = [example.id for example in read_examples(data, "test")][1:]
-    thresholds = [
-        evaluate(data, Artifact(tmp_path, "", {"unreadable": lost}), exported, tmp_path)["metadata"]["score_threshold"]
+    evaluations = [
+        evaluate(data, Artifact(tmp_path, "", {"unreadable": lost}), exported, exported, tmp_path)
         for lost in ([], others)
     ]
+    thresholds = [evaluation["metadata"]["score_threshold"] for evaluation in evaluations]
     assert thresholds[0] == thresholds[1] != "0.500"
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 from striate.components import evaluate, images
 from striate.components.dataset import Example, read_examples
 from striate.components.formats import stereo_pairs
-from striate.components.gate import against_champion
+from striate.components.gate.quality import Comparison, no_worse
 from striate.components.tasks.stereo.scoring import StereoScorer
 from striate.components.training import inputs
 from striate.configs.errors import InputError
@@ -125,8 +125,8 @@ def test_metrics_count_known_pixels_only_and_the_gate_wants_them_low(tmp_path):
         for values in ([[10, 11.5, 99], [7.5, 14, 12]], [[10] * 3] * 2)
     )
     assert scorer.scores(rough, None).metrics == {"end_point_error": 2, "bad_1": 0.8, "bad_2": 0.4, "bad_3": 0.2}
-    assert against_champion(Gate(), scorer, exact, rough, None).passed
-    assert not against_champion(Gate(), scorer, rough, exact, None).passed
+    assert no_worse(Gate(), Comparison(scorer, None, 20 * exact, 20 * rough)).passed
+    assert no_worse(Gate(), Comparison(scorer, None, 20 * rough, 20 * exact)).kind == "worse"
 
 
 def test_a_short_run_matches_pairs_of_any_size_and_predict_writes_what_the_file_gives(stereo_run, pairs, tmp_path):

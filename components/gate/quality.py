@@ -1,0 +1,164 @@
+"""Whether a model is as good as a champion, from both models' results on the same test images."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from striate.components.dataset import Labels
+from striate.components.evaluate import paired_change
+from striate.components.files import some
+from striate.components.gate.contract import FEW_IMAGES, MIN_DROP, NAMED
+from striate.components.gate.verdict import Check, Kind
+from striate.components.scorer import Row, Scorer
+from striate.configs.schema import Gate
+
+ROUNDING = 1e-9
+CLEARLY = 0.975  # the confidence at which a model is called worse, rather than not better
+COLLAPSE = 0.3  # a class has collapsed when its score falls by this much, or by half
+WIPED_OUT = 0.9  # of its score
+# How often the per-class check may stop an equal model: against the champion, and against all earlier ones together.
+FALSE_ALARMS, FALSE_ALARMS_EARLIER = 0.02, 0.005
+HARDNESS = 4  # how many times the usual loss rate a class may have, if the champion finds it hard
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Two models' rows for the same test images, none of which either learnt from, and the classes that both know."""
+
+    scorer: Scorer
+    labels: Labels
+    rows: list[Row]
+    champion_rows: list[Row]
+
+    @property
+    def images(self) -> int:
+        return self.scorer.sample_size(self.rows, self.labels)
+
+    def scores(self) -> tuple[float, float]:
+        """The model's main metric, and the champion's."""
+        everything = np.ones(len(self.rows))
+        own, champion = (
+            self.scorer.resampler(rows, self.labels)(everything) for rows in (self.rows, self.champion_rows)
+        )
+        return own, champion
+
+    def gain(self) -> float:
+        """The change in the main metric, signed so that more is better."""
+        own, champion = self.scores()
+        return self.scorer.direction * (own - champion)
+
+
+def no_worse(settings: Gate, comparison: Comparison) -> Check:
+    """A test of non-inferiority, by a paired bootstrap.
+
+    A bootstrap cannot imagine a failure that is not in its sample, so it is surest on the fewest images. One more image
+    is therefore supposed, on which the model fails outright, with the random weight of any other image. For accuracy
+    this gives about the exact Clopper-Pearson bound.
+    """
+    scorer, images = comparison.scorer, comparison.images
+    if not images:
+        return Check(
+            "too_little_evidence",
+            False,
+            "no test image of the champion's classes is new to both models, so there is no fair comparison.",
+        )
+    change, changes = paired_change(scorer, comparison.rows, comparison.champion_rows, comparison.labels)
+    gain, gains = scorer.direction * change, scorer.direction * changes
+    worst_score = scorer.worst_score(comparison.rows, comparison.labels)
+    failure = max(abs(score - worst_score) for score in comparison.scores())
+    weights = _weight_of_one_more(np.linspace(0, 1, len(gains) + 2)[1:-1], images)
+    bound = float(np.quantile((1 - weights) * gains - weights * failure, 1 - settings.confidence))
+    kind: Kind = "not_better"
+    if np.quantile((1 - weights) * gains + weights * failure, CLEARLY) < -settings.tolerance:
+        kind = "worse"
+    elif failure * _weight_of_one_more(np.array(settings.confidence), images) > max(settings.tolerance, -gain):
+        kind = "too_little_evidence"  # the champion itself would not pass on so few
+    passed = bound >= -settings.tolerance - ROUNDING
+    opening = {
+        "not_better": "it may be worse than the champion",
+        "worse": "it is worse than the champion",
+        "too_little_evidence": "there are too few fair test images to show that it is as good as the champion",
+    }
+    return Check(
+        kind,
+        passed,
+        f"{'it is as good as the champion' if passed else opening[kind]}, "
+        f"as {scorer.main_metric} changes by {change:+.3f} on {images} test image{'s' if images > 1 else ''}, "
+        f"and with {settings.confidence:.0%} confidence by no worse than {scorer.direction * bound:+.3f}; "
+        f"the limit is {-scorer.direction * settings.tolerance:+.3f}.",
+    )
+
+
+def _weight_of_one_more(quantiles: np.ndarray, images: int) -> np.ndarray:
+    """Quantiles of Beta(1, images): one image's share of the weight in a Bayesian bootstrap."""
+    return 1 - (1 - quantiles) ** (1 / images)
+
+
+def no_creep(settings: Gate, comparison: Comparison, version: int) -> Check:
+    """Against an earlier champion the measured change is enough; asking for confidence twice would only add noise."""
+    gain, scorer = comparison.gain(), comparison.scorer
+    return Check(
+        "below_earlier_champion",
+        gain >= -settings.tolerance - ROUNDING,
+        f"against the earlier champion, version {version}, {scorer.main_metric} changes by "
+        f"{scorer.direction * gain:+.3f} on {comparison.images} test images; "
+        f"the limit is {-scorer.direction * settings.tolerance:+.3f}.",
+    )
+
+
+def every_class_tested(comparison: Comparison, champions_own_rows: list[Row]) -> Check:
+    """A class that the champion was tested on must not escape the comparison, as when a test folder goes missing."""
+    before, now = (comparison.scorer.class_support(rows) for rows in (champions_own_rows, comparison.rows))
+    if untested := sorted(name for name, images in before.items() if images > FEW_IMAGES and not now[name]):
+        return Check("too_little_evidence", False, f"no fair test image is left of {some(untested, NAMED)}.")
+    return Check("too_little_evidence", True, "every class that the champion was tested on has test images.")
+
+
+def no_collapse(comparison: Comparison, version: int, false_alarms: float = FALSE_ALARMS) -> Check:
+    """Fails if a class's score falls far, and chance would do that to any class in under `false_alarms` of runs.
+
+    Resampling a rare class's few images says nothing. So chance is taken from all classes: how often the model loses
+    what the champion had. A class's loss is then binomial. The Bonferroni correction counts only the losses that the
+    other classes can actually have, as in Tarone's test, so large classes cost the rare ones no power.
+    """
+    scorer, labels = comparison.scorer, comparison.labels
+    before, after = (scorer.class_scores(rows, labels) for rows in (comparison.champion_rows, comparison.rows))
+    support = scorer.class_support(comparison.rows)
+    drops = {name: score - after.get(name, 0) for name, score in before.items() if support[name]}
+    held = {name: support[name] * before[name] for name in drops}  # in images; for recall, those that it got right
+    rate = _loss_rate(comparison, sum(support[name] * max(drop, 0) for name, drop in drops.items()), sum(held.values()))
+
+    def chance(name: str, lost: np.ndarray) -> np.ndarray:
+        """Of losing at least so many images. Equal models differ most on the classes that they find hard."""
+        own_rate = max(rate, min(HARDNESS * rate, 1 - before[name]))
+        return special.betainc(lost, held[name] - lost + 1, own_rate)
+
+    def beyond_chance(least_drops: dict[str, float], level: float) -> Iterator[str]:
+        least = {name: max(MIN_DROP, drop) - ROUNDING for name, drop in least_drops.items()}
+        losses = {name: np.arange(math.ceil(support[name] * least[name]), held[name] + ROUNDING) for name in drops}
+        possible = {name: chance(name, lost) for name, lost in losses.items()}
+        for name in [name for name in drops if drops[name] >= least[name]]:
+            own = float(chance(name, np.array(support[name] * drops[name])))
+            others = (chances[chances <= own + ROUNDING] for other, chances in possible.items() if other != name)
+            if own + sum(chances.max(initial=0) for chances in others) <= level:
+                yield name
+
+    # Nearly all of `false_alarms` is spent on the worst kind, so that it shows even in a class of two or three images.
+    wiped_out = beyond_chance({name: WIPED_OUT * before[name] for name in drops}, 0.9 * false_alarms)
+    fallen_far = beyond_chance({name: min(COLLAPSE, before[name] / 2) for name in drops}, 0.1 * false_alarms)
+    fallen = [
+        f"{name} ({before[name]:.2f} to {before[name] - drops[name]:.2f}, on {support[name]} images)"
+        for name in sorted({*wiped_out, *fallen_far}, key=lambda name: (-drops[name], name))
+    ]
+    outcome = f"collapses for {some(fallen, NAMED)}" if fallen else "collapses for no class"
+    return Check("class_collapse", not fallen, f"against version {version}, {scorer.class_metric} {outcome}.")
+
+
+def _loss_rate(comparison: Comparison, lost_by_classes: float, held_by_classes: float) -> float:
+    """The share of the champion's successes that the model loses, by image or by class, whichever is larger."""
+    own, champion = (np.array([row["quality"] for row in rows]) for rows in (comparison.rows, comparison.champion_rows))
+    by_image = ((champion - own).clip(0).sum() + 1) / (champion.sum() + 2)
+    return float(max(by_image, (lost_by_classes + 1) / (held_by_classes + 2)))

@@ -1,0 +1,63 @@
+"""Registered versions as the gate sees them."""
+
+import functools
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from striate.components import version_files
+from striate.components.artifact import Facts, digest, read_json
+from striate.components.dataset import Example
+from striate.components.lineage import Lineage
+from striate.components.scorer import Row
+
+
+@dataclass(frozen=True)
+class Version:
+    """A registered version's files."""
+
+    number: int
+    folder: Path
+
+    @functools.cached_property
+    def evaluation(self) -> Facts:
+        return read_json(self.folder / version_files.EVALUATION)
+
+    @property
+    def classes(self) -> list[str]:
+        return self.evaluation["labels"]["classes"]
+
+    @functools.cached_property
+    def lineage(self) -> Lineage:
+        return Lineage.of_folder(self.folder)
+
+    def test_results(self, examples: list[Example]) -> list[Row]:
+        """Its own rows. Those of releases up to 0.3.0 have no pixel hash, and get it from today's `examples`."""
+        rows = read_json(self.folder / version_files.RESULTS)
+        return rows if "pixel_hash" in rows[0] else _with_pixel_hashes(rows, examples)
+
+
+def _with_pixel_hashes(rows: list[Row], examples: list[Example]) -> list[Row]:
+    """A row's id is a hash of its files and label. Failing that, its label has changed, or its path is all we have."""
+    by_id = {example.id: example.pixel_hash for example in examples}
+    by_path = {example.path: example.pixel_hash for example in examples}
+    old_labels = {row["truth"] for row in rows if row["id"] not in by_id and isinstance(row.get("truth"), str)}
+    old_ids = {row["id"] for row in rows}
+    for example in examples:
+        if example.id not in old_ids:
+            by_id |= {digest([example.hashes, label]): example.pixel_hash for label in old_labels}
+    found = (by_id.get(row["id"]) or (None if old_labels else by_path.get(row["file"])) for row in rows)
+    return [row | {"pixel_hash": pixels} for row, pixels in zip(rows, found, strict=True)]
+
+
+def graph_digest(model: Path) -> str:
+    """Equal for ONNX files that compute the same thing. The converter's names and order differ from run to run."""
+    loaded = onnx.load(model)
+    constants = [
+        hashlib.sha256(onnx.numpy_helper.to_array(one).tobytes()).hexdigest() for one in loaded.graph.initializer
+    ]
+    described = {entry.key: entry.value for entry in loaded.metadata_props}
+    operators = [node.op_type for node in loaded.graph.node]
+    return digest([sorted(constants), sorted(operators), [described[key] for key in ("task", "classes", "details")]])
