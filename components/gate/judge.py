@@ -31,7 +31,7 @@ def data_checks(champion: Version, data: Artifact, records: Artifact) -> list[Ch
         return [Check("other_task", False, f"the champion does {task}, not {data.facts['task']}.")]
     images = labelled_images.of_data(data, records)
     checks = [contract.keeps_classes(champion.evaluation, data.facts["labels"]["classes"], images)]
-    if known := labelled_images.of_version(champion.folder):
+    if known := champion.labelled_images(data):
         checks.append(contract.keeps_labels(known, images, read_copy_groups(data)))
     has_these_classes = champion.classes == data.facts["labels"]["classes"]  # all that 0.1.0 recorded
     if is_sample(data) and not champion.evaluation.get("is_sample", has_these_classes):

@@ -8,8 +8,10 @@ from pathlib import Path
 import onnx
 
 from striate.components import version_files
-from striate.components.artifact import Facts, digest, read_json
-from striate.components.dataset import Example
+from striate.components.artifact import Artifact, Facts, digest, read_json
+from striate.components.dataset import Example, read_examples
+from striate.components.gate import labelled_images
+from striate.components.gate.labelled_images import LabelledImage
 from striate.components.lineage import Lineage
 from striate.components.scorer import Row
 
@@ -32,6 +34,16 @@ class Version:
     @functools.cached_property
     def lineage(self) -> Lineage:
         return Lineage.of_folder(self.folder)
+
+    def labelled_images(self, data: Artifact) -> list[LabelledImage]:
+        """Releases up to 0.3.0 recorded only the labels of a classifier's test images. `data` is today's."""
+        if images := labelled_images.of_version(self.folder):
+            return images
+        return [
+            LabelledImage(row["pixel_hash"], "test", None, [row["truth"]])
+            for row in self.test_results(list(read_examples(data)))
+            if row["pixel_hash"] and isinstance(row.get("truth"), str)
+        ]
 
     def test_results(self, examples: list[Example]) -> list[Row]:
         """Its own rows. Those of releases up to 0.3.0 have no pixel hash, and get it from today's `examples`."""
