@@ -1,5 +1,6 @@
 """RGB statistics of the training pixels: mean, covariance and principal components."""
 
+import itertools
 from collections.abc import Iterable
 
 import numpy as np
@@ -14,12 +15,13 @@ CHUNK = 1 << 15  # pixels; small enough to stay in cache
 
 def moments_of(pixels: np.ndarray) -> Moments:
     """Of one uint8 image [H, W, 3]."""
-    flat, products = pixels.reshape(-1, 3), np.zeros((4, 4))
+    flat, sums, products = pixels.reshape(-1, 3), np.zeros(3), np.zeros((3, 3))
     for start in range(0, len(flat), CHUNK):
-        block = np.ones((4, len(flat[start : start + CHUNK])))
-        block[1:] = flat[start : start + CHUNK].T
-        products += block @ block.T
-    return [int(value) for value in (*products[0], *products[1:, 1:].ravel())]
+        channels = np.ascontiguousarray(flat[start : start + CHUNK].T).astype(np.float64)
+        sums += channels.sum(1)
+        for first, second in itertools.combinations_with_replacement(range(3), 2):  # far faster than one matmul
+            products[first, second] += np.einsum("i,i", channels[first], channels[second])
+    return [int(value) for value in (len(flat), *sums, *np.maximum(products, products.T).ravel())]
 
 
 def add(all_moments: Iterable[Moments]) -> Moments:

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from striate.components.artifact import Artifact, digest
+from striate.components.rasters import PixelFormat
 
 SPLITS = ("train", "val", "test")
+MISSING_HASH = "0" * 12  # how the hash of a file that is not there begins
 VIEWS = ("image", "right")  # the roles of the files that a model is shown
 
 
@@ -23,6 +25,7 @@ class Example:
     id: str = ""  # follows from the content and the target, never from a path
     pixel_hash: str = ""  # of the decoded image, so it outlasts saving the file again
     position: float | None = None  # from 0 to 1; decides an automatic split
+    is_test_only: bool = False  # it is tested, but the test split is still to be drawn from the others
 
     @property
     def path(self) -> str:
@@ -51,6 +54,8 @@ class Finding:
     kind: str
     message: str
     files: list[str] = field(default_factory=list)
+    score: float | None = None  # from 0 to 1: how strong the evidence is, where that is measured
+    suggested_label: str | None = None
 
     def as_fact(self) -> dict[str, Any]:
         return asdict(self)
@@ -63,6 +68,10 @@ class Labels:
     classes: list[str]
     encoding: dict[str, Any] = field(default_factory=dict)  # whatever else records depend on
     display: dict[str, Any] = field(default_factory=dict)  # colours or ids, passed on to the exported file
+
+    @property
+    def pixels(self) -> PixelFormat:
+        return PixelFormat.stored_in(self.encoding)
 
 
 def read_examples(data: Artifact, split: str | None = None) -> Iterator[Example]:

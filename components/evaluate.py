@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from striate.components import images, model_file, tasks, version_files
+from striate.components import model_file, tasks, version_files
 from striate.components.artifact import Artifact, Facts, write_json
 from striate.components.dataset import Example, Labels
 from striate.components.lineage import Lineage
@@ -75,7 +75,7 @@ def latency(scorer: Scorer, examples: list[Example]) -> float:
     """The median time of one decoded image through the model, in milliseconds."""
     seconds: list[float] = []
     for example in examples[:TIMED_IMAGES]:
-        photo, before = images.read(*example.views), time.perf_counter()
+        photo, before = scorer.read(*example.views), time.perf_counter()
         scorer.predict(photo)
         seconds.append(time.perf_counter() - before)
         if sum(seconds) > 3:

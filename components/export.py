@@ -53,7 +53,7 @@ def write(learner: Learner | Blend, labels: Labels, path: Path) -> None:
         "striate_format": model_file.FORMAT,
         "task": setup.task,
         "classes": json.dumps(setup.classes),
-        "details": json.dumps({"image_size": setup.image_size, **labels.encoding, **labels.display}),
+        "details": json.dumps({"image_size": setup.image_size, **setup.label_encoding, **labels.display}),
     }
     onnx.helper.set_model_props(model, described)
     onnx.save(model, path)

@@ -1,11 +1,12 @@
 """Finding users' files, and noticing when they change."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from striate.components.artifact import digest
-from striate.configs.errors import InputError
+from striate.configs.errors import InputError, ReadFault
 
 # HEIC is listed although it cannot be decoded, so that such photos are reported rather than overlooked.
 IMAGE_SUFFIXES = frozenset(
@@ -45,7 +46,7 @@ def walk(root: Path, empty_folders: bool = False) -> list[str]:
             with os.scandir(folder) as listing:
                 entries = sorted(listing, key=lambda entry: entry.name)
         except OSError as error:
-            raise InputError(f"{folder} cannot be listed: {error.strerror}.", "Check its permissions.") from None
+            raise ReadFault(folder, error) from None
         if ancestors and any(entry.name == WORKSPACE_MARKER for entry in entries):
             return
         entries = [entry for entry in entries if not entry.name.startswith(".") and entry.name not in CLUTTER]
@@ -65,7 +66,7 @@ def stamp(path: str) -> str:
     """Changes whenever the file does. The change time catches edits that restore the modification time."""
     try:
         status = os.stat(path)  # noqa: PTH116 (building a Path costs more than the call)
-    except OSError:
+    except (OSError, ValueError):
         return "missing"
     return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
@@ -74,16 +75,23 @@ def stamp_all(paths: Iterable[str]) -> str:
     return digest([(path, stamp(path)) for path in paths])
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path) -> bytes:
     """An annotation or label file."""
     try:
         if path.stat().st_size > MAX_ANNOTATION_BYTES:
             raise InputError(f"{path} is larger than 2 GiB.", "Split it into several files.")
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_bytes()
+    except (FileNotFoundError, IsADirectoryError):
+        raise InputError(f"{path} is not a file.", "Correct the path, or restore it.") from None
+    except OSError as error:
+        raise ReadFault(path, error) from None
+
+
+def read_text(path: Path) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path)), "utf-8-sig").read()
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text.", "Save it as UTF-8 (in a spreadsheet, `CSV UTF-8`).") from None
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.", "Check its path and permissions.") from None
 
 
 def some(names: Iterable[object], limit: int = 3) -> str:

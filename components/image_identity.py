@@ -7,7 +7,7 @@ from striate.components import likeness
 from striate.components.artifact import Artifact, read_json
 from striate.components.dataset import Example
 from striate.components.image_history import ImageHistory, KnownImage
-from striate.components.likeness import Thumbnails
+from striate.components.thumbnails import Thumbnails
 
 COPY_GROUPS = "copy_groups.json"  # in an ingest artifact
 
@@ -21,10 +21,11 @@ def read_copy_groups(data: Artifact) -> CopyGroups:
 
 def recall(history: ImageHistory, thumbnails: Thumbnails, previous: Thumbnails | None) -> dict[str, KnownImage]:
     """What is known of these images and their copies. `previous` are the images of the model's last run."""
-    known = history.recall([*thumbnails.hashes, *thumbnails.pixel_hashes])
+    files, pixel_hashes = thumbnails.hashes.tolist(), thumbnails.pixel_hashes.tolist()
+    known = history.recall([*files, *pixel_hashes])
     if previous is None:
         return known
-    pairs = zip(thumbnails.hashes, thumbnails.pixel_hashes, strict=True)
+    pairs = zip(files, pixel_hashes, strict=True)
     new = [index for index, (file, pixels) in enumerate(pairs) if file not in known and pixels not in known]
     # A photo that was resized or recompressed in place has other pixels, and no file is left to compare it with.
     originals = likeness.originals(thumbnails, new, previous)

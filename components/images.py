@@ -1,9 +1,10 @@
 """The one decoder behind training, evaluation and prediction, and the encoder for stored images."""
 
-import hashlib
+import contextlib
+import errno
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
@@ -11,10 +12,13 @@ from typing import BinaryIO
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from striate.components import rasters
+from striate.components.rasters import OWN_RANGE, PLAIN, PixelFormat, Raster
 from striate.components.storage import opened
+from striate.configs.errors import ReadFault
 
 MAX_PIXELS = 150_000_000
-HASHED_ROWS = 256  # at a time, so that a large image is never copied whole
+NO_SUCH_FILE = (errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -44,6 +48,8 @@ class Photo:
     is_lossy: bool
     data: bytes  # the file
     others: tuple[Image.Image, ...] = ()  # further views of the scene, such as a stereo pair's right one
+    pixels: PixelFormat = PLAIN  # that `image` was made with
+    raster: Raster | None = None  # the stored values, if there is more to them than 8-bit RGB
 
     def cropped(self, box: tuple[int, int, int, int]) -> list["Photo"]:
         """A part of each view, to be stored."""
@@ -52,7 +58,7 @@ class Photo:
 
     def whole(self) -> Image.Image:
         """The image before any shrinking."""
-        return self.image if self.image.size == self.size else decode(self.data).image
+        return self.image if self.image.size == self.size else decode(self.data, pixels=self.pixels).image
 
     def batches(self) -> list[np.ndarray]:
         """uint8 [1, H, W, 3] for each view."""
@@ -65,29 +71,53 @@ class Photo:
         return to_bytes(self.image, "JPEG" if self.is_lossy else "PNG")
 
 
+@contextlib.contextmanager
+def _decoding() -> Iterator[None]:
+    """Decoders raise many types for a bad file. Running out of memory is not the file's fault."""
+    try:
+        yield
+    except (MemoryError, UnreadableImage):
+        raise
+    except rasters.TooLarge as error:
+        raise UnreadableImage(str(error)) from None
+    except Exception as error:
+        raise UnreadableImage(f"it is damaged ({error})") from None
+
+
 def open_image(data: bytes | BinaryIO, max_pixels: int = MAX_PIXELS) -> Image.Image:
     """Reads the header only."""
-    try:
-        image = Image.open(io.BytesIO(data) if isinstance(data, bytes) else data, formats=FORMATS)
-    except Image.DecompressionBombError:
-        raise UnreadableImage(f"it has more than {max_pixels:,} pixels") from None
-    except UnidentifiedImageError:
-        raise UnreadableImage(
-            f"it is not an 8- or 16-bit {', '.join(FORMATS)} image" if data else "it is empty"
-        ) from None
-    except Exception as error:  # Pillow's parsers raise many types
-        raise UnreadableImage(f"it is damaged ({error})") from None
+    with _decoding():
+        try:
+            image = Image.open(io.BytesIO(data) if isinstance(data, bytes) else data, formats=FORMATS)
+        except Image.DecompressionBombError:
+            raise UnreadableImage(f"it has more than {max_pixels:,} pixels") from None
+        except UnidentifiedImageError:
+            raise UnreadableImage(f"it is not a {', '.join(FORMATS)} image" if data else "it is empty") from None
     if image.width * image.height > max_pixels:
         raise UnreadableImage(f"it has more than {max_pixels:,} pixels")
     return image
 
 
 def loaded(image: Image.Image) -> Image.Image:
-    try:
+    with _decoding():
         image.load()
-    except Exception as error:
-        raise UnreadableImage(f"it is damaged ({error})") from None
     return image
+
+
+def open_stored(data: bytes, max_pixels: int = MAX_PIXELS, by_band: bool = False) -> Raster | Image.Image:
+    """A raster if Pillow would lose some of it, or if it is wanted `by_band`; otherwise its header, by Pillow."""
+    with _decoding():
+        if data.startswith(rasters.TIFF_SIGNATURES) and (raster := rasters.from_tiff(data, max_pixels)):
+            return raster
+        image = open_image(data, max_pixels)
+        if rasters.is_deep_png(data):
+            return rasters.from_png(data, orientation_of(image))
+        if image.mode.startswith(("I", "F")):
+            return Raster(np.asarray(image)[..., None], orientation_of(image))
+        if by_band:
+            values = np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
+            return Raster(values, orientation_of(image), is_rgb=True)
+        return image
 
 
 def orientation_of(image: Image.Image) -> int:
@@ -109,10 +139,20 @@ def turned(size: Size, orientation: int) -> Size:
     return size[::-1] if orientation >= 5 else size
 
 
-def decode(data: bytes, shrink: Callable[[Size], Size] | None = None, max_pixels: int = MAX_PIXELS) -> Photo:
+def decode(
+    data: bytes, shrink: Callable[[Size], Size] | None = None, max_pixels: int = MAX_PIXELS, pixels: PixelFormat = PLAIN
+) -> Photo:
     """`shrink` maps the upright size to the size wanted. JPEGs are then decoded at a reduced scale."""
-    image = open_image(data, max_pixels)
-    orientation, stored_size, is_jpeg = orientation_of(image), image.size, image.format in ("JPEG", "MPO")
+    stored = open_stored(data, max_pixels, by_band=pixels.bands is not None)
+    if isinstance(stored, Raster):
+        try:
+            image = stored.rendered(pixels)
+        except ValueError as error:
+            raise UnreadableImage(str(error)) from None
+        raster, orientation = stored, stored.orientation if stored.orientation in UPRIGHT else 1
+    else:
+        image, raster, orientation = stored, None, orientation_of(stored)
+    stored_size, is_jpeg = image.size, image.format in ("JPEG", "MPO")
     size = turned(stored_size, orientation)
     wanted = turned(shrink(size), orientation) if shrink else stored_size
     is_plain = image.mode in ("RGB", "L") and "jfif" in image.info and data.endswith(b"\xff\xd9")
@@ -122,10 +162,12 @@ def decode(data: bytes, shrink: Callable[[Size], Size] | None = None, max_pixels
     if is_shrunk:
         image = image.resize(wanted, Image.Resampling.BILINEAR, box=draft[1] if draft else None)
     is_verbatim = is_jpeg and is_plain and orientation == 1 and not is_shrunk
-    return Photo(upright(image, orientation), size, orientation, is_verbatim, is_jpeg or is_shrunk, data)
+    return Photo(
+        upright(image, orientation), size, orientation, is_verbatim, is_jpeg or is_shrunk, data, (), pixels, raster
+    )
 
 
-def decode_reduced(data: bytes, enough: Callable[[Size], Size], max_pixels: int = MAX_PIXELS) -> Photo:
+def decode_reduced(data: bytes, enough: Callable[[Size], Size], max_pixels: int, pixels: PixelFormat) -> Photo:
     """A JPEG at a half, a quarter or an eighth, which its decoder gives cheaply, as far as that leaves `enough`."""
 
     def shrink(size: Size) -> Size:
@@ -133,33 +175,33 @@ def decode_reduced(data: bytes, enough: Callable[[Size], Size], max_pixels: int 
         factor = next((factor for factor in (8, 4, 2) if factor <= spare), 1)
         return size[0] // factor, size[1] // factor
 
-    return decode(data, shrink if data.startswith(b"\xff\xd8") else None, max_pixels)
-
-
-def pixel_hash(photo: Photo) -> str:
-    """Equal for files that hold the same upright pixels, whatever their format and metadata. Takes a whole photo."""
-    image = photo.image
-    if not photo.is_lossy and _is_deep(stored := open_image(photo.data)):  # 8 bits would merge distinct images
-        image = upright(Image.fromarray(np.asarray(loaded(stored), dtype=np.float32)), photo.orientation)
-    hashed = hashlib.sha256(f"{image.width} x {image.height}".encode())
-    for top in range(0, image.height, HASHED_ROWS):
-        hashed.update(image.crop((0, top, image.width, min(top + HASHED_ROWS, image.height))).tobytes())
-    return hashed.hexdigest()[:32]
+    return decode(data, shrink if data.startswith(b"\xff\xd8") else None, max_pixels, pixels)
 
 
 def header(path: str) -> tuple[Size, int] | None:
-    """The upright size and the orientation, without decoding. None if the file is unreadable."""
-    try:
-        with Path(path).open("rb") as file:
+    """The upright size and the orientation, without decoding. None if the file is missing or damaged."""
+    with contextlib.suppress(UnreadableImage), file_of(path) as file:
+        is_tiff = file.read(4) in rasters.TIFF_SIGNATURES
+        file.seek(0)
+        if is_tiff:
+            with _decoding():
+                size, orientation = rasters.tiff_header(file)
+        else:
             image = open_image(file)
-            return turned(image.size, orientation_of(image)), orientation_of(image)
-    except (OSError, UnreadableImage):
-        return None
+            size, orientation = image.size, orientation_of(image)
+        return turned(size, orientation), orientation
+    return None
 
 
-def read(*views: str | Path, side: int | None = None) -> Photo:
+def read(*views: str | Path, side: int | None = None, pixels: PixelFormat = PLAIN) -> Photo:
     """Shrunk, if need be, to a longer side of `side`."""
-    return together([decode(contents(path), (lambda size: within(size, side)) if side else None) for path in views])
+    shrink = (lambda size: within(size, side)) if side else None
+    return together([decode(contents(path), shrink, pixels=pixels) for path in views])
+
+
+def preview(path: str | Path, side: int) -> Image.Image:
+    """For people to look at, where no model says how its values are scaled."""
+    return read(path, side=side, pixels=OWN_RANGE).image
 
 
 def together(views: list[Photo]) -> Photo:
@@ -168,24 +210,25 @@ def together(views: list[Photo]) -> Photo:
     return replace(views[0], others=tuple(view.image for view in views[1:]))
 
 
-def contents(path: str | Path) -> bytes:
+@contextlib.contextmanager
+def file_of(path: str | Path) -> Iterator[BinaryIO]:
+    """A file that is not there is a fact about the data. Any other failure may pass, and must not be remembered."""
     try:
         with opened(str(path), "rb") as file:
-            return file.read()
+            yield file  # type: ignore[misc]
     except OSError as error:
-        raise UnreadableImage(f"it cannot be opened ({error.strerror or type(error).__name__})") from None
+        if isinstance(error, FileNotFoundError) or error.errno in NO_SUCH_FILE:
+            raise UnreadableImage("it is missing") from None
+        raise ReadFault(path, error) from None
 
 
-def _is_deep(image: Image.Image) -> bool:
-    return image.mode.startswith(("I", "F"))
+def contents(path: str | Path) -> bytes:
+    with file_of(path) as file:
+        return file.read()
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:
-    if _is_deep(image):  # Pillow would clip these to 255
-        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-        white = 65535 if image.mode != "F" else next((top for top in (1, 255) if values.max() <= top), 65535)
-        image = Image.fromarray(np.rint(values * (255 / white)).clip(0, 255).astype(np.uint8))
-    elif image.has_transparency_data:
+    if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 

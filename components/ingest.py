@@ -3,20 +3,36 @@
 import hashlib
 import os
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
-from striate.components import audit, image_identity, likeness, parallel, sources, splits, tasks
+from striate.components import (
+    audit,
+    band_choice,
+    groups,
+    image_identity,
+    images,
+    parallel,
+    read_log,
+    sources,
+    splits,
+    tasks,
+    thumbnails,
+)
 from striate.components.artifact import Artifact, Facts, digest, read_json, write_json
-from striate.components.dataset import SPLITS, Example, Finding, write_examples
+from striate.components.corrections import Corrections
+from striate.components.dataset import MISSING_HASH, SPLITS, Example, Labels, write_examples
 from striate.components.files import stamp
 from striate.components.image_history import ImageHistory
 from striate.components.leaks import Relatives
-from striate.components.likeness import Thumbnails
+from striate.components.place import Place
+from striate.components.rasters import PLAIN
+from striate.components.read_log import ReadLog
+from striate.components.thumbnails import Thumbnails
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
-THUMBNAILS = "thumbnails.npz"
+THUMBNAILS, HASHES, PROOFS, SEEN = "thumbnails.npz", "hashes.json", "proofs.json", "seen.json"
 
 
 def ingest(
@@ -32,64 +48,66 @@ def ingest(
     Images that `history` knows keep their splits, and new ones are added to it. So do resized or recompressed copies
     that have taken the place of images in `previous`, the model's last data.
     """
-    reader, findings = tasks.reading(task), list[Finding]()
-    places = sources.places(data)
-    owns_files = not places
+    reader, log = tasks.reading(task), ReadLog()
+    named = sources.places(data)
+    owns_files = not named
     if owns_files:
-        places = {None: out / "files"}
-        findings += reader.write_files(data, out / "files")
-    examples = []
-    for split, place in places.items():
-        for example in reader.read(place, data, findings):
-            example.split = split or example.split
-            if split or example.split not in places or not example.split:  # data.test replaces a test folder found
-                examples.append(example)
-    examples = _each_file_once(examples, set(places))
-    known = _hash_files(examples, read_json(earlier.folder / "hashes.json") if earlier else {})
-    labels = reader.label(examples, data, findings)
-    findings += audit.unlabelled(examples, findings)
+        named = {None: out / "files"}
+        log.findings += reader.write_files(data, out / "files")
+    places = [Place(path, data, log, split) for split, path in named.items()]
+    corrections = Corrections(data.corrections, [place.root for place in places], log)
+    examples = _read(reader, places, corrections, log)
+    known = _hash_files(examples, read_json(earlier.folder / HASHES) if earlier else {})
+    labels = reader.label(examples, data, log)
+    if not examples:
+        raise InputError("data.rename ignores every class.", "Keep some.")
+    if data.group_by:
+        groups.assign(examples, data.group_by, [place.root for place in places], log)
+    groups.report_divided(examples, log)
+
     paths = {example.hashes["image"]: example.path for example in examples}
-    thumbnails = likeness.thumbnails(paths, _thumbnails_of(earlier))
-    thumbnails.save(out / THUMBNAILS)
-    pixel_hashes = dict(zip(thumbnails.hashes, thumbnails.pixel_hashes, strict=True))
+    decoded = thumbnails.of_files(paths, _thumbnails_of(earlier))
+    decoded.save(out / THUMBNAILS)
+    if (pixels := band_choice.pixel_format(decoded, paths, data, log)) != PLAIN:
+        labels.encoding["pixels"] = asdict(pixels)
+    pixel_hashes = dict(zip(decoded.hashes.tolist(), decoded.pixel_hashes.tolist(), strict=True))
     for example in examples:
         example.pixel_hash = pixel_hashes[example.hashes["image"]]
-    relatives = Relatives(examples, paths, thumbnails, reader.classes_of)
-    recalled = image_identity.recall(history, thumbnails, _thumbnails_of(previous)) if history else {}
+    relatives = Relatives(examples, paths, decoded, data.dedup, read_json(earlier.folder / PROOFS) if earlier else {})
+    recalled = image_identity.recall(history, decoded, _thumbnails_of(previous)) if history else {}
     copy_groups = image_identity.identify(relatives.copies(examples), recalled)
-    examples = relatives.without_leaks(examples, findings)
+    examples = relatives.without_leaks(examples, reader.classes_of, log)
     relatives.group(examples)
-    obstacle = None  # to training; the data is still described, for `striate check`
-    try:
-        splits.assign(examples, data.val_share, data.test_share, reader.classes_of)
-        reader.require_enough(examples, labels, data)
-    except InputError as error:
-        obstacle = str(error)
+    obstacle = _split(examples, reader, labels, data, log)
+    if not obstacle:
+        relatives.report_across_splits(examples, log)
+        log.findings += audit.classes(examples, reader.classes_of)
     if history and not obstacle:
         image_identity.remember(history, examples, copy_groups, recalled)
-    relatives.report_frames(examples, findings)
-    findings += [] if obstacle else audit.classes(examples, reader.classes_of)
-    counts = Counter(example.split or "train" for example in examples)
     _identify(examples)
+
     if owns_files:
-        known = {}  # and `out` is about to be renamed, so nothing may name it
-        findings = [
-            Finding(finding.kind, finding.message.replace(f"{out / 'files'}{os.sep}", "")) for finding in findings
-        ]
-        for example in examples:
-            example.files = {role: str(Path(path).relative_to(out)) for role, path in example.files.items()}
+        known = {}
+        _make_relative(examples, log, out)
     write_examples(out, examples)
-    write_json(out / "hashes.json", known)
+    write_json(out / HASHES, known)
+    write_json(out / PROOFS, relatives.proofs)
+    write_json(out / SEEN, [{path: then for path, then in log.stamps.items() if path not in known}, log.listings])
     write_json(out / image_identity.COPY_GROUPS, copy_groups)
+    counts = Counter(example.split or "train" for example in examples)
     shares = Counter(name for example in examples if example.split == "train" for name in reader.classes_of(example))
     return {
         "task": task,
         "labels": asdict(labels),
         "examples": {split: counts[split] for split in SPLITS},
         "images_by_class": {name: shares[name] for name in labels.classes},
-        "findings": [finding.as_fact() for finding in findings],
+        "layout": ", ".join(dict.fromkeys(log.layouts)),
+        "choices": list(dict.fromkeys(log.choices)),
+        "findings": [finding.as_fact() for finding in log.findings],
+        "reviewed": corrections.reviewed,
         "obstacle": obstacle,
         "owns_files": owns_files,
+        "has_deep_images": bool((decoded.types != "").any()),
         "copy_groups": digest(copy_groups),
         "test_listing": digest([example.to_json() for example in examples if example.split == "test"]),
         "fingerprint": digest([labels.classes, labels.encoding, [(example.split, example.id) for example in examples]]),
@@ -97,8 +115,47 @@ def ingest(
 
 
 def is_current(data: Artifact) -> bool:
-    """Whether every file is as it was. An annotation file can name images outside the folders that the key covers."""
-    return all(stamp(path) == then for path, (then, _) in read_json(data.folder / "hashes.json").items())
+    """Whether all that was read, or looked for, is as it was. Label files lead beyond what the key covers."""
+    stamps, listings = read_json(data.folder / SEEN)
+    stamps |= {path: then for path, (then, _) in read_json(data.folder / HASHES).items()}
+    return read_log.is_unchanged(stamps, listings)
+
+
+def _read(reader: tasks.Reading, places: list[Place], corrections: Corrections, log: ReadLog) -> list[Example]:
+    examples, named = [], {place.split for place in places}
+    for place in places:
+        # A copy, so that the annotation files that it has parsed are not kept.
+        for example in reader.read(replace(place, is_excluded=corrections.is_excluded)):
+            example.split = place.split or example.split
+            if place.split or example.split not in named or not example.split:  # data.test replaces a test folder found
+                examples.append(example)
+    examples = _each_file_once(examples, named)
+    audit.report_unlabelled(examples, corrections.is_excluded, log)
+    return corrections.apply(examples, reader.HAS_IMAGE_LABELS)
+
+
+def _split(examples: list[Example], reader: tasks.Reading, labels: Labels, data: Data, log: ReadLog) -> str | None:
+    """Returns any obstacle to training. The data is still described then, for `striate check`."""
+    given = {example.split for example in examples if not example.is_test_only}
+    for split, share in (("val", data.val_share), ("test", data.test_share)):
+        is_given = split in given and given & {None, "train"}
+        log.choose(f"The {split} split is {'as given' if is_given else f'drawn: {share:.0%} of the images'}.")
+    try:
+        splits.assign(examples, data.val_share, data.test_share, reader.classes_of)
+        reader.require_enough(examples, labels, data)
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def _make_relative(examples: list[Example], log: ReadLog, out: Path) -> None:
+    """For files that ingest wrote itself: `out` is about to be renamed, so nothing may name it."""
+    folder = f"{out / 'files'}{os.sep}"
+    log.findings = [replace(finding, message=finding.message.replace(folder, ""), files=[]) for finding in log.findings]
+    log.choices = [choice.replace(folder, "").replace(folder[:-1], "the sample") for choice in log.choices]
+    log.stamps, log.listings = {}, {}
+    for example in examples:
+        example.files = {role: str(Path(path).relative_to(out)) for role, path in example.files.items()}
 
 
 def _thumbnails_of(data: Artifact | None) -> Thumbnails | None:
@@ -127,10 +184,10 @@ def _hashes(paths: list[str]) -> dict[str, str]:
     found = {}
     for path in paths:
         try:
-            with Path(path).open("rb") as file:
-                found[path] = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-        except OSError:
-            found[path] = digest(["unreadable", path])  # preprocessing sets it aside, and says why
+            with images.file_of(path) as file:
+                found[path] = hashlib.file_digest(file, "sha256").hexdigest()[:32]  # type: ignore[call-overload]
+        except images.UnreadableImage:
+            found[path] = MISSING_HASH + digest(path)[len(MISSING_HASH) :]  # preprocessing sets it aside, and says why
     return found
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from striate.components.rasters import PixelFormat
 from striate.components.tasks import TASKS
 from striate.configs.errors import InputError
 
@@ -33,6 +34,7 @@ class ModelFile:
             raise InputError(f"{path} does the task {self.task!r}, which is unknown.", "Upgrade Striate.")
         self.classes: list[str] = json.loads(self.metadata["classes"])
         self.details: dict[str, Any] = json.loads(self.metadata["details"])
+        self.pixels = PixelFormat.stored_in(self.details)
         self.input_names = [tensor.name for tensor in self.session.get_inputs()]
         self.output_names = [output.name for output in self.session.get_outputs()]
 

@@ -4,6 +4,8 @@ import os
 import shutil
 import uuid
 from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +14,17 @@ import numpy as np
 import tensorflow_datasets as tfds
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from striate.components import colour, records, shards, tasks
+from striate.components import colour, pixel_range, records, shards, tasks
 from striate.components.artifact import Artifact, Facts, digest, read_json, write_json
 from striate.components.dataset import SPLITS, Labels, read_examples
 from striate.components.observer import SILENT, Observer
 from striate.components.polling import polling
+from striate.components.rasters import PixelFormat
 from striate.components.storage import Store
 from striate.configs.errors import InputError, StriateError
 from striate.configs.schema import Preprocess
 
+RESULT = "result.json"
 RUNNERS = {"DaskRunner": "apache_beam.runners.dask.dask_runner.DaskRunner"}  # Beam knows the others by name
 
 
@@ -39,21 +43,24 @@ def preprocess(
     """
     task, labels = data.facts["task"], Labels(**data.facts["labels"])
     (out / "index").mkdir()
-    encoding = digest([labels.classes, labels.encoding])
     wanted = {example.id: example.split for example in read_examples(data)}
+    origins = (origins or {}) if settings.staging else {}
+    if data.facts["has_deep_images"] and labels.pixels.low is None:
+        trained = {example: split for example, split in wanted.items() if split == "train"}
+        labels.encoding = labels.encoding | _with_range(
+            labels.pixels, settings, _write_jobs(data, trained, settings.shard_size, out, origins), out
+        )
+    encoding = digest([labels.classes, labels.encoding])
     kept = _take_over(earlier, wanted, out) if earlier and earlier.facts["encoding"] == encoding else []
-    jobs = _write_jobs(data, wanted, settings.shard_size, out, (origins or {}) if settings.staging else {})
+    jobs = _write_jobs(data, wanted, settings.shard_size, out, origins)
     carried = colour.add(read_json(records.index_of(shard))["moments"] for shard in kept)
 
     def report() -> None:
         observer.progress(len(list((out / "index").glob("*.json"))) - len(kept), len(jobs), "shards")
 
     with polling(report):
-        moments = colour.add(
-            [carried, _run_beam(settings, [job.name for job in jobs], (task, labels, image_size), out)]
-        )
-    for job in jobs:
-        job.unlink()
+        written = _run_beam(settings, jobs, out, shards.write_shard, (task, labels, image_size), colour.add)
+    moments = colour.add([carried, written or colour.NO_PIXELS])
     facts = _name_shards([*kept, *(job.with_suffix(".shard") for job in jobs)], out)
     if all(facts["examples"].values()):
         _write_tfds_metadata(out, facts.pop("lengths"), tasks.reading(task).FEATURES, labels.classes)
@@ -69,10 +76,19 @@ def preprocess(
     }
 
 
-def _run_beam(settings: Preprocess, jobs: list[str], arguments: tuple[str, Labels, int], out: Path) -> colour.Moments:
-    """Leaves each job's shard and index in `out`, and returns the moments of their training pixels."""
+def _with_range(pixels: PixelFormat, settings: Preprocess, jobs: list[Path], out: Path) -> Facts:
+    """A first pass, since no image can be stored until the range of all is known. Test images have no say."""
+    extents = _run_beam(settings, jobs, out, shards.measure_ranges, (pixels.bands,), pixel_range.joined)
+    return {"pixels": asdict(PixelFormat(pixels.bands, *pixel_range.common_range(extents)))} if extents else {}
+
+
+def _run_beam(
+    settings: Preprocess, jobs: list[Path], out: Path, work: Callable, arguments: tuple, combine: Callable
+) -> Any:
+    """Calls `work` on each job, leaves what that writes in `out`, and returns the combined results."""
     if not jobs:
-        return colour.NO_PIXELS
+        return None
+    names = [job.name for job in jobs]
     staging = Store(f"{settings.staging}/{uuid.uuid4().hex}") if settings.staging else None
     folder = staging.url if staging else str(out)
     try:
@@ -83,27 +99,30 @@ def _run_beam(settings: Preprocess, jobs: list[str], arguments: tuple[str, Label
             f"Beam cannot start {settings.runner}: {error}", "Check preprocess.runner and its options."
         ) from None
     if staging:
-        staging.upload(out, jobs, "")
+        staging.upload(out, names, "")
         staging.write("index/empty", None)
     try:
         with pipeline:  # one chain with one leaf, because Dask runs no other
             _ = (
                 pipeline
-                | "Jobs" >> beam.Create(jobs)
-                | "WriteShards" >> beam.Map(shards.write_shard, folder, *arguments)
-                | "ColourMoments" >> beam.CombineGlobally(colour.add).without_defaults()
-                | "Save" >> beam.Map(shards.save, f"{folder}/moments.json")
+                | "Jobs" >> beam.Create(names)
+                | "Work" >> beam.Map(work, folder, *arguments)
+                | "Combine" >> beam.CombineGlobally(combine).without_defaults()
+                | "Save" >> beam.Map(shards.save, f"{folder}/{RESULT}")
             )
         if staging:
             staging.download("", [name for name in staging.listing() if name.endswith((".shard", ".json"))], out)
     finally:
         if staging:
             staging.remove("")
-    if not (out / "moments.json").exists():
+    if not (out / RESULT).exists():
         raise StriateError(
             f"{settings.runner} wrote nothing to {folder}.", "Name a shared place with preprocess.staging."
         )
-    return read_json(out / "moments.json")
+    result = read_json(out / RESULT)
+    for path in [out / RESULT, *jobs]:
+        path.unlink()
+    return result
 
 
 def _take_over(earlier: Artifact, wanted: dict[str, Any], out: Path) -> list[Path]:
@@ -155,6 +174,8 @@ def _name_shards(written: list[Path], out: Path) -> Facts:
     unreadable, remarks, sizes = {}, {}, list[list[int]]()
     for shard in written:
         index = read_json(records.index_of(shard))
+        if index["faults"]:
+            raise StriateError(min(index["faults"]))
         if index["errors"]:
             raise InputError(min(index["errors"]))
         unreadable.update(index["unreadable"])

@@ -13,6 +13,8 @@ from striate.components import evaluate, images, version_files
 from striate.components.artifact import Artifact, Facts
 from striate.components.dataset import Example, Labels
 from striate.components.lineage import Lineage, readable
+from striate.components.model_file import ModelFile
+from striate.components.rasters import PixelFormat
 
 CALIBRATION_IMAGES = 48
 VALIDATION_IMAGES = 1000
@@ -21,8 +23,8 @@ CONFIDENCE = 0.8
 
 
 class Calibration(quantization.CalibrationDataReader):
-    def __init__(self, examples: list[Example], inputs: list[str]) -> None:
-        photos = (images.read(*example.views, side=1024) for example in examples)
+    def __init__(self, examples: list[Example], inputs: list[str], pixels: PixelFormat) -> None:
+        photos = (images.read(*example.views, side=1024, pixels=pixels) for example in examples)
         self.feeds: Iterator[dict] = (dict(zip(inputs, photo.batches(), strict=True)) for photo in photos)
 
     def get_next(self) -> dict | None:
@@ -72,7 +74,7 @@ def write_int8(source: Path, target: Path, examples: list[Example]) -> None:
     quantization.quantize_static(
         source,
         target,
-        Calibration(examples, [tensor.name for tensor in model.graph.input]),
+        Calibration(examples, [tensor.name for tensor in model.graph.input], ModelFile(source).pixels),
         op_types_to_quantize=["Conv", "Relu", "Add", "MaxPool"],
         nodes_to_quantize=names,
         per_channel=True,

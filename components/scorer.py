@@ -63,7 +63,11 @@ class Scorer(abc.ABC):
 
     def decode(self, data: bytes, max_pixels: int = images.MAX_PIXELS) -> Photo:
         """For prediction. A JPEG far larger than the network's input is decoded at a reduced scale, as for training."""
-        return images.decode_reduced(data, self.enough, max_pixels)
+        return images.decode_reduced(data, self.enough, max_pixels, self.model.pixels)
+
+    def read(self, *views: str, side: int | None = None) -> Photo:
+        """An input's files, with their values scaled as in training."""
+        return images.read(*views, side=side, pixels=self.model.pixels)
 
     def predict(self, photo: Photo) -> Prediction:
         return {name: values[0] for name, values in self.model.run(*photo.batches()).items()}
@@ -103,7 +107,7 @@ class Scorer(abc.ABC):
         """Each example's row, from its original files at their full size."""
 
         def row(example: Example) -> Row:
-            photo = images.read(*example.views)
+            photo = self.read(*example.views)
             named = {"id": example.id, "file": example.path} | ({"views": example.views} if photo.others else {})
             named |= {"pixel_hash": example.pixel_hash, "label_hash": example.label_hash}
             return {**named, **self.judge(self.predict(photo), photo, example, labels)}

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from striate.components.files import is_image, stamp_all, walk
-from striate.components.formats import legend
+from striate.components.files import stamp_all, walk
 from striate.components.storage import is_url
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
@@ -19,7 +18,7 @@ def places(data: Data) -> dict[str | None, Path]:
 
 
 def check(data: Data) -> None:
-    for key in ("path", "train", "val", "test", "images"):
+    for key in ("path", "train", "val", "test", "images", "corrections"):
         if (path := getattr(data, key)) and not is_url(path) and not path.exists():
             raise InputError(f"data.{key} is {path}, which does not exist.", "Correct the path, or mount the data.")
     if not (data.path or data.train or data.tfds or (data.sample and not places(data))):
@@ -27,18 +26,13 @@ def check(data: Data) -> None:
 
 
 def fingerprint(data: Data) -> str:
-    """Changes when a file in the named places is added, removed, renamed or written. Reads no content."""
-    roots = [*places(data).values(), *filter(None, [data.image_folder])]
+    """Changes when a file in the named places is added, removed, renamed or written. Reads no content.
+
+    What those files lead to is covered by the `ReadLog`.
+    """
+    roots = [*places(data).values(), *filter(None, [data.corrections])]
     if data.tfds and Path(data.tfds).is_absolute():
         roots.append(Path(data.tfds))
-    paths = []
-    for root in roots:
-        # An annotation file finds its images nearby. Other neighbours, such as a log, are none of its business.
-        paths += walk(root, empty_folders=True) if root.is_dir() else [str(root), *filter(_is_data, walk(root.parent))]
-        # A split that is named outright has its class names above it.
-        paths += [str(folder / name) for folder in root.parents[:2] for name in (*legend.FILE_NAMES, "data.yaml")]
-    return stamp_all(paths)
-
-
-def _is_data(path: str) -> bool:
-    return is_image(path) or path.endswith((".txt", ".names"))
+    return stamp_all(
+        path for root in roots for path in (walk(root, empty_folders=True) if root.is_dir() else [str(root)])
+    )

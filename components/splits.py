@@ -1,5 +1,6 @@
 """Which examples train, validate and test."""
 
+import functools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
@@ -16,6 +17,7 @@ NAMES = {
 }
 
 
+@functools.lru_cache(4096)
 def split_named(name: str) -> str | None:
     """The split that a name such as `Train`, `validation`, `testset` or `instances_val2017` stands for."""
     if re.search(r"train\w*[_ -](val|test)", name, re.IGNORECASE):  # train_val, train_test_split
@@ -72,6 +74,7 @@ def assign(
     split is empty, and no class is left out of training or, by bad luck, out of testing. A known one stays where it is,
     though training lends it to a split that would otherwise be empty.
     """
+    examples = [example for example in examples if not example.is_test_only]
     given = {example.split for example in examples}
     if "train" not in given and None not in given:
         if len(given) > 1:

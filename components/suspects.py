@@ -2,36 +2,24 @@
 
 import numpy as np
 
-from striate.components import features
-from striate.components import records as shards
-from striate.components.artifact import Artifact
-from striate.components.dataset import SPLITS, Finding, read_examples
-from striate.components.observer import Observer
+from striate.components.dataset import Example, Finding
 from striate.components.training import inputs
-from striate.configs.schema import Model
 
 NEIGHBOURS, DIMENSIONS = 10, 64
 MAX_VOTERS = 50_000  # so that the time grows with the images, not with their square
 MARGIN = 0.2  # by which another class must outvote an image's own
 
 
-def find(data: Artifact, records: Artifact, observer: Observer) -> list[Finding]:
+def find(examples: list[Example], embeddings: np.ndarray) -> list[Finding]:
     """The surest first."""
-    entries = [entry for split in SPLITS for entry in shards.entries(records, split)]
-    embeddings, labels = features.of(entries, records, Model(), records.facts["image_size"], observer)
-    names = records.facts["classes"]
+    names, labels = np.unique([example.target for example in examples], return_inverse=True)
     margins, rivals = outvoted(embeddings, labels)
-    paths = {example.id: example.path for example in read_examples(data)}
-    return [
-        Finding(
-            "suspect_label",
-            f"{paths[entries[index].id]} is labelled {names[labels[index]]!r}, "
-            f"but looks like images of {names[rivals[index]]!r}. Look at it.",
-            [paths[entries[index].id]],
-        )
-        for index in np.argsort(-margins, kind="stable")
-        if margins[index] > MARGIN
-    ]
+    findings = []
+    for index in np.argsort(-margins, kind="stable")[: np.sum(margins > MARGIN)]:
+        example, rival = examples[index], str(names[rivals[index]])
+        message = f"{example.path} is labelled {example.target!r}, but looks like images of {rival!r}. Look at it."
+        findings.append(Finding("suspect_label", message, [example.path], round(float(margins[index]), 3), rival))
+    return findings
 
 
 def outvoted(embeddings: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

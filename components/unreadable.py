@@ -16,7 +16,7 @@ def findings(data: Artifact, records: Artifact) -> list[Finding]:
             found.append(
                 Finding(
                     "unreadable",
-                    f"{example.path} is unreadable: {reasons[example.id]}. It is set aside; repair or remove it.",
+                    f"{example.path} is unreadable: {reasons[example.id]}. It is set aside.",
                     [example.path],
                 )
             )
@@ -34,7 +34,7 @@ def require_few(found: list[Finding], counts: dict[str, int], max_share: float) 
     if len(lost) > math.ceil(max_share * total):
         raise InputError(
             f"{len(lost)} of {total} images are unreadable, which is more than {max_share:.0%}. For example:{listing}",
-            "Repair or remove them, or raise data.max_unreadable.",
+            "Restore them, exclude them in data.corrections, or raise data.max_unreadable.",
         )
     if empty := [split for split, count in counts.items() if not count]:
         raise InputError(

@@ -16,6 +16,14 @@ class InputError(StriateError):
     exit_code = 2
 
 
+class ReadFault(StriateError):
+    """A file is there, but the machine or the store would not give it. That says nothing about the data."""
+
+    def __init__(self, path: object, error: OSError) -> None:
+        self.cause = error.strerror or str(error) or type(error).__name__
+        super().__init__(f"{path} cannot be read: {self.cause}.", "Check its permissions and storage, and run again.")
+
+
 class StoreError(StriateError):
     """MLflow's store cannot be reached, or has lost files."""
 

@@ -15,9 +15,10 @@ from striate.configs.schema import LENGTH_KEYS, TASK_RECIPES, Config, dotted, fi
 RECIPES = Path(__file__).parent / "recipes"
 FIELDS = fields()
 SECTIONS = {key.partition(".")[0] for key in FIELDS if "." in key}
-PATH_KEYS = {"workspace", "preprocess.staging", *(f"data.{key}" for key in ("path", "train", "val", "test", "images"))}
+DATA_PATHS = ("path", "train", "val", "test", "images", "corrections")
+PATH_KEYS = {"workspace", "preprocess.staging", *(f"data.{key}" for key in DATA_PATHS)}
 NAME_OR_PATH_KEYS = {"data.tfds", "model.weights"}
-MAPPING_KEYS = ("gate.floors", "gate.ceilings", "gate.class_floors")
+MAPPING_KEYS = ("data.rename", "gate.floors", "gate.ceilings", "gate.class_floors")
 COMMAND_LINE = "the command line"
 
 Layer = tuple[str, dict[str, Any]]  # where settings come from, and their values by dotted key
@@ -73,7 +74,7 @@ def _override_layer(overrides: Iterable[str]) -> dict[str, Any]:
         key, equals, text = (part.strip() for part in override.partition("="))
         if not equals:
             raise InputError(f"{override!r} is not a setting.", "Write key=value, as in data.path=photos.")
-        is_structure = text.startswith(("[", "{")) and key not in PATH_KEYS | NAME_OR_PATH_KEYS
+        is_structure = text.startswith(("[", "{")) and key not in PATH_KEYS | NAME_OR_PATH_KEYS | {"data.group_by"}
         value = yaml_text.parse(text, key) if is_structure else None if text in yaml_text.NULLS else text
         if mapping := next((name for name in MAPPING_KEYS if key.startswith(f"{name}.")), None):
             key, value = mapping, {**layer.get(mapping, {}), key.removeprefix(f"{mapping}."): value}

@@ -15,7 +15,8 @@ def tables() -> str:
     for section, keys in itertools.groupby(fields().items(), lambda item: item[0].rpartition(".")[0]):
         lines += [f"### {section or 'Top level'}\n", "| Key | Default | Meaning |", "|---|---|---|"]
         for key, field in keys:
-            choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+            kinds = [kind for kind in (field.annotation, *get_args(field.annotation)) if get_origin(kind) is Literal]
+            choices = get_args(kinds[0]) if kinds else ()
             meaning = field.description + (
                 f" One of {', '.join(f'`{choice}`' for choice in choices)}." if choices else ""
             )

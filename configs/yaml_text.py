@@ -15,7 +15,7 @@ MAX_VALUES = 200_000  # counted with aliases expanded
 NULLS = ("", "~", "null", "Null", "NULL")
 
 
-def parse(text: str | bytes, origin: str) -> Any:
+def parse(text: str | bytes, origin: str, nulls: tuple[str, ...] = NULLS) -> Any:
     """Plain dicts, lists, text and None. Tags are never acted on."""
     reader = YAML(typ="base", pure=True)
     reader.max_depth = MAX_DEPTH
@@ -36,16 +36,16 @@ def parse(text: str | bytes, origin: str) -> Any:
             return {str(key): expand(value, depth + 1) for key, value in node.items()}
         if isinstance(node, list):
             return [expand(value, depth + 1) for value in node]
-        return None if node in NULLS else node
+        return None if node in nulls else node
 
     return expand(tree, 0)
 
 
-def read(path: Path) -> dict[str, Any]:
+def read(path: Path, nulls: tuple[str, ...] = NULLS) -> dict[str, Any]:
     """A file that holds a mapping."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES:,} bytes.", "Check that it is the YAML file you meant.")
-    tree = parse(path.read_bytes(), str(path)) or {}
+    tree = parse(path.read_bytes(), str(path), nulls) or {}
     if not isinstance(tree, dict):
         raise InputError(
             f"{path} does not hold settings.", "Write one `key: value` a line, with a space after the colon."

@@ -1,62 +1,132 @@
 """`striate check`: audit a data set and train nothing. A later run finds its steps in the cache."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from striate.components import tasks
-from striate.components.dataset import Finding
+from striate.components import data_as_read, sources, tasks
+from striate.components.corrections import open_findings
+from striate.components.dataset import SPLITS, Example, Finding, Labels, read_examples
+from striate.components.lineage import readable
+from striate.components.place import Place
 from striate.components.report import findings as shown
-from striate.components.report.page import Section, render
+from striate.components.report.page import Section, embedded, render
 from striate.configs.errors import InputError, StriateError
 from striate.configs.loader import load_config
-from striate.pipeline import champions
+from striate.pipeline import champions, check_files
 from striate.pipeline.console import import_tensorflow_quietly
 from striate.pipeline.result import Result
 from striate.pipeline.runner import Run
 from striate.pipeline.steps import Steps
 
+SHOWN = 24  # samples in the report
 
-def check(config: str | Path, *overrides: str, embeddings: bool = True) -> dict[str, Any]:
-    """Gives `classes`, `examples`, `findings` and `report`. What would stop a run is a finding of the kind `error`."""
+
+def nothing_read(findings: list[Finding]) -> dict[str, Any]:
+    """The result's keys, for when there is no data to describe."""
+    return {
+        "layout": None,
+        "choices": [],
+        "classes": [],
+        "examples": {},
+        "class_counts": {},
+        "findings": [finding.as_fact() for finding in findings],
+        "report": None,
+        "corrections": None,
+    }
+
+
+def check(
+    config: str | Path, *overrides: str, embeddings: bool = True, out: str | Path | None = None
+) -> dict[str, Any]:
+    """Says how the data was read and what is wrong with it. What would stop a run is a finding of the kind `error`.
+
+    `out` receives the data as read.
+    """
     run = Run(load_config(config, overrides), Result(), until="preprocess")
     run.console.shows_findings = False
     run.is_part = True
     steps, findings = run.steps, run.steps.findings
+    if out:
+        check_files.require_usable(Path(out), run.config.data)
     try:
         run.execute()
     except InputError as error:
         findings.insert(0, Finding("error", str(error)))
     else:
         findings += _against_champion(steps)
-        if embeddings and tasks.reading(run.config.task).HAS_IMAGE_LABELS:
-            with run.console.step("embed", "to look for wrong labels"):
-                import_tensorflow_quietly()
-                from striate.components import suspects
+        findings += _from_embeddings(steps) if embeddings else []
+    if not (data := steps.done.get("ingest")):
+        return nothing_read(findings)
 
-                try:
-                    findings += suspects.find(steps.done["ingest"], steps.done["preprocess"], run.console)
-                except StriateError as error:  # no way to the weights
-                    findings.append(Finding("skipped", f"Labels were not checked. {error}"))
-    report = None
-    if data := steps.done.get("ingest"):
-        table = [["class", "training images"], *map(list, data.facts["images_by_class"].items())]
-        counts = {f"{split} images": str(count) for split, count in run.result.examples.items()}
-        report = run.workspace.root / f"{run.config.name}-check.html"
-        report.write_bytes(
-            render(
-                f"{run.config.name}: data check",
-                f"{len(findings)} findings.",
-                counts,
-                [*shown.sections(findings), Section("Classes", table=table)],
-            )
+    records, labels, name = steps.done.get("preprocess"), Labels(**data.facts["labels"]), run.config.name
+    examples, choices = readable(data, records) if records else list(read_examples(data)), data.facts["choices"]
+    if records:
+        labels.encoding = records.facts["label_encoding"]
+    if labels.pixels.low and labels.pixels.high:
+        ranges = dict.fromkeys(
+            f"{low:g} to {high:g}" for low, high in zip(labels.pixels.low, labels.pixels.high, strict=True)
         )
-    listed = [finding.as_fact() for finding in findings]
-    return {
+        choices = [*choices, f"In 16-bit and float images, values from {', '.join(ranges)} run from black to white."]
+    roots = [Place(path).root for path in sources.places(run.config.data).values()]
+    result = nothing_read(findings) | {
+        "layout": data.facts["layout"],
+        "choices": choices,
         "classes": run.result.classes,
         "examples": run.result.examples,
-        "findings": listed,
-        "report": report and str(report),
+        "class_counts": _class_counts(examples, run.config.task, labels),
+        "report": str(report := run.workspace.root / f"{name}-check.html"),
     }
+    if out:
+        check_files.write_data(examples, run.config.task, labels, Path(out))
+    draft = (Path(out), "corrections") if out else (run.workspace.root, f"{name}-corrections")
+    result["corrections"] = str(check_files.write_draft(findings, run.config.data, roots, *draft))
+    report.write_bytes(_page(name, result, findings, _samples(examples, run.config.task, labels)))
+    return result
+
+
+def _from_embeddings(steps: Steps) -> list[Finding]:
+    data = steps.done["ingest"]
+    with steps.console.step("embed", "to look for wrong labels and second shots"):
+        import_tensorflow_quietly()
+        from striate.components import image_embeddings, second_shots, suspects
+
+        try:
+            examples, embeddings = image_embeddings.of(data, steps.done["preprocess"], steps.console)
+        except StriateError as error:  # no way to the weights
+            return [Finding("skipped", f"Labels and scenes were not compared. {error}")]
+    found = suspects.find(examples, embeddings) if tasks.reading(steps.config.task).HAS_IMAGE_LABELS else []
+    return open_findings(found + second_shots.find(examples, embeddings, steps.findings), data.facts["reviewed"])
+
+
+def _class_counts(examples: list[Example], task: str, labels: Labels) -> dict[str, dict[str, int]]:
+    """The images of each split that show a class."""
+    reader = tasks.reading(task)
+    counts = Counter((name, x.split or "train") for x in examples for name in data_as_read.labels_of(x, reader))
+    names = dict.fromkeys([*labels.classes, *sorted(name for name, _ in counts)])
+    return {name: {split: counts[name, split] for split in SPLITS} for name in names}
+
+
+def _samples(examples: list[Example], task: str, labels: Labels) -> Section:
+    reader, pictures = tasks.reading(task), []
+    for example, _, overlay, _ in data_as_read.samples(examples, reader, labels, SHOWN):
+        named = ", ".join(data_as_read.labels_of(example, reader))
+        pictures.append(
+            (embedded(overlay, 480), f"{named}\n{example.split}: {'/'.join(Path(example.path).parts[-3:])}")
+        )
+    return Section("Labels as read", "From each split and class in turn.", pictures=pictures, picture_width=240)
+
+
+def _page(name: str, result: dict[str, Any], findings: list[Finding], samples: Section) -> bytes:
+    counts = [["class", *SPLITS], *([label, *own.values()] for label, own in result["class_counts"].items())]
+    sections = [
+        Section("How it was read", f"The layout is {result['layout']}.", result["choices"][: shown.MAX_ITEMS]),
+        *shown.sections(findings),
+        Section("Classes", "The images that show each.", table=counts),
+        samples,
+    ]
+    figures = {f"{split} images": str(count) for split, count in result["examples"].items()}
+    return render(f"{name}: data check", f"{len(findings)} findings.", figures, sections)
 
 
 def _against_champion(steps: Steps) -> list[Finding]:

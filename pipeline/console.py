@@ -18,6 +18,7 @@ from striate.pipeline.result import Result, StepResult
 from striate.pipeline.secrets import redacted
 
 LOG_SECONDS = 30
+MAX_ROWS = 30
 MAX_FINDINGS = 3  # of each kind
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -121,6 +122,20 @@ def listing(findings: list[Finding], most: int) -> list[str]:
     return lines + [
         f"The report lists {count - most} more of the kind {kind}." for kind, count in counts.items() if count > most
     ]
+
+
+def check_summary(found: dict[str, Any]) -> str:
+    lines = [f"layout  {found['layout']}", *(f"  {choice}" for choice in found["choices"][:MAX_ROWS])]
+    counts = [[name, *map(str, own.values())] for name, own in found["class_counts"].items()]
+    if counts:
+        lines.append(aligned([["class", "train", "val", "test"], *counts[:MAX_ROWS]]))
+    if max(len(counts), len(found["choices"])) > MAX_ROWS:
+        lines.append("The report has the rest.")
+    lines += listing([Finding(**finding) for finding in found["findings"] if finding["kind"] != "error"], 10)
+    sizes = ", ".join(f"{count} {split}" for split, count in found["examples"].items())
+    lines.append(f"{len(found['classes'])} classes; {sizes}; {len(found['findings'])} findings")
+    lines += [f"report  {found['report']}", f"draft   {found['corrections']}  (for data.corrections)"]
+    return printable("\n".join(lines))
 
 
 def summary(result: Result) -> str:

@@ -10,9 +10,9 @@ from PIL import Image
 from striate.components import drawing, embeddings, images, parallel
 from striate.components.evaluate import open_scorer
 from striate.components.report.page import Section, embedded, render
-from striate.configs.errors import InputError
+from striate.components.spreadsheets import inert, sheet
+from striate.configs.errors import InputError, ReadFault
 from striate.pipeline.prediction import image_files, model_path
-from striate.pipeline.result_files import inert, sheet
 from striate.pipeline.workspace import DEFAULT, Workspace
 
 FILES = {"embeddings": "embeddings.npy", "table": "embeddings.csv", "report": "embeddings.html"}
@@ -48,6 +48,8 @@ def embed(
             return scorer.predict(scorer.decode(images.contents(path)))["embedding"]
         except images.UnreadableImage as error:
             return f"{path} is unreadable: {error}."
+        except ReadFault as error:
+            return f"{path} is unreadable: it cannot be opened ({error.cause})."
 
     if isinstance(query := vector_of(like) if like else None, str):
         raise InputError(query, "Name another image with --like.")
@@ -86,7 +88,7 @@ def _page(
 ) -> bytes:
     @functools.cache
     def small(path: str) -> Image.Image:
-        return images.read(path, side=128).image
+        return images.preview(path, 128)
 
     colours, sizes = drawing.palette(groups.max() + 1), np.bincount(groups)
     atlas = embeddings.atlas(points, [colours[group] for group in groups], lambda index: small(paths[index]))

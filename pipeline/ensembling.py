@@ -92,6 +92,8 @@ class EnsembleSteps(Steps):
                 raise InputError(f"{title} does {setup['task']}, not {self.config.task}.", "Leave it out.")
             if odd := set(setup["classes"]) ^ set(data.facts["labels"]["classes"]):
                 raise InputError(f"{title} and the data differ in the classes {some(sorted(odd))}.", "Train it again.")
+            if setup["label_encoding"].get("pixels") != self.done["preprocess"].facts["label_encoding"].get("pixels"):
+                raise InputError(f"{title} learnt from another pixel range or other bands.", "Train it again.")
             code |= own_code.hashes(setup["model"]["backbone"])
         tested = list(read_examples(data, "test"))
         fair = {example.id for example in Lineage.of_folder(folder).unlearnt(tested, read_copy_groups(data))}

@@ -93,7 +93,7 @@ def _photos(scorer: Scorer, inputs: tuple[str | Path, ...]) -> dict[str, images.
     photos, problem = {}, "The model's test images are not at hand."
     for views in found[:: len(found) // IMAGES + 1]:
         try:
-            photos[views[0]] = images.read(*views, side=1024)
+            photos[views[0]] = scorer.read(*views, side=1024)
         except images.UnreadableImage as error:
             problem = f"{views[0]} is unreadable: {error}."
     if not photos:

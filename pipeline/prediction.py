@@ -8,11 +8,10 @@ from typing import Any
 from striate.components import images, parallel, version_files
 from striate.components.evaluate import open_scorer
 from striate.components.files import is_image, stamp, walk
-from striate.components.formats import coco
 from striate.components.scorer import Scorer
-from striate.configs.errors import InputError
+from striate.configs.errors import InputError, ReadFault
 from striate.pipeline.registry import Registry
-from striate.pipeline.result_files import written
+from striate.pipeline.result_files import coco_image_ids, written
 from striate.pipeline.workspace import DEFAULT, Workspace
 
 
@@ -83,7 +82,7 @@ class Predictor:
 
     def results(self, annotations: str | Path | None = None) -> Iterator[dict[str, Any]]:
         """`annotations` is a COCO file whose image ids the results should carry."""
-        image_ids = coco.image_ids(Path(annotations)) if annotations else {}
+        image_ids = coco_image_ids(Path(annotations)) if annotations else {}
         results = parallel.in_order(self._result, self.scorer.gather(list(self.files)))
         return written(results, self.scorer, self.out, image_ids) if self.out else results
 
@@ -95,6 +94,8 @@ class Predictor:
             photo = images.together([self.scorer.decode(images.contents(view)) for view in views])
         except images.UnreadableImage as error:
             return {"file": path, "error": str(error)}
+        except ReadFault as error:
+            return {"file": path, "error": f"it cannot be opened ({error.cause})"}
         prediction = self.scorer.predict(photo)
         if self.out:
             (self.out / self.files[path]).parent.mkdir(parents=True, exist_ok=True)

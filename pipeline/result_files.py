@@ -1,13 +1,25 @@
 """Predictions as JSON lines and CSV, written as they come."""
 
 import contextlib
-import csv
 import json
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from striate.components.files import read_bytes
 from striate.components.scorer import Scorer
+from striate.components.spreadsheets import inert, sheet
+from striate.configs.errors import InputError
+
+
+def coco_image_ids(path: Path) -> dict[str, Any]:
+    """Ids by file name, without its folders."""
+    try:
+        listed = json.loads(read_bytes(path))["images"]
+        return {re.split(r"[\\/]", image["file_name"])[-1]: image["id"] for image in listed}
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise InputError(f"{path} is not COCO JSON.", 'It needs a list "images", with id and file_name.') from None
 
 
 def written(
@@ -35,17 +47,3 @@ def written(
                 coco.write(separator + json.dumps({"image_id": image_id, **entry}))
                 separator = ",\n"
             yield result
-
-
-@contextlib.contextmanager
-def sheet(path: Path, columns: list[str]) -> Iterator[csv.DictWriter]:
-    # The byte-order mark is how a spreadsheet tells that a CSV file is UTF-8.
-    with path.open("w", newline="", encoding="utf-8-sig", errors="replace") as file:
-        table = csv.DictWriter(file, columns, extrasaction="ignore")
-        table.writeheader()
-        yield table
-
-
-def inert(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from striate.components.files import some
 from striate.components.ingest import ingest
+from striate.components.place import Place
 from striate.components.tasks import TASKS, reading
 from striate.configs.errors import InputError
 from striate.configs.loader import FIELDS, load_config
@@ -32,7 +33,8 @@ def init(folder: str | Path, out: str | Path = "striate.yaml", task: str | None 
         raise InputError(f"{out} already exists.", "Delete it, or choose another file with --out.")
     if task and task not in TASKS:
         raise InputError(f"{task} is not a task.", f"Use one of {', '.join(TASKS)}.")
-    task = task or next(name for name in reversed(TASKS) if reading(name).recognises(folder))
+    place = Place(folder)
+    task = task or next(name for name in reversed(TASKS) if reading(name).recognises(place))
     config = load_config(TASK_RECIPES[task], [f"data.path={folder}"])
     with tempfile.TemporaryDirectory() as scratch:
         facts = ingest(task, config.data, Path(scratch))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from striate.components import sources, tasks, unreadable, version_files
 from striate.components.artifact import Artifact, Facts, digest
+from striate.components.corrections import open_findings
 from striate.components.dataset import Finding, Labels, read_examples
 from striate.components.gate.verdict import Status, Verdict
 from striate.components.ingest import ingest, is_current
@@ -19,6 +20,7 @@ from striate.pipeline.cache import Cache, Ingredients
 from striate.pipeline.console import Console
 from striate.pipeline.registry import Registry
 from striate.pipeline.result import Result
+from striate.pipeline.starting_weights import StartingWeights
 from striate.pipeline.team import Team
 from striate.pipeline.tracking import Tracker, public_settings
 from striate.pipeline.workspace import Workspace
@@ -99,8 +101,9 @@ class Steps:
         config, data, records = self.config, self.done["ingest"], self.done["preprocess"]
         learnt_from = [self._preprocessing.method, records.facts["encoding"], records.facts["learnt_from"]]
         inputs = {"the training data": digest(learnt_from), **own_code.hashes(config.model.backbone)}
-        if preflight.is_file(config.model.weights):
-            inputs["the weights file"] = digest(Path(config.model.weights).read_bytes())
+        inputs |= own_code.initial_weights(config.model.backbone)
+        start = StartingWeights(config, self.registry)
+        inputs |= start.identity
         keys = ["seed", "model", "augment", "train"]
         now = self._ingredients("components.train", "learning", keys, inputs, ["striate.components.lineage"])
         tracker = self._track(now)
@@ -115,7 +118,7 @@ class Steps:
         def build(out: Path) -> Facts:
             from striate.components.train import train
 
-            sections, weights = (config.model, config.augment, config.train, config.seed), self._weights_file()
+            sections, weights = (config.model, config.augment, config.train, config.seed), start.file(self.console)
             learnt = self._lineage(weights, out)
             learnt.held_out(data, records, "test")  # if none is left, say so before training
             learnt_val = {example.id for example in readable(data, records, "val")}
@@ -240,15 +243,6 @@ class Steps:
         self.tracker = Tracker(self.registry, config, identity, data, self.parent_run)
         return self.tracker
 
-    def _weights_file(self) -> Path | None:
-        """The key holds an alias, not the version behind it, or every promotion would make the next run train again."""
-        weights = self.config.model.weights
-        if weights in ("imagenet", "none") or preflight.is_file(weights):
-            return Path(weights) if preflight.is_file(weights) else None
-        version = self.registry.resolve(weights)
-        self.console.note(f"Starting from {version.name}/{version.version}.")
-        return self.registry.folder(version) / version_files.WEIGHTS
-
     def _lineage(self, weights: Path | None, out: Path) -> Lineage:
         """Records in `out` what the model will have learnt from, before it learns anything.
 
@@ -277,6 +271,7 @@ class Steps:
         return Ingredients.of(modules, settings, inputs)
 
     def _report(self, findings: list[Finding]) -> None:
+        findings = open_findings(findings, self.done["ingest"].facts["reviewed"])
         self.findings += findings
         self.result.findings += [finding.as_fact() for finding in findings]
         self.console.findings(findings)

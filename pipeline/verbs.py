@@ -54,18 +54,22 @@ def _executed(arguments: argparse.Namespace, prepare: Callable[[Any], Any]) -> i
 
 def check(arguments: argparse.Namespace) -> int:
     from striate.components.dataset import Finding
-    from striate.pipeline.console import listing, printable
+    from striate.pipeline.checker import nothing_read
+    from striate.pipeline.console import check_summary, printable
 
-    with contextlib.redirect_stdout(sys.stderr):
-        found = pipeline.check(arguments.config, *arguments.items, embeddings=not arguments.no_embeddings)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            embeddings = not arguments.no_embeddings
+            found = pipeline.check(arguments.config, *arguments.items, embeddings=embeddings, out=arguments.out)
+    except Exception as error:
+        if arguments.json:
+            print(json.dumps(nothing_read([Finding("error", printable(str(error)))])))
+        raise
     findings = [Finding(**finding) for finding in found["findings"]]
     if arguments.json:
         print(json.dumps(found))
     elif found["report"]:
-        counts = ", ".join(f"{count} {split}" for split, count in found["examples"].items())
-        lines = listing([finding for finding in findings if finding.kind != "error"], 10)
-        lines += [f"{len(found['classes'])} classes; {counts}; {len(findings)} findings", f"report  {found['report']}"]
-        print(printable("\n".join(lines)))
+        print(check_summary(found))
     if findings and findings[0].kind == "error":
         raise InputError(findings[0].message)
     return 0

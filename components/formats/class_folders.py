@@ -5,17 +5,18 @@ import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
-from striate.components.dataset import Example, Finding
+from striate.components.dataset import Example
 from striate.components.files import is_image, some
 from striate.components.formats.pairing import LABEL_FOLDER
+from striate.components.place import Place
 from striate.components.splits import split_named
 from striate.configs.errors import InputError
 
 Parts = tuple[str, ...]  # a path below the root
 
 
-def read(root: Path, files: list[str], findings: list[Finding]) -> list[Example]:
-    """`files` are all that lie below the root, with its empty folders."""
+def read(place: Place) -> list[Example]:
+    root, files = place.root, [] if place.is_file else place.listing
     images = list(filter(is_image, files))
     start = len(str(root).rstrip(os.sep)) + 1
     paths = {tuple(path[start:].split(os.sep)): path for path in images}  # noqa: PTH206 (a Path for each is slow)
@@ -46,13 +47,13 @@ def read(root: Path, files: list[str], findings: list[Finding]) -> list[Example]
             f"The folders of {root}, {some(sorted(names))}, are not classes.",
             "For masks or boxes use the recipe `segment` or `instances`; for labels in a CSV file, name that file.",
         )
-    if paths and examples:
-        message = f"Left out {len(paths)} images that lie outside the class folders: {some(paths.values())}."
-        findings.append(Finding("unlabelled", message, list(paths.values())))
+    place.log.leave_out(
+        "unlabelled", "images that lie outside the class folders", [*paths.values()] if examples else []
+    )
     others = [tuple(path[start:].split(os.sep)) for path in files if not is_image(path)]  # noqa: PTH206
     for empty in _without_images(root, others, class_folders):
         message = f"{empty} holds no images. If it is a class, restore them; if not, move the folder away."
-        findings.append(Finding("empty_class", message, [str(empty)]))
+        place.log.report("empty_class", message, [empty])
     return examples
 
 

@@ -1,7 +1,8 @@
 """Brings objects from any format into the upright image's pixels, repairing what has only one reading.
 
 A checked target is {"size": [width, height], "objects": [...]}. An object has a `label`, a `box` (x1, y1, x2, y2),
-`crowd`, `area`, and a `segmentation` that may be None. Sound annotations pass through unchanged.
+`crowd`, `area`, and a `segmentation` that may be None. One with a higher `layer` was drawn on top.
+Sound annotations pass through unchanged.
 """
 
 import math
@@ -15,13 +16,21 @@ from pycocotools import mask as rle
 from striate.components import images, parallel
 from striate.components.dataset import Example, Finding
 from striate.components.files import some
-from striate.components.formats import outlines
+from striate.components.formats import outlines, shapes, tables
+from striate.components.read_log import ReadLog
+from striate.components.renaming import Renaming
 from striate.configs.errors import InputError
 
 SLACK = 2  # pixels by which a box may pass the edge without being worth a word
 
 
-def check_all(examples: list[Example], findings: list[Finding]) -> None:
+def check_all(examples: list[Example], renaming: Renaming, log: ReadLog) -> None:
+    """An object whose class is to be ignored gets the label None."""
+    findings = log.findings
+    renaming.require_known(found["label"] for example in examples for found in example.target["objects"])
+    for example in examples:
+        for found in example.target["objects"]:
+            found["label"] = found["label"] and renaming(found["label"])
     headers = list(parallel.in_order(lambda example: images.header(example.path), examples))
     unsure = []
     for example, header in zip(examples, headers, strict=True):
@@ -65,13 +74,20 @@ class Checker:
         name, box, is_crowd = f"annotation {found['id']}", found.get("box"), found.get("crowd", False)
         try:
             outline = self._outline(found.get("segmentation"), name)
-            if not found["label"] or (box and not all(abs(value) < 1e7 for value in box)):
+            if (
+                found["label"] == ""
+                or tables.is_error(found["label"] or "")
+                or (box and not all(abs(value) < 1e7 for value in box))
+            ):
                 raise ValueError("its label is empty or its box is not finite")
-        except (ValueError, TypeError, KeyError, OverflowError) as error:
+        except shapes.MALFORMED as error:
             raise InputError(
-                f"{self.example.extra['source']}: {name} is malformed ({error}).", "Correct or delete that annotation."
+                f"{self.example.extra['source']}: {name} is malformed ({error}).",
+                "Correct that annotation, or exclude its image in data.corrections.",
             ) from None
         if box:
+            if box[2] < box[0] or box[3] < box[1]:
+                self._note(f"the corners of {name} are the wrong way round; swapped them")
             corners = np.reshape(self._moved(box), (2, 2))
             box = [*corners.min(0).tolist(), *corners.max(0).tolist()]
         if outline and not (box and self._is_visible(box)):
@@ -90,7 +106,8 @@ class Checker:
         area = found.get("area") if self.stated == self.size else None
         if not (area and math.isfinite(area)):
             area = outlines.area(outline, self.size) if outline else (box[2] - box[0]) * (box[3] - box[1])
-        return {"label": found["label"], "box": box, "crowd": is_crowd, "area": area, "segmentation": outline}
+        checked = {"label": found["label"], "box": box, "crowd": is_crowd, "area": area, "segmentation": outline}
+        return checked | ({"layer": found["layer"]} if found.get("layer") else {})
 
     def _outline(self, outline: outlines.Outline, name: str) -> outlines.Outline:
         if not outline:

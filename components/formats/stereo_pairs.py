@@ -9,6 +9,7 @@ import numpy as np
 
 from striate.components import images
 from striate.components.files import is_image
+from striate.components.rasters import Raster
 from striate.configs.errors import InputError
 
 # A word of the left view's path, then what it becomes for the right view, and for the truth in order of preference.
@@ -60,13 +61,14 @@ def _stem(path: str) -> str:
 def disparity(data: bytes, path: str) -> np.ndarray:
     """Float32 [H, W] in pixels, and 0 where it is unknown. A PFM header's scale gives only the byte order."""
     try:
-        image = images.loaded(images.open_image(data))
+        raster = images.open_stored(data)
     except images.UnreadableImage as error:
         raise images.UnreadableImage(f"of its disparity {path}, {error}") from None
-    if image.mode != "F" and not image.mode.startswith("I"):
+    if not (isinstance(raster, Raster) and raster.is_deep and raster.values.shape[2] == 1):
         raise InputError(
             f"{path} has 8 bits or several channels, so the scale of its disparities is unknown.",
             f"Save it as a one-channel PFM, or as a 16-bit PNG of {KITTI_SCALE} times the disparity.",
         )
-    values = np.asarray(image, np.float32) / (1 if image.mode == "F" else KITTI_SCALE)
-    return np.nan_to_num(values, posinf=0, neginf=0).clip(0)
+    values = raster.values[..., 0]
+    scale = 1 if values.dtype.kind == "f" else KITTI_SCALE
+    return np.where(raster.is_valid(values), values.astype(np.float32) / scale, 0).clip(0)

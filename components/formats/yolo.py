@@ -1,100 +1,206 @@
 """YOLO: a text file for each image, with a class number and a box or polygon in fractions on each line."""
 
+import functools
 import math
-import re
+import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from striate.components.dataset import Example, Finding
-from striate.components.files import is_image, read_text, walk
-from striate.components.formats import legend, pairing
-from striate.components.splits import split_in, split_named
-from striate.configs import yaml_text
+from striate.components.dataset import Example
+from striate.components.files import is_image
+from striate.components.formats import legend, pairing, yolo_config
+from striate.components.formats.yolo_config import YoloConfig
+from striate.components.place import Place
+from striate.components.splits import split_named
 from striate.configs.errors import InputError
 
+NOT_LABELS = (f"{os.sep}ImageSets{os.sep}", f"{os.sep}labelTxt{os.sep}")
+MIN_KEYPOINTS = 2
 
-def read(place: Path, files: list[str], names: list[str] | None, findings: list[Finding]) -> list[Example]:
-    """Reads a folder, or the folder of a data.yaml. Empty if there are no label files."""
-    root = place.parent if place.is_file() else place
-    files = walk(root) if place.is_file() else files
-    texts = [
-        path for path in files if path.lower().endswith(".txt") and not {"ImageSets", "labelTxt"} & {*Path(path).parts}
-    ]
-    images = list(filter(is_image, files))
-    pairs = pairing.pair(images, texts, root)
+Names = dict[int, str] | None
+Splits = dict[str, str | None]  # by image
+
+
+def read(place: Place) -> list[Example]:
+    configs = yolo_config.configs_in(place)
+    if not configs and place.is_file:
+        return []
+    if not configs and place.split:  # a split that is named outright has its names above it
+        above = (folder / name for folder in place.root.parents[:2] for name in ("data.yaml", "data.yml"))
+        if path := next(filter(place.log.is_file, above), None):
+            return _undeclared(place, place.root, YoloConfig.read(path, place))
+    examples = []
+    for config in configs:
+        is_declared = config.entries("train") and (place.is_file or not place.split)
+        examples += _declared(place, config) if is_declared else _undeclared(place, config.path.parent, config)
+    return examples if configs else _undeclared(place, place.root, None)
+
+
+def _declared(place: Place, config: YoloConfig) -> list[Example]:
+    """Only what data.yaml lists. An image without a label file has no objects."""
+    listed, root = yolo_config.declared_images(config, place)
+    if place.split and place.split in listed.values():
+        listed = {image: split for image, split in listed.items() if split == place.split}
+    folders = {Path(image).parent for image in listed}
+    near = {folder for images in folders for folder in (images, _labels_folder(images))}
+    outermost = [folder for folder in sorted(near) if not any(above in near for above in folder.parents)]
+    texts = _texts([path for folder in outermost for path in place.log.walk(folder)])
+    if not (pairs := pairing.pair(list(listed), texts, place)):
+        pairs = pairing.pair(list(listed), texts := _texts(place.below(root)), place)
     if not pairs:
         return []
-    described = [place] if place.is_file() else [Path(path) for path in files if path.endswith((".yaml", ".yml"))]
-    described += [path for path in root.parent.glob("data.y*ml") if not described]  # a split folder named outright
-    settings = next((tree for tree in map(yaml_text.read, described) if "names" in tree), {})
-    known = dict(enumerate(names)) if names else _names(settings, Path(next(iter(pairs.values()))), root)
-    listed = _listed_splits(settings, texts, set(pairs.values()))
-    pairing.report_spare([text for text in texts if Path(text).name not in legend.FILE_NAMES], pairs, findings)
-    examples = []
-    for image in pairing.in_labelled_folders(images, pairs, findings):  # no label file there means no objects
-        parts, labels = Path(image).relative_to(root).parts, pairs.get(image)
-        tails = (parts[start:end] for end in (len(parts), len(parts) - 1) for start in range(end))
-        split = next((listed[tail] for tail in tails if tail in listed), None) or split_in(parts[:-1])
-        target: dict[str, Any] = {"size": "fractions", "objects": _objects(Path(labels), known) if labels else []}
-        extra = {
-            "source": labels or image,
-            "category_ids": {found["label"]: found.pop("number") for found in target["objects"]},
-        }
-        examples.append(Example({"image": image} | ({"labels": labels} if labels else {}), target, split, extra=extra))
+    place.log.choose(f"Only what {config.path} lists is read, from {root}.")
+    labelled = {listed[image] for image in pairs}
+    hidden = [image for image, split in listed.items() if split not in labelled]
+    place.log.leave_out("unlabelled", "images of splits that have no labels", hidden)
+    splits: Splits = {image: split for image, split in listed.items() if split in labelled}
+    _report_spare(texts, pairs, place)
+    return _examples(splits, pairs, _names_by_folder(place, root, config), config, place)
+
+
+def _labels_folder(images: Path) -> Path:
+    """As Ultralytics finds it: the last `images` in the path becomes `labels`."""
+    head, found, tail = f"{images}{os.sep}".rpartition(f"{os.sep}images{os.sep}")
+    return Path(head + os.sep, "labels", tail) if found else images
+
+
+def _undeclared(place: Place, root: Path, config: YoloConfig | None) -> list[Example]:
+    """Every folder that has labels, in the splits that lists such as Darknet's train.txt, or the folders, give."""
+    files = place.below(root)
+    beside = pairing.counterparts(root, place.log) if place.split and not _texts(files) else []
+    texts = _texts([*files, *(path for folder in beside for path in place.below(folder))])
+    pictures = list(filter(is_image, files)) if texts else []
+    masks = pairing.masks_among(pictures, root)
+    images = [path for path in pictures if path not in masks]
+    if not (pairs := pairing.pair(images, texts, place)):
+        return []
+    listed: dict[str, str] = {}
+    for split in ("train", "val", "test"):
+        for path in map(Path, sorted(set(texts) - set(pairs.values()))):
+            if split_named(path.stem) == split and is_image(place.log.text(path).strip()):
+                place.log.choose(f"The {split} split is as {path} lists it.")
+                listed |= dict.fromkeys(yolo_config.listed_images(path, split, root, place), split)
+    splits: Splits = dict(listed)
+    if "train" in listed.values():
+        place.log.leave_out("unlisted", "images that no list names", [path for path in images if path not in listed])
+    else:
+        others = pairing.in_labelled_folders([path for path in images if path not in listed], pairs, place.log)
+        splits |= {image: place.split_of(image) for image in others}
+    _report_spare(texts, pairs, place)
+    top = root.parents[:2][-1] if place.split and root.parents else root
+    return _examples(splits, pairs, _names_by_folder(place, top, config), config, place)
+
+
+def _texts(files: list[str]) -> list[str]:
+    return [
+        path
+        for path in files
+        if path.lower().endswith(".txt")
+        and not any(part in path for part in NOT_LABELS)
+        and path.rpartition(os.sep)[2] not in legend.FILE_NAMES
+    ]
+
+
+def _report_spare(texts: list[str], pairs: dict[str, str], place: Place) -> None:
+    """A label whose image is there, but was not listed, is not spare."""
+    unpaired = set(texts) - set(pairs.values())
+    if unpaired:
+        folders = {Path(image).parent for image in pairs}
+        others = [str(path) for folder in folders for path in folder.glob("*") if str(path) not in pairs]
+        unpaired -= set(pairing.pair(list(filter(is_image, others)), sorted(unpaired), place).values())
+    pairing.report_spare([text for text in texts if text in unpaired], pairs, place.log)
+
+
+def _names_by_folder(place: Place, top: Path, config: YoloConfig | None) -> Callable[[Path], Names]:
+    """Without data.classes or a data.yaml, each folder of labels has the names of the nearest label file."""
+    if place.data.classes:
+        return lambda _: dict(enumerate(place.data.classes or []))
+    if config and (names := config.names):
+        place.log.choose(f"Class names are from {config.path}.")
+        return lambda _: names
+
+    @functools.cache
+    def nearest(folder: Path) -> Names:
+        found = legend.nearest(folder, top, place.log)
+        return dict(enumerate(found.names)) if found else None
+
+    return nearest
+
+
+def _examples(
+    splits: Splits, pairs: dict[str, str], names_in: Callable[[Path], Names], config: YoloConfig | None, place: Place
+) -> list[Example]:
+    keypoints, examples = config.keypoint_values if config else None, []
+    if keypoints is not None and config:
+        place.log.choose(f"{config.path} has kpt_shape, so boxes are read and keypoints are not.")
+    for image, split in splits.items():
+        labels = None if place.is_excluded(image) else pairs.get(image)
+        objects = _objects(Path(labels), names_in(Path(labels).parent), keypoints, place) if labels else []
+        extra = {"source": labels or image, "category_ids": {found["label"]: found.pop("number") for found in objects}}
+        files = {"image": image} | ({"labels": labels} if labels else {})
+        examples.append(Example(files, {"size": "fractions", "objects": objects}, split, extra=extra))
+    if empty := sum("labels" not in example.files for example in examples):
+        place.log.choose(f"{empty} images have no label file, and so no objects.")
+    _refuse_keypoints(examples)
     return examples
 
 
-def _names(settings: dict[str, Any], labels: Path, root: Path) -> dict[int, str] | None:
-    names = settings.get("names")
-    if isinstance(names, dict) and all(number.isdigit() for number in names):
-        return {int(number): str(name) for number, name in names.items()}
-    if isinstance(names, list):
-        return dict(enumerate(map(str, names)))
-    found = legend.find([folder for folder in labels.parents if folder.is_relative_to(root)])
-    return dict(enumerate(found.names)) if found else None
+def _refuse_keypoints(examples: list[Example]) -> None:
+    """A box with keypoints can pass for a polygon. Its flags of visibility give it away."""
+    rows = [
+        (found["segmentation"][0], example)
+        for example in examples
+        for found in example.target["objects"]
+        if "segmentation" in found
+    ]
+    count = (len(rows[0][0]) - 4) / 3 if rows else 0
+    if count >= MIN_KEYPOINTS and all(len(row) == 4 + 3 * count and {*row[6::3]} <= {0, 1, 2} for row, _ in rows):
+        raise InputError(
+            f"{rows[0][1].extra['source']} and the other label files hold boxes with keypoints.",
+            f"To read the boxes, add kpt_shape: [{count:.0f}, 3] to a data.yaml.",
+        )
 
 
-def _listed_splits(settings: dict[str, Any], texts: list[str], labels: set[str]) -> dict[tuple[str, ...], str]:
-    """Splits by the end of an image's or its folder's path, from data.yaml and from lists such as train.txt."""
-    written = [(path, split) for split in ("train", "val", "test") if isinstance(path := settings.get(split), str)]
-    for text in texts:
-        if text not in labels and (split := split_named(Path(text).stem)):
-            written += [(line.strip(), split) for line in read_text(Path(text)).splitlines() if is_image(line.strip())]
-    claims: dict[tuple[str, ...], set[str]] = {}
-    for path, split in written:
-        parts = tuple(part for part in re.split(r"[\\/]", path) if part not in ("", ".", ".."))
-        for start in range(len(parts) if is_image(path) else min(1, len(parts))):
-            claims.setdefault(parts[start:], set()).add(split)
-    return {tail: splits.pop() for tail, splits in claims.items() if len(splits) == 1}
-
-
-def _objects(path: Path, names: dict[int, str] | None) -> list[dict[str, Any]]:
-    objects = []
-    for line, text in enumerate(read_text(path).splitlines(), 1):
+def _objects(path: Path, names: Names, keypoints: int | None, place: Place) -> list[dict[str, Any]]:
+    objects, seen = [], set()
+    for line, text in enumerate(place.log.text(path).splitlines(), 1):
         if not text.strip():
             continue
-        try:
-            number, *values = map(float, text.split())
-        except ValueError:
-            number, values = 0, []
-        is_shape = len(values) == 4 or (len(values) >= 6 and len(values) % 2 == 0)
-        if not (is_shape and number.is_integer() and all(math.isfinite(value) and abs(value) <= 2 for value in values)):
-            raise InputError(
-                f"{path}, line {line} is not a YOLO label: {text[:60]!r}.",
-                "Write a class number, then x, y, width and height or a polygon's points, as fractions of the image.",
-            )
-        if names is not None and int(number) not in names:
-            raise InputError(
-                f"{path}, line {line} has the class {number:.0f}, which has no name.", "Add it to the names."
-            )
-        found: dict[str, Any] = {
-            "id": line,
-            "number": int(number),
-            "label": names[int(number)] if names else f"{number:.0f}",
-        }
+        number, values = _numbers(text, keypoints, f"{path}, line {line}")
+        if (number, *values) in seen:  # as Ultralytics reads it
+            continue
+        seen.add((number, *values))
+        if names is not None and not names.get(number):
+            raise InputError(f"{path}, line {line} has the class {number}, which has no name.", "Add it to the names.")
+        found: dict[str, Any] = {"id": line, "number": number, "label": names[number] if names else str(number)}
         if len(values) == 4:
             x, y, width, height = values
             objects.append(found | {"box": [x - width / 2, y - height / 2, x + width / 2, y + height / 2]})
         else:
             objects.append(found | {"segmentation": [values]})
     return objects
+
+
+def _numbers(text: str, keypoints: int | None, origin: str) -> tuple[int, list[float]]:
+    """A line's class, and its box or polygon."""
+    try:
+        number, *values = map(float, text.split())
+    except ValueError:
+        number, values = 0, []
+    if keypoints is not None:
+        if len(values) not in (4, 4 + keypoints):
+            raise InputError(
+                f"{origin} has {len(values)} numbers after its class, but kpt_shape asks for {4 + keypoints}.",
+                "Correct the line, or kpt_shape.",
+            )
+        values = values[:4]
+    is_shape = len(values) == 4 or (len(values) >= 6 and len(values) % 2 == 0)
+    is_class = float(number).is_integer() and number >= 0
+    if not (is_shape and is_class and all(math.isfinite(value) and abs(value) <= 2 for value in values)):
+        raise InputError(
+            f"{origin} is not a YOLO label: {text[:60]!r}.",
+            "Write a class number, then x, y, width and height or a polygon's points, as fractions of the image. "
+            "If keypoints follow the box, give kpt_shape in a data.yaml.",
+        )
+    return int(number), values

@@ -8,6 +8,7 @@ from striate.components import images
 from striate.components.dataset import Finding
 from striate.components.files import is_image
 from striate.components.report.page import Section, thumbnail
+from striate.configs.errors import ReadFault
 
 MAX_ITEMS, MAX_PICTURES, PICTURES_EACH = 500, 48, 4
 
@@ -26,7 +27,7 @@ def sections(findings: list[Finding]) -> list[Section]:
         ]
         pictures = []
         for number, path in shown[:MAX_PICTURES]:
-            with contextlib.suppress(images.UnreadableImage):
+            with contextlib.suppress(images.UnreadableImage, ReadFault):
                 pictures.append((thumbnail(path, 200), f"{number}. {'/'.join(Path(path).parts[-3:])}"))
         items = [f"{number}. {finding.message}" for number, finding in enumerate(members[:MAX_ITEMS], 1)]
         found.append(

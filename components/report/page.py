@@ -31,7 +31,7 @@ def embedded(image: Image.Image, side: int = 320) -> str:
 
 
 def thumbnail(path: str, side: int = 320) -> str:
-    return embedded(images.read(path, side=side).image, side)
+    return embedded(images.preview(path, side), side)
 
 
 def render(title: str, subtitle: str, figures: dict[str, str], sections: list[Section], lead: str = "") -> bytes:

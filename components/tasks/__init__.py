@@ -10,7 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
+    from PIL.Image import Image
+
     from striate.components.dataset import Example, Finding, Labels
+    from striate.components.images import Photo
+    from striate.components.place import Place
+    from striate.components.read_log import ReadLog
     from striate.components.records import Kind, Piece
     from striate.components.scorer import Scorer
     from striate.components.training.learner import Learner
@@ -26,14 +31,14 @@ class Reading(Protocol):
     def write_files(self, data: "Data", folder: Path) -> list["Finding"]:
         """Put data that is not yet files (the built-in sample, TFDS) in `folder`, in a layout that `read` knows."""
 
-    def recognises(self, place: Path) -> bool:
+    def recognises(self, place: "Place") -> bool:
         """Whether the data looks like this task's. `striate init` asks from the end of the table upwards."""
 
-    def read(self, place: Path, data: "Data", findings: list["Finding"]) -> list["Example"]:
+    def read(self, place: "Place") -> list["Example"]:
         """Recognise the layout of a folder or annotation file, and list its examples."""
 
-    def label(self, examples: list["Example"], data: "Data", findings: list["Finding"]) -> "Labels":
-        """Settle the classes. May refine the examples' targets."""
+    def label(self, examples: list["Example"], data: "Data", log: "ReadLog") -> "Labels":
+        """Settle the classes, with `data.rename`. May refine the examples' targets, and take examples out."""
 
     def classes_of(self, example: "Example") -> list[str]: ...
 
@@ -44,6 +49,9 @@ class Reading(Protocol):
         self, example: "Example", contents: dict[str, bytes], labels: "Labels", image_size: int
     ) -> list["Piece"]:
         """The records of one example: usually one, but a large image may be cut up."""
+
+    def draw(self, example: "Example", photo: "Photo", labels: "Labels") -> tuple["Image", "Image | None"]:
+        """For `check`: the whole photo with its label drawn on it, and its mask if it has one."""
 
 
 def module_name(task: str, part: str) -> str:

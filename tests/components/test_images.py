@@ -1,3 +1,4 @@
+import contextlib
 import io
 
 import numpy as np
@@ -7,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from striate.components import images
+from striate.components import images, thumbnails
 
 PATTERN = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8).repeat(16, 0).repeat(16, 1)
 
@@ -72,13 +73,27 @@ def test_real_photos_in_every_orientation_come_out_alike(real_data):
     assert np.abs(small - small[1].astype(int)).mean((1, 2, 3)).max() < 4  # each has its own number drawn on it
 
 
-def test_the_pixel_hash_ignores_the_file_format_and_sees_every_bit():
-    def hashed(image, kind):
-        return images.pixel_hash(images.decode(images.to_bytes(image, kind)))
+def pixel_hash(path):
+    return thumbnails.of_files({"file": str(path)}, None).pixel_hashes[0]
+
+
+def test_the_pixel_hash_ignores_the_file_format_and_sees_every_bit(tmp_path):
+    def hashed(image, name):
+        image.save(tmp_path / name)
+        return pixel_hash(tmp_path / name)
 
     values = np.random.default_rng(0).integers(0, 60000, (300, 20, 3), np.uint16)
-    photo = Image.fromarray((values >> 8).astype(np.uint8))
-    decoded = images.decode(images.to_bytes(photo, "JPEG")).image
-    assert hashed(photo, "JPEG") == hashed(decoded, "PNG") == hashed(decoded, "BMP") != hashed(photo, "PNG")
-    deep = Image.fromarray(values[..., 0].copy())
-    assert hashed(deep, "PNG") == hashed(deep, "TIFF") != hashed(Image.fromarray(values[..., 0] ^ 1), "PNG")
+    photo, deep = Image.fromarray((values >> 8).astype(np.uint8)), Image.fromarray(values[..., 0].copy())
+    assert hashed(photo, "a.jpg") == hashed(Image.open(tmp_path / "a.jpg"), "b.bmp") != hashed(photo, "c.png")
+    assert hashed(deep, "d.png") == hashed(deep, "e.tif") != hashed(Image.fromarray(values[..., 0] ^ 1), "f.png")
+
+
+def test_every_kind_of_jpeg_has_the_hash_of_the_pixels_that_pillow_shows(real_data, tmp_path):
+    paths = [*(real_data / "formats/jpegsuite").rglob("*.jpg"), *(real_data / "formats/exif").glob("*.jpg")]
+    compared = 0
+    for path in paths:
+        with contextlib.suppress(OSError):
+            ImageOps.exif_transpose(Image.open(path)).convert("RGB").save(tmp_path / "shown.bmp")
+            assert pixel_hash(path) == pixel_hash(tmp_path / "shown.bmp"), path
+            compared += 1
+    assert compared > 100

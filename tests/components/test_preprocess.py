@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from striate.components import colour, images, records, unreadable
 from striate.components.dataset import read_examples
-from striate.configs.errors import InputError
+from striate.configs.errors import InputError, StriateError
 
 
 def contents(shards):
@@ -70,5 +70,5 @@ def test_a_few_unreadable_images_are_listed_and_many_stop_the_run(tmp_path, phot
 def test_a_file_edited_after_ingest_is_not_stored_under_its_old_id(tmp_path, photos, ingested, preprocessed):
     data = ingested(photos(tmp_path))
     (tmp_path / "red/0-0.png").write_bytes((tmp_path / "blue/0-0.png").read_bytes())
-    with pytest.raises(InputError, match="changed while"):
+    with pytest.raises(StriateError, match="changed while"):
         preprocessed(data)

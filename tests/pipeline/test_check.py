@@ -57,13 +57,13 @@ def test_each_planted_fault_is_found_with_its_files(data):
         ("duplicate", "10.png", "twin.png"),
         ("leak", "0.png", "small.jpg"),
         ("leak", "1.png", "mirrored.png"),
-        ("leak", f"dog_jpg.rf.{'1' * 32}.jpg", f"dog_jpg.rf.{'2' * 32}.jpg"),
         ("near_duplicate", "12.png", "again.jpg"),
+        ("possible_leak", f"dog_jpg.rf.{'1' * 32}.jpg", f"dog_jpg.rf.{'2' * 32}.jpg"),
         ("rare_class", "rare.png"),
         ("similar_classes", "0.png", "rare.png"),
         ("unreadable", "broken.jpg"),
     ]
-    assert sum(result["examples"].values()) == 60 + 4
+    assert sum(result["examples"].values()) == 60 + 5
     assert Path(result["report"]).read_text().count("data:image/jpeg") >= 15
 
 
@@ -143,10 +143,11 @@ def test_planted_faults_in_real_photos_are_found(real_data, tmp_path, monkeypatc
             for name in ("annotations", "labels", "strict")
         ),
         ("instances", "voc_dataset/voc_dataset3", ["cat"]),
-        ("classify", "roboflow_dataset/multiclass", ["label_0", "label_1"]),
+        ("classify", "roboflow_dataset/multiclass/train", ["label_0", "label_1"]),
+        ("classify", "roboflow_dataset/multiclass", "val_001.jpg several classes"),
         ("instances", "roboflow_dataset/createml", "CreateML"),
         ("instances", "roboflow_dataset/yolo_obb", "oriented boxes"),
-        ("instances", "cvat_dataset/for_images/export_task", "CVAT XML"),
+        ("instances", "cvat_dataset/for_images/export_task", "annotation 1 of img1.jpg is malformed"),
         ("instances", "labelme_dataset", "LabelMe"),
         ("instances", "voc_dataset/voc_dataset2", "no image files"),
         ("segment", "coco_dataset/coco_panoptic", "panoptic files are not supported"),

@@ -148,7 +148,7 @@ class AutoencoderScorer(Scorer):
     def _pictures(self, title: str, chosen: list[tuple[Row, Example]]) -> Section:
         pictures = []
         for row, example in chosen:
-            prediction = self.predict(photo := images.read(example.path, side=DETAILED_SIDE))
+            prediction = self.predict(photo := self.read(example.path, side=DETAILED_SIDE))
             heat = drawing.glowing(photo.image, self._heat(prediction, photo))
             views = [photo.image, Image.fromarray(prediction["reconstruction"]), heat]
             sheet = drawing.side_by_side([view.resize((128, 128)) for view in views])

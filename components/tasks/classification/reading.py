@@ -1,19 +1,34 @@
-"""Classification data: class folders, CSV manifests and TensorFlow Datasets."""
+"""Classification data: class folders, CSV manifests, labelling tools' exports and TensorFlow Datasets."""
 
-from collections import defaultdict
+import contextlib
+import re
+from collections import Counter, defaultdict
 from pathlib import Path
+
+from PIL import Image
 
 from striate.components import audit, images
 from striate.components.dataset import Example, Finding, Labels
-from striate.components.files import some, walk
-from striate.components.formats import class_folders, manifest, unsupported
+from striate.components.files import some
+from striate.components.formats import class_folders, cvat, label_studio, labelme, layouts, manifest
+from striate.components.formats.layouts import Layout
+from striate.components.place import Place
+from striate.components.read_log import ReadLog
 from striate.components.records import Kind, Piece
-from striate.components.splits import split_in, split_named
+from striate.components.renaming import Renaming
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
 FEATURES: dict[str, Kind] = {"label": "label"}
 HAS_IMAGE_LABELS = True
+LAYOUTS = [
+    Layout("csv", manifest.read),
+    Layout("label_studio", label_studio.read_classes),
+    Layout("cvat", cvat.read_classes),
+    Layout("labelme", labelme.read_classes),
+    Layout("folders", class_folders.read, is_guess=True, is_last_resort=True),
+]
+SEPARATORS = re.compile(r"[\s,;|\[\]'\"]+")
 
 
 def write_files(data: Data, folder: Path) -> list[Finding]:
@@ -26,50 +41,40 @@ def write_files(data: Data, folder: Path) -> list[Finding]:
     return digits.write(folder)
 
 
-def recognises(place: Path) -> bool:
+def recognises(place: Place) -> bool:
     return True  # whatever no other task claims
 
 
-def read(place: Path, data: Data, findings: list[Finding]) -> list[Example]:
-    if place.is_file():
-        examples = manifest.read(place, data, findings)
-    else:
-        files = walk(place, empty_folders=True)
-        tables = [Path(path) for path in files if path.lower().endswith(manifest.SUFFIXES)]
-        examples = _from_tables(
-            [table for table in tables if place in table.parents[: 1 + bool(split_named(table.parent.name))]],
-            place,
-            data,
-            findings,
-        )
-        examples = examples or class_folders.read(place, files, findings)
-        if not examples and tables:
-            examples = manifest.read(tables[0], data, findings)  # to say what is wrong with it
-    if not examples:
-        raise unsupported.refusal(
-            place,
-            "labelled images",
-            "Put each class's images in a folder of its own, or name a CSV file with path and label columns.",
-        )
+def read(place: Place) -> list[Example]:
+    cure = "Put each class's images in a folder of its own, or name a CSV file with path and label columns."
+    examples = layouts.read(place, LAYOUTS, "labelled images", cure)
+    if place.log.layouts[-1] != "folders" and not (place.is_file or place.data.format):
+        _require_most_of_the_folders(examples, place)
     return examples
 
 
-def _from_tables(tables: list[Path], place: Path, data: Data, findings: list[Finding]) -> list[Example]:
-    """A manifest at the top of the folder or of a split outranks folder names. Other tables may lie there too."""
-    usable = [table for table in tables if manifest.has_header(table, data)]
-    splits = {table: split_in([*table.relative_to(place).parts[:-1], table.stem]) for table in usable}
-    by_split = [table for table in usable if splits[table]]
-    if len(usable) > 1 and not by_split:
-        raise InputError(f"{some(usable)} could each be the list of labels.", "Name the right one with data.path.")
-    examples = []
-    for table in by_split or usable:
-        for example in manifest.read(table, data, findings):
-            example.split = example.split or splits[table]
-            examples.append(example)
-    return examples
+def _require_most_of_the_folders(examples: list[Example], place: Place) -> None:
+    """A label file outranks folder names. But one that covers a few of the class folders' images may be a stray."""
+    in_folders = []
+    with contextlib.suppress(InputError):
+        in_folders = class_folders.read(Place(place.path))
+    listed = {example.path for example in examples}
+    covered = {example.target for example in in_folders if example.path in listed}
+    if len(in_folders) > 2 * len(listed) and len({example.target for example in in_folders}) > 1 and len(covered) != 1:
+        raise InputError(
+            f"{place.path} has {len(in_folders)} images in class folders, and a label file for {len(listed)}.",
+            f"Choose with data.format=folders or data.format={place.log.layouts[-1]}.",
+        )
 
 
-def label(examples: list[Example], data: Data, findings: list[Finding]) -> Labels:
+def label(examples: list[Example], data: Data, log: ReadLog) -> Labels:
+    renaming = Renaming(data.rename)
+    renaming.require_known(example.target for example in examples)
+    for example in examples:
+        example.target = renaming(example.target)
+    examples[:] = [example for example in examples if example.target is not None]
+    if "csv" in log.layouts:
+        _refuse_lists_of_classes(examples, set(renaming.names.values()), log)
     splits = defaultdict(set)
     for example in examples:
         splits[example.target].add(example.split)
@@ -77,12 +82,28 @@ def label(examples: list[Example], data: Data, findings: list[Finding]) -> Label
         # `Rose` in one split and `rose` in another are one class; `A` beside `a` in the same split may be two.
         if sum(len(splits[name]) for name in names) == len(set().union(*map(splits.get, names))):  # type: ignore[arg-type]
             kept = max(names, key=lambda name: "train" in splits[name])
-            findings.append(
-                Finding("similar_classes", f"Read {' and '.join(map(repr, names))} as one class, {kept!r}.")
-            )
+            log.report("similar_classes", f"Read {' and '.join(map(repr, names))} as one class, {kept!r}.")
             for example in examples:
                 example.target = kept if example.target in names else example.target
     return Labels(sorted({example.target for example in examples}))
+
+
+def _refuse_lists_of_classes(examples: list[Example], chosen: set[str | None], log: ReadLog) -> None:
+    """`rust blight` beside `rust` and `blight` is two labels. Names that the user has `chosen` are classes."""
+    counts = Counter(example.target for example in examples)
+    words = {name: set(filter(None, SEPARATORS.split(name))) for name in counts}
+    single = {word for own in words.values() if len(own) == 1 for word in own}
+    lists = sorted(name for name, own in words.items() if len(own) > 1 and own <= single and name not in chosen)
+    if len(lists) > 1:
+        raise InputError(
+            f"The data is multi-label: {some(map(repr, lists))} each list several of its classes.",
+            "Multi-label classification is not supported. To make each list one class, name it with data.rename.",
+        )
+    for name in lists:
+        message = (
+            f"{name!r} is read as one class, but lists several. If the data is multi-label, that is not supported."
+        )
+        log.report("multi_label", message, [example.path for example in examples if example.target == name])
 
 
 def classes_of(example: Example) -> list[str]:
@@ -99,6 +120,10 @@ def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
 
 
 def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[Piece]:
-    photo = images.decode(contents["image"], lambda size: images.for_square(size, image_size))
+    photo = images.decode(contents["image"], lambda size: images.for_square(size, image_size), pixels=labels.pixels)
     index = labels.classes.index(example.target)
     return [Piece(photo, {"label": index}, index)]
+
+
+def draw(example: Example, photo: images.Photo, labels: Labels) -> tuple[Image.Image, Image.Image | None]:
+    return photo.image, None

@@ -10,7 +10,7 @@ import numpy as np
 
 from striate.components import images
 from striate.components.dataset import Example, Labels
-from striate.components.report.page import Section, thumbnail
+from striate.components.report.page import Section, embedded
 from striate.components.scorer import HEADROOM, Prediction, Row, Scorer, Scores
 
 TOP = 5
@@ -117,7 +117,7 @@ class ClassificationScorer(Scorer):
                 f"{len(mistakes)} of {len(rows)} test images are wrong. A confident mistake is often a wrong label.",
                 pictures=[
                     (
-                        thumbnail(example.path),
+                        embedded(self.read(example.path, side=320).image),
                         f"{row['truth']}, taken for {self.summary(row)}\n{Path(example.path).name}",
                     )
                     for row, example in mistakes[:MISTAKES]

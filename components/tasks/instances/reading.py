@@ -1,4 +1,4 @@
-"""Object data: COCO, YOLO, Pascal VOC and instance-id masks."""
+"""Object data: COCO, YOLO, Pascal VOC, labelling tools' own files and instance-id masks."""
 
 from collections import Counter
 from pathlib import Path
@@ -8,9 +8,25 @@ from PIL import Image
 
 from striate.components import images
 from striate.components.dataset import Example, Finding, Labels
-from striate.components.files import walk
-from striate.components.formats import coco, instance_masks, object_checks, outlines, scenes, unsupported, voc, yolo
+from striate.components.formats import (
+    coco,
+    cvat,
+    instance_masks,
+    label_studio,
+    labelme,
+    layouts,
+    object_checks,
+    outlines,
+    scenes,
+    voc,
+    yolo,
+)
+from striate.components.formats.layouts import Layout
+from striate.components.place import Place
+from striate.components.read_log import ReadLog
 from striate.components.records import Kind, Piece
+from striate.components.renaming import Renaming
+from striate.components.tasks.instances.overlay import with_objects
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
@@ -27,64 +43,55 @@ def write_files(data: Data, folder: Path) -> list[Finding]:
     return scenes.write(folder)
 
 
-def recognises(place: Path) -> bool:
-    return bool(_annotated(place, Data(), []))
+def _voc_boxes(place: Place) -> list[Example]:
+    """VOC's own masks cover only some of its images, but they are what makes it an instance data set."""
+    has_masks = any(path.startswith(str(place.path / "SegmentationObject")) for path in place.files)
+    return [] if has_masks and not place.data.format else voc.read_boxes(place)
 
 
-def read(place: Path, data: Data, findings: list[Finding]) -> list[Example]:
-    examples = _annotated(place, data, findings)
-    if place.is_dir():
-        # VOC's own masks cover only some of its images, but they are what makes it an instance data set.
-        has_voc_masks = (place / "SegmentationObject").is_dir()
-        examples = (
-            instance_masks.read(place, data.classes, findings, place != data.path)
-            if has_voc_masks or not examples
-            else []
-        ) or examples
-    if not examples:
-        raise unsupported.refusal(
-            place, "labelled objects", "Export the labels as COCO JSON, YOLO text files, VOC XML or instance-id masks."
-        )
-    return examples
+LAYOUTS = [
+    Layout("coco", coco.read),
+    Layout("cvat", cvat.read_objects),
+    Layout("label_studio", label_studio.read_objects),
+    Layout("labelme", labelme.read_objects),
+    Layout("voc", _voc_boxes, is_guess=True),
+    Layout("yolo", yolo.read, is_guess=True),
+    Layout("masks", instance_masks.read, is_guess=True, is_last_resort=True),
+]
 
 
-def _annotated(place: Path, data: Data, findings: list[Finding]) -> list[Example]:
-    if place.is_file():
-        is_yaml, is_json = place.suffix.lower() in (".yaml", ".yml"), place.suffix.lower() == ".json"
-        return (
-            yolo.read(place, [], data.classes, findings)
-            if is_yaml
-            else coco.read(place, [], data.image_folder, findings)
-            if is_json
-            else []
-        )
-    files = walk(place)
-    return (
-        coco.read(place, files, data.image_folder, findings)
-        or voc.read_boxes(place, files, findings)
-        or yolo.read(place, files, data.classes, findings)
-    )
+def recognises(place: Place) -> bool:
+    """Masks alone are more likely a segmenter's, and tags alone a classifier's."""
+    annotated = [Layout("voc", voc.read_boxes, True), *LAYOUTS[:-1]]
+    return layouts.any_fits(place, annotated, lambda example: bool(example.target["objects"]))
 
 
-def label(examples: list[Example], data: Data, findings: list[Finding]) -> Labels:
-    object_checks.check_all(examples, findings)
+def read(place: Place) -> list[Example]:
+    cure = "Export the labels as COCO, YOLO, VOC, CVAT, LabelMe or Label Studio do, or as instance-id masks."
+    return layouts.read(place, LAYOUTS, "labelled objects", cure)
+
+
+def label(examples: list[Example], data: Data, log: ReadLog) -> Labels:
+    renaming = Renaming(data.rename)
+    object_checks.check_all(examples, renaming, log)
+    for example in examples:
+        example.target["objects"] = [found for found in example.target["objects"] if found["label"] is not None]
     if busy := next((example for example in examples if len(example.target["objects"]) > MAX_OBJECTS), None):
         raise InputError(f"{busy.path} has more than {MAX_OBJECTS} objects.", "Cut such images into tiles.")
     objects = [found for example in examples for found in example.target["objects"]]
     kinds = Counter(bool(found["segmentation"]) for found in objects if not found["crowd"])
     if not kinds:
         raise InputError(
-            f"{examples[0].extra['source']} and the other label files hold no single objects.", "Check the export."
+            f"{examples[0].extra['source']} and the other label files hold no single objects.",
+            "Check the export. If its objects are marked iscrowd, add data.crowds=objects.",
         )
     has_masks = kinds[True] >= kinds[False]
     if len(kinds) > 1:
         outcome = "The others teach and test boxes only." if has_masks else "The model learns boxes only."
-        findings.append(
-            Finding("partial_masks", f"{kinds[True]} of {kinds.total()} objects have an outline. {outcome}")
-        )
+        log.report("partial_masks", f"{kinds[True]} of {kinds.total()} objects have an outline. {outcome}")
     ids = {}
     for example in sorted(examples, key=lambda example: example.split == "test"):  # results are scored by the test file
-        ids.update(example.extra.pop("category_ids", {}))
+        ids.update({renaming(name): number for name, number in example.extra.pop("category_ids", {}).items()})
     names = sorted({found["label"] for found in objects}, key=lambda name: (str(ids.get(name, "")).zfill(12), name))
     return Labels(
         names, {"has_masks": has_masks}, {"category_ids": [ids.get(name, index) for index, name in enumerate(names, 1)]}
@@ -102,7 +109,9 @@ def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
 
 
 def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[Piece]:
-    photo = images.decode(contents["image"], lambda size: images.within(size, round(MARGIN * image_size)))
+    photo = images.decode(
+        contents["image"], lambda size: images.within(size, round(MARGIN * image_size)), pixels=labels.pixels
+    )
     objects, (width, height) = example.target["objects"], photo.size
     boxes = [object_checks.clipped(found["box"], photo.size) for found in objects]
     masks = np.zeros((max(1, len(objects)), MASK_SIDE, MASK_SIDE), np.uint8)
@@ -140,3 +149,13 @@ def _within_box(outline: outlines.Outline, box: list[float], size: images.Size) 
     return np.asarray(
         covered.resize((MASK_SIDE, MASK_SIDE), Image.Resampling.BILINEAR, box=(box[0], box[1], box[2], box[3]))
     )
+
+
+def draw(example: Example, photo: images.Photo, labels: Labels) -> tuple[Image.Image, Image.Image | None]:
+    """The mask numbers the objects from 1."""
+    objects, numbers = example.target["objects"], np.zeros(photo.size[::-1], np.uint16)
+    for number, found in sorted(enumerate(objects, 1), key=lambda item: -item[1]["area"]):
+        if found["segmentation"]:
+            numbers[outlines.pixels(found["segmentation"], photo.size) > 0] = number
+    mask = Image.fromarray(numbers) if labels.encoding["has_masks"] else None
+    return with_objects(photo.image, objects, labels.classes, 480), mask

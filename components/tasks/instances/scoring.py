@@ -11,11 +11,11 @@ from pycocotools import mask as rle
 
 from striate.components import drawing, images
 from striate.components.dataset import Example, Labels
-from striate.components.formats import outlines
 from striate.components.model_file import ModelFile
 from striate.components.report.page import Section, embedded
 from striate.components.scorer import DETAILED_SIDE, HEADROOM, Prediction, Row, Scorer, Scores
 from striate.components.tasks.instances.average_precision import SIZES, Evaluation
+from striate.components.tasks.instances.overlay import with_objects
 from striate.components.tasks.instances.pasting import pasted
 
 VALIDATION_IMAGES, SHOWN = 500, 12
@@ -84,26 +84,8 @@ class InstancesScorer(Scorer):
         return self._drawn(photo.whole(), self.describe(drawn)["objects"], self.threshold, 2048)
 
     def _drawn(self, image: Image.Image, objects: list[dict[str, Any]], threshold: float, side: int) -> Image.Image:
-        objects = [found for found in objects if found.get("score", 1) >= threshold]
-        small, colours = (
-            image.resize(images.within(image.size, side)),
-            dict(zip(self.model.classes, drawing.palette(len(self.model.classes)), strict=True)),
-        )
-        boxes, masks = np.reshape([found["box"] for found in objects], (-1, 4)), list[np.ndarray | None]()
-        for found, (left, top, right, bottom) in zip(objects, boxes.round().clip(0).astype(int), strict=True):
-            mask = (
-                outlines.pixels(found["segmentation"], image.size)[top:bottom, left:right].copy()
-                if found["segmentation"]
-                else None
-            )
-            masks.append(mask if mask is not None and mask.size else None)
-        captions = [
-            found["label"] + (f" {found['score']:.2f}" if "score" in found else " (ignored)" * found["crowd"])
-            for found in objects
-        ]
-        return drawing.outlined(
-            small, boxes * small.width / image.width, masks, captions, [colours[found["label"]] for found in objects]
-        )
+        sure = [found for found in objects if found.get("score", 1) >= threshold]
+        return with_objects(image, sure, self.model.classes, side)
 
     def judge(self, prediction: Prediction, photo: images.Photo, example: Example, labels: Labels) -> Row:
         truth, found = example.target["objects"], self.describe(prediction)["objects"]
@@ -175,7 +157,7 @@ class InstancesScorer(Scorer):
         curves = sorted(curves, key=lambda curve: curve[1].mean())[: 3 * CURVES]
         recall, pictures = main.coco.params.recThrs, []
         for row, example in sorted(zip(rows, examples, strict=True), key=lambda pair: pair[0]["quality"])[:SHOWN]:
-            image = images.read(example.path).image
+            image = self.read(example.path).image
             sheet = drawing.side_by_side([self._drawn(image, row[part], threshold, 540) for part in ("truth", "found")])
             pictures.append((embedded(sheet, 1084), Path(example.path).name))
         misses, alarms = (sum(counts[key] for counts in errors.values()) for key in ("missed", "false alarms"))

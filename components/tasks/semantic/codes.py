@@ -1,15 +1,19 @@
 """Works out, from all of a data set's masks, which code (an index or a colour) stands for which class."""
 
+import re
 from collections import Counter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from striate.components import parallel
-from striate.components.dataset import Example, Finding, Labels
+from striate.components import images, parallel
+from striate.components.dataset import Example, Labels
+from striate.components.files import some
 from striate.components.formats import legend, mask_files, voc
 from striate.components.formats.legend import Legend
+from striate.components.read_log import ReadLog
+from striate.components.renaming import Renaming
 from striate.components.tasks.semantic import survey
 from striate.components.tasks.semantic.survey import Kind, Scan
 from striate.configs.errors import InputError
@@ -17,6 +21,9 @@ from striate.configs.schema import Data
 
 BORDER = 255
 MAX_CLASSES = 254
+
+CITYSCAPES_VOID = set(range(7))  # among its labelIds
+NOTHING = re.compile(r".*(unlabel|back|void|ignor|other|none|null|unknown|undefined|no.?data).*|bg|0", re.IGNORECASE)
 
 Ignore = int | str | None
 
@@ -26,39 +33,122 @@ class Coding(NamedTuple):
     ignored: set[int]
 
 
-def settle(examples: list[Example], data: Data, findings: list[Finding]) -> Labels:
-    """Sets each example's target to its classes' names."""
+def settle(examples: list[Example], data: Data, log: ReadLog) -> Labels:
+    """Sets each example's target to the codes in its mask, each with its class's name."""
     paths = [example.files["mask"] for example in examples]
     scans = {scan.path: scan for scan in parallel.in_order(survey.scan, paths) if scan}
     if not scans:
-        raise InputError(f"No mask is readable, for example {paths[0]}.", "Export them again as PNG.")
-    known, listed = _legend(examples[0], data), list(scans.values())
-    kind = survey.kind_of(listed, known, findings)
-    counts = Counter(code for scan in listed for code in set(scan.codes(kind)))
-    if kind == "colour":
-        index_of, ignored = _colour_classes(counts, known, data.ignore_label)
+        raise InputError(f"No mask is readable: {_why_unreadable(paths[0])}.", "Export them again as PNG.")
+    _leave_out_hidden_labels(examples, scans, data.ignore_label, log)
+    legends, listed = legend.of_masks(examples, data, log), list(scans.values())
+    kind = survey.kind_of(listed, legends[0], log)
+    log.choose(f"Masks are read by {kind.replace('two_tone', 'brightness')}.")
+    if kind != "colour" and data.ignore_label is None:
+        _refuse_mixed_binary(listed if kind == "index" else [])
+    counts = Counter(code for scan in listed for code in set(scan.codes(kind)) - {mask_files.NO_DATA})
+    renaming, meanings = Renaming(data.rename), dict[Any, _Meaning]()
+    if named := [known for known in legends if known]:  # a split without a label file has the first one's names
+        legends = [known or named[0] for known in legends]
+    for example, known in sorted(
+        zip(examples, legends, strict=True), key=lambda pair: pair[0].split in ("val", "test")
+    ):
+        if (key := known and known.origin) not in meanings:
+            meanings[key] = _Meaning(counts, listed, kind, known, data, renaming, log)
+        scan = scans.get(example.files["mask"])
+        example.target = meanings[key].target(scan) if scan else []
+    renaming.require_known(name for meaning in meanings.values() for name in meaning.spellings)
+    colours = {name: colour for meaning in [*meanings.values()][::-1] for name, colour in meaning.colours.items()}
+    names = list(dict.fromkeys(name for meaning in meanings.values() for name in meaning.classes))
+    if len(names) > MAX_CLASSES:
+        raise InputError(f"The masks have {len(names)} classes; the limit is {MAX_CLASSES}.", "Merge some.")
+    shown = [mask_files.unpacked(colours[name]) for name in names] if colours.keys() >= set(names) else None
+    return Labels(names, {"kind": kind}, {"colours": shown})
+
+
+class _Meaning:
+    """Of the codes, in the masks that share one label file."""
+
+    def __init__(
+        self,
+        counts: Counter[int],
+        scans: list[Scan],
+        kind: Kind,
+        known: Legend | None,
+        data: Data,
+        renaming: Renaming,
+        log: ReadLog,
+    ) -> None:
+        self.kind, ignore = kind, data.ignore_label
+        own_names = {code: f"#{code:06x}" if kind == "colour" else str(code) for code in counts}
+        if kind == "colour":
+            index_of, ignored = _colour_classes(counts, known, ignore)
+        elif known and _counts_from_one(known, counts, ignore, log):
+            index_of, ignored, ignore = {index + 1: index for index in range(len(known.names))}, {0, BORDER}, None
+        else:
+            index_of, ignored = _index_classes(counts, known, ignore, len(scans))
+        if BORDER in ignored and BORDER in counts and ignore is None:
+            log.report("ignored", "The mask value 255 is taken as a border label, and counts for nothing.")
+        is_voc = Path(scans[0].path).parent.name == "SegmentationClass"
+        is_voc &= max(index_of.values(), default=0) < len(voc.CLASSES)
+        names = _names(index_of, known or (Legend(voc.CLASSES) if is_voc else None), kind, ignore)
+        self.count, self.spellings = len(names), [*names, *own_names.values()]
+        self.name_of: dict[int, str | None] = {code: renaming(names[index]) for code, index in index_of.items()}
+        self.name_of |= dict.fromkeys([*ignored, mask_files.NO_DATA])
+        # A value or colour may be renamed too, even one that is no class's.
+        by_code = {code: name for code, name in own_names.items() if name in renaming.names and name not in names}
+        self.name_of |= {code: renaming(name) for code, name in by_code.items()}
+        emptied = {index_of[code] for code in by_code if code in index_of}
+        kept = [renaming(name) for index, name in enumerate(names) if index not in emptied]
+        self.classes = [name for name in [*kept, *map(renaming, by_code.values())] if name is not None]
+        colours = known.colours if known and known.colours else _own_colours(scans, kind, index_of, len(names))
+        self.colours = dict(reversed(list(zip(map(renaming, names), colours or [], strict=False))))
+        pairs = (
+            f"{own_names[code]} is {self.name_of[code] or 'ignored'}" for code in sorted(counts) if code in self.name_of
+        )
+        log.choose(f"In the masks{f' of {known.origin}' if known else ''}, {some(pairs, 30)}.")
+
+    def target(self, scan: Scan) -> list[list[Any]]:
+        codes = sorted(set(scan.codes(self.kind)))
+        if strays := [code for code in codes if code not in self.name_of]:
+            raise _stray(scan.path, strays[0], self.kind, self.count)
+        return [[code, self.name_of[code]] for code in codes if self.name_of[code] is not None]
+
+
+def _why_unreadable(path: str) -> str:
+    try:
+        mask_files.read(path)
+    except images.UnreadableImage as error:
+        return f"of {path}, {error}"
+    return path
+
+
+def _leave_out_hidden_labels(examples: list[Example], scans: dict[str, Scan], ignore: Ignore, log: ReadLog) -> None:
+    """A benchmark that keeps its test labels to itself may ship masks all the same, with nothing on them."""
+    for split in ("val", "test"):
+        own = [example for example in examples if example.split == split and example.files["mask"] in scans]
+        values = {value for example in own for value in scans[example.files["mask"]].values} - {mask_files.NO_DATA}
+        is_cityscapes = all("_labelIds." in example.files["mask"] for example in own)
+        is_void = (len(values - {ignore}) <= 1 and len(own) > 1) or (is_cityscapes and values <= CITYSCAPES_VOID)
+        if own and is_void and len(own) < len(examples):
+            log.leave_out("unlabelled", f"{split} images whose masks are blank or void", [x.path for x in own])
+            for example in own:
+                del scans[example.files["mask"]]
+            examples[:] = [example for example in examples if example.split != split]
+
+
+def _counts_from_one(known: Legend, counts: Counter[int], ignore: Ignore, log: ReadLog) -> bool:
+    """As ADE20K's names do: 0 is unlabelled and has no name."""
+    highest = max(counts.keys() - {BORDER}, default=0)
+    if ignore != 0 or highest > len(known.names):
+        return False
+    if highest < len(known.names) and NOTHING.fullmatch(known.names[0]):
+        return False
+    message = f"0 is ignored, so the names of {known.origin} count from 1: the value 1 is {known.names[0]}."
+    if highest == len(known.names):
+        log.choose(message)
     else:
-        _refuse_mixed_binary(listed if data.ignore_label is None else [])
-        index_of, ignored = _index_classes(counts, known, data.ignore_label, len(scans))
-    is_voc = Path(paths[0]).parent.name == "SegmentationClass" and max(index_of.values(), default=0) < len(voc.CLASSES)
-    names = _names(index_of, known or (Legend(voc.CLASSES) if is_voc else None), kind, data.ignore_label)
-    for example, path in zip(examples, paths, strict=True):
-        codes = set(scans[path].codes(kind)) - ignored if path in scans else set()
-        if strays := codes - index_of.keys():
-            raise _stray(path, min(strays), kind, len(names))
-        example.target = sorted({names[index_of[code]] for code in codes})
-    if BORDER in ignored and BORDER in counts and data.ignore_label is None:
-        findings.append(Finding("ignored", "The mask value 255 is taken as a border label, and counts for nothing."))
-    colours = known.colours if known and known.colours else _own_colours(listed, kind, index_of, len(names))
-    display = {"colours": [mask_files.unpacked(colour) for colour in colours[: len(names)]] if colours else None}
-    return Labels(names, {"kind": kind, "codes": sorted(index_of.items())}, display)
-
-
-def _legend(example: Example, data: Data) -> Legend | None:
-    if data.classes:
-        return Legend(data.classes, [int(colour[1:], 16) for colour in data.colours or []] or None, "data.classes")
-    root = Path(example.extra["root"])
-    return legend.find([folder for folder in Path(example.files["mask"]).parents if folder.is_relative_to(root)])
+        log.report("shifted_names", f"{message} If they count from 0, use data.rename to ignore the first instead.")
+    return True
 
 
 def _colour_classes(counts: Counter[int], known: Legend | None, ignore: Ignore) -> Coding:
@@ -143,7 +233,8 @@ def _stray(path: str, code: int, kind: Kind, count: int) -> InputError:
     if kind == "colour":
         return InputError(
             f"{path} holds the colour #{code:06x}, which is no class's.",
-            f"Repaint it, add it to data.colours, or to leave it unlabelled add 'data.ignore_label=#{code:06x}'.",
+            "Give it a class with data.colours or data.rename, "
+            f"or to leave it unlabelled add 'data.ignore_label=#{code:06x}'.",
         )
     return InputError(
         f"{path} holds the value {code}, but there are {count} classes (0 to {count - 1}).",

@@ -1,16 +1,20 @@
-"""Segmentation data: mask folders, Pascal VOC, and COCO outlines drawn as class maps."""
+"""Segmentation data: mask folders, Pascal VOC, and outlines drawn as class maps."""
 
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from striate.components import images
+from striate.components import drawing, images
 from striate.components.dataset import Example, Finding, Labels
-from striate.components.files import walk
-from striate.components.formats import coco, mask_folders, object_checks, scenes, unsupported
+from striate.components.formats import coco, cvat, label_studio, labelme, layouts, mask_folders, object_checks, scenes
+from striate.components.formats.layouts import Layout
+from striate.components.place import Place
+from striate.components.read_log import ReadLog
 from striate.components.records import Kind, Piece
+from striate.components.renaming import Renaming
 from striate.components.tasks.semantic import codes, truth
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
@@ -28,46 +32,74 @@ def write_files(data: Data, folder: Path) -> list[Finding]:
     return scenes.write(folder)
 
 
-def recognises(place: Path) -> bool:
-    return place.is_dir() and bool(mask_folders.read(place, [], OTHER_MASKS))
+def _masks(place: Place) -> list[Example]:
+    return mask_folders.read(place, OTHER_MASKS)
 
 
-def read(place: Path, data: Data, findings: list[Finding]) -> list[Example]:
-    examples = mask_folders.read(place, findings, OTHER_MASKS, place != data.path) if place.is_dir() else []
-    examples = examples or coco.read(place, walk(place) if place.is_dir() else [], data.image_folder, findings)
-    if not examples:
-        raise unsupported.refusal(
-            place,
-            "images with masks",
-            "Put them in parallel folders such as images/ and masks/, with the same stems, or add a COCO JSON file.",
-        )
-    return examples
+def _with_outlines(read_objects: Callable[[Place], list[Example]]) -> Callable[[Place], list[Example]]:
+    def read_outlines(place: Place) -> list[Example]:
+        examples = read_objects(place)
+        objects = [found for example in examples for found in example.target["objects"]]
+        for found in objects:
+            found["segmentation"] = found.get("segmentation") or found.get("region")  # LabelMe fills its rectangles
+        if examples and not any(found["segmentation"] for found in objects):
+            source = examples[0].extra["source"]
+            raise layouts.Unfit(f"{source} has no outlines.", "For boxes alone, use the recipe `instances`.")
+        return examples
+
+    return read_outlines
 
 
-def label(examples: list[Example], data: Data, findings: list[Finding]) -> Labels:
+LAYOUTS = [
+    Layout("coco", _with_outlines(coco.read)),
+    Layout("cvat", _with_outlines(cvat.read_objects)),
+    Layout("label_studio", _with_outlines(label_studio.read_objects)),
+    Layout("labelme", _with_outlines(labelme.read_objects)),
+    Layout("masks", _masks, is_guess=True),
+]
+
+
+def recognises(place: Place) -> bool:
+    return bool(_masks(place))
+
+
+def read(place: Place) -> list[Example]:
+    cure = (
+        "Put them in parallel folders such as images/ and masks/, with the same stems, and name the folder above both; "
+        "or add outlines as COCO, CVAT, LabelMe or Label Studio export them."
+    )
+    return layouts.read(place, LAYOUTS, "images with masks", cure)
+
+
+def label(examples: list[Example], data: Data, log: ReadLog) -> Labels:
     if len({"mask" in example.files for example in examples}) > 1:
-        raise InputError("Some splits have mask files and others COCO outlines.", "Give every split in one format.")
-    labels = codes.settle(examples, data, findings) if "mask" in examples[0].files else _outlined(examples, findings)
+        raise InputError("Some splits have mask files and others outlines.", "Give every split in one format.")
+    labels = codes.settle(examples, data, log) if "mask" in examples[0].files else _outlined(examples, data, log)
     labels.encoding["max_side"] = data.max_side or _enough_side(examples, labels)
     return labels
 
 
-def _outlined(examples: list[Example], findings: list[Finding]) -> Labels:
-    object_checks.check_all(examples, findings)
-    names = {found["label"] for example in examples for found in example.target["objects"] if found["segmentation"]}
+def _outlined(examples: list[Example], data: Data, log: ReadLog) -> Labels:
+    object_checks.check_all(examples, Renaming(data.rename), log)
+    objects = [found for example in examples for found in example.target["objects"]]
+    names = {found["label"] for found in objects if found["segmentation"]} - {None}
     if not 0 < len(names) < codes.MAX_CLASSES:
         raise InputError(
             f"{examples[0].extra['source']} has outlines of {len(names)} classes; "
             f"from 1 to {codes.MAX_CLASSES - 1} are needed.",
-            "For boxes alone, use the recipe `instances`.",
+            "Merge or keep some with data.rename.",
         )
+    if boxes := sum(not found["segmentation"] for found in objects):
+        log.choose(f"{boxes} objects have a box but no outline, so their pixels count for nothing.")
     return Labels(["background", *sorted(names - {"background"})], {"kind": "outlines"}, {"colours": None})
 
 
 def classes_of(example: Example) -> list[str]:
     if "mask" in example.files:
-        return example.target
-    return sorted({"background", *(found["label"] for found in example.target["objects"])})
+        return sorted({name for _, name in example.target})
+    return sorted(
+        {"background", *(found["label"] for found in example.target["objects"] if found["segmentation"])} - {None}
+    )
 
 
 def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
@@ -114,7 +146,9 @@ def _kept_detail(mask: Image.Image, side: int) -> float:
 
 def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[Piece]:
     side = labels.encoding["max_side"]
-    photo = images.decode(contents["image"], (lambda size: images.within(size, side)) if side else None)
+    photo = images.decode(
+        contents["image"], (lambda size: images.within(size, side)) if side else None, pixels=labels.pixels
+    )
     mask = Image.fromarray(truth.class_map(example, contents.get("mask"), photo.size, photo.orientation, labels))
     mask = mask.resize(photo.image.size, Image.Resampling.NEAREST)
     columns, rows = (
@@ -129,3 +163,11 @@ def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_s
             Piece(part, {"mask": images.to_bytes(tile, "PNG")}, {"size": tile.size, "pixels": [*pixels.items()]})
         )
     return pieces
+
+
+def draw(example: Example, photo: images.Photo, labels: Labels) -> tuple[Image.Image, Image.Image | None]:
+    """The mask has each pixel's index among the classes, or 255 where it counts for nothing."""
+    mask = images.contents(example.files["mask"]) if "mask" in example.files else None
+    indexes = truth.class_map(example, mask, photo.size, photo.orientation, labels)
+    colours = labels.display["colours"] or drawing.palette(len(labels.classes))
+    return drawing.tinted(photo.image, indexes, colours), drawing.painted(indexes, colours)

@@ -125,7 +125,7 @@ class SemanticScorer(Scorer):
 
         pictures = []
         for row, example in sorted(zip(rows, examples, strict=True), key=lambda pair: pair[0]["quality"])[:SHOWN]:
-            photo = images.read(example.path)
+            photo = self.read(example.path)
             small = photo.image.resize(images.within(photo.size, 360))
             maps = [
                 drawing.painted(x, self.colours)

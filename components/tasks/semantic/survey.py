@@ -7,15 +7,15 @@ from typing import Literal
 import numpy as np
 
 from striate.components import images
-from striate.components.dataset import Finding
 from striate.components.formats import mask_files
 from striate.components.formats.legend import Legend
+from striate.components.read_log import ReadLog
 from striate.configs.errors import InputError
 
 Kind = Literal["index", "colour", "two_tone"]  # the last is cut at mid-grey
 
-FEW_VALUES, TOO_MANY_VALUES = 8, 1000  # a mask between the two is looked at for blur
-BLUR_CURE = "Export masks as PNG from the labelling tool, never as JPEG, and resize them only by nearest neighbour."
+TOO_MANY_VALUES = 1000
+DARK, BRIGHT = 8, 247  # how far ringing moves black and white
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,13 @@ class Scan:
     is_colour: bool
     has_palette: bool
     is_blurred: bool
-    is_two_tone: bool  # plainly black and white, blurred or not
+    is_two_tone: bool  # black and white, but for its edges
+    greys: list[int]  # the values between those, if it is
 
     def codes(self, kind: Kind) -> list[int]:
-        return {"index": self.values, "colour": self.colours, "two_tone": [0, 255]}[kind]
+        if kind == "two_tone":
+            return sorted({255 * (colour >= 0x800000) for colour in self.colours})
+        return self.values if kind == "index" else self.colours
 
 
 def scan(path: str) -> Scan | None:
@@ -38,34 +41,47 @@ def scan(path: str) -> Scan | None:
     except images.UnreadableImage:
         return None  # preprocessing sets it aside
     values = mask_files.distinct(mask.values)
-    is_blurred = mask.is_lossy or (len(values) > FEW_VALUES and _is_blurred(mask.values, len(values)))
-    is_two_tone = not mask.is_colour and (values[-1] == 0 or 208 <= values[-1] <= 255)
-    is_two_tone = is_two_tone and np.mean((mask.values > 48) & (mask.values < 208)) < 0.02
-    values = values[:1] if is_blurred else values
+    is_blurred = len(values) > TOO_MANY_VALUES or mask_files.is_blurred(mask, values)
+    is_two_tone = _is_two_tone(mask, values, is_blurred)
+    greys = [value for value in values.tolist() if 2 * DARK <= value <= 255 - 2 * DARK] if is_two_tone else []
+    values = values[[0, -1]] if is_blurred else values
     colours = mask_files.MaskFile(values, mask.palette, mask.is_colour, False).colours().tolist()
-    return Scan(path, values.tolist(), colours, mask.is_colour, mask.palette is not None, is_blurred, bool(is_two_tone))
+    return Scan(
+        path, values.tolist(), colours, mask.is_colour, mask.palette is not None, is_blurred, is_two_tone, greys
+    )
 
 
-def _is_blurred(mask: np.ndarray, values: int) -> bool:
-    """A class fills patches. A value that blur made up lies only in threads along the edges."""
-    centre = mask[1:-1, 1:-1]
-    around = (mask[:-2, 1:-1], mask[2:, 1:-1], mask[1:-1, :-2], mask[1:-1, 2:])
-    solid = centre[np.logical_and.reduce([centre == side for side in around])]
-    return values > TOO_MANY_VALUES or (solid.size > 0 and len(mask_files.distinct(solid)) < values / 2)
+def _is_two_tone(mask: mask_files.MaskFile, values: np.ndarray, is_blurred: bool) -> bool:
+    if mask.palette is not None:
+        return set(mask.palette[values].tolist()) <= {0, 0xFFFFFF}
+    if mask.is_colour or values[-1] > 255:
+        return False
+    if set(values.tolist()) <= {0, 255}:
+        return True
+    if mask.is_lossy:
+        return bool(np.mean((mask.values > 48) & (mask.values < 208)) < 0.1 and not 2 < values[-1] < 208)
+    if not is_blurred and values[-1] < 2 * DARK:  # indexes
+        return False
+    patches = mask_files.solid(mask.values)
+    return bool(np.all((patches <= DARK) | (patches >= BRIGHT)) if is_blurred else set(patches.tolist()) <= {0, 255})
 
 
-def kind_of(scans: list[Scan], known: Legend | None, findings: list[Finding]) -> Kind:
-    if blurred := [scan.path for scan in scans if scan.is_blurred]:
-        message = f"{blurred[0]} is blurred, as by JPEG compression"
-        if 2 * len(blurred) < len(scans) or not all(scan.is_two_tone for scan in scans):
-            raise InputError(f"{message}, so its values are not classes.", BLUR_CURE)
-        message += f". All masks are black and white, so they are cut at mid-grey. {BLUR_CURE}"
-        findings.append(Finding("blurred_mask", message, blurred))
+def kind_of(scans: list[Scan], known: Legend | None, log: ReadLog) -> Kind:
+    """Greys that fill no patch in any mask are the soft edges of black and white. A single one may be a thin class."""
+    is_two_tone = all(scan.is_two_tone for scan in scans) and any(scan.colours[-1] >= 0xD00000 for scan in scans)
+    has_soft_edges = is_two_tone and len({grey for scan in scans for grey in scan.greys}) > 1
+    has_soft_edges &= not known or len(known.names) <= 2
+    if blurred := [scan.path for scan in scans if scan.is_blurred or (has_soft_edges and scan.greys)]:
+        message = f"{blurred[0]} is blurred, as by JPEG compression or smooth resizing"
+        if not is_two_tone:
+            raise InputError(f"{message}, so its values are not classes.", mask_files.BLUR_CURE)
+        message += f". All masks are black and white, so they are cut at mid-grey. {mask_files.BLUR_CURE}"
+        log.report("blurred_mask", message, blurred)
         return "two_tone"
-    return "colour" if any(scan.is_colour for scan in scans) else _kind_of_palettes(scans, known, findings)
+    return "colour" if any(scan.is_colour for scan in scans) else _kind_of_palettes(scans, known, log)
 
 
-def _kind_of_palettes(scans: list[Scan], known: Legend | None, findings: list[Finding]) -> Kind:
+def _kind_of_palettes(scans: list[Scan], known: Legend | None, log: ReadLog) -> Kind:
     """By index, unless the files disagree about an index's colour."""
     files: dict[int, dict[int, str]] = defaultdict(dict)  # the first with each index and colour
     for scan in scans:
@@ -86,5 +102,5 @@ def _kind_of_palettes(scans: list[Scan], known: Legend | None, findings: list[Fi
     else:
         cure = "If indexes name the classes, set data.classes. If colours do, set data.colours too."
         raise InputError(f"{message}.", cure)
-    findings.append(Finding("palettes", f"{message}, so masks are read by {kind}.", paths))
+    log.report("palettes", f"{message}, so masks are read by {kind}.", paths)
     return kind

@@ -21,16 +21,17 @@ def class_map(example: Example, mask: bytes | None, size: images.Size, orientati
     codes = mask_files.fitted(
         np.uint8(255) * (codes >= 0x800000) if kind == "two_tone" else codes, size, orientation, example.files
     )
-    known, indexes = np.array(labels.encoding["codes"]).T
-    table = np.full(max(int(codes.max()), known.max()) + 1, UNLABELLED, np.uint8)
-    table[known] = indexes
+    table = np.full(int(codes.max()) + 1, UNLABELLED, np.uint8)
+    for code, name in example.target:
+        table[code] = labels.classes.index(name)
     return table[codes]
 
 
 def _drawn(objects: list[dict], size: images.Size, classes: list[str]) -> np.ndarray:
-    """Large objects first, so that the small ones on top of them stay visible. Class 0 is the background."""
+    """By layer, and within one the large objects first, so that small ones stay visible. Class 0 is the background."""
     drawn = np.zeros(size[::-1], np.uint8, order="F")
-    for found in sorted(objects, key=lambda found: -found["area"]):
+    for found in sorted(objects, key=lambda found: (found.get("layer", 0), -found["area"])):
         covered = outlines.pixels(found["segmentation"] or outlines.rectangle(found["box"]), size)
-        drawn[covered > 0] = classes.index(found["label"]) if found["segmentation"] else UNLABELLED
+        is_known = found["segmentation"] and found["label"] is not None
+        drawn[covered > 0] = classes.index(found["label"]) if is_known else UNLABELLED
     return np.ascontiguousarray(drawn)

@@ -5,12 +5,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from striate.components import images
+from striate.components import drawing, images
 from striate.components.dataset import VIEWS, Example, Finding, Labels
-from striate.components.files import some, walk
-from striate.components.formats import stereo_pairs, stereo_scenes, unsupported
+from striate.components.formats import layouts, stereo_pairs, stereo_scenes
+from striate.components.formats.layouts import Layout
+from striate.components.place import Place
+from striate.components.read_log import ReadLog
 from striate.components.records import Kind, Piece
-from striate.components.splits import split_in
+from striate.components.renaming import Renaming
 from striate.components.tasks.stereo.truth import true_disparity
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
@@ -26,31 +28,31 @@ def write_files(data: Data, folder: Path) -> list[Finding]:
     return stereo_scenes.write(folder)
 
 
-def recognises(place: Path) -> bool:
-    return place.is_dir() and any(map(all, stereo_pairs.pairs(walk(place))))
+def recognises(place: Place) -> bool:
+    return any(map(all, stereo_pairs.pairs(place.files)))
 
 
-def read(place: Path, data: Data, findings: list[Finding]) -> list[Example]:
-    found, examples = list(stereo_pairs.pairs(walk(place))) if place.is_dir() else [], dict[str, Example]()
+def read(place: Place) -> list[Example]:
+    cure = (
+        "Give each scene a folder with im0.png, im1.png and disp0GT.pfm; or use KITTI's folders; "
+        "or left/, right/ and disparity/ with the same stems."
+    )
+    return layouts.read(place, [Layout("stereo", _pairs)], "stereo pairs with disparities", cure)
+
+
+def _pairs(place: Place) -> list[Example]:
+    found, examples = list(stereo_pairs.pairs(place.files)), dict[str, Example]()
     for left, right, disparity in found:
         if right and disparity:  # KITTI 2012 has each pair in colour, which comes first, and in grey
-            split = split_in(Path(left).relative_to(place).parts[:-1])
-            files = {"image": left, "right": right, "disparity": disparity}
-            examples.setdefault(disparity, Example(files, split=split, extra={"spare": stereo_pairs.extras(left)}))
-    if not examples:
-        raise unsupported.refusal(
-            place,
-            "stereo pairs with disparities",
-            "Give each scene a folder with im0.png, im1.png and disp0GT.pfm; or use KITTI's folders; "
-            "or left/, right/ and disparity/ with the same stems.",
-        )
-    if partial := [pair.left for pair in found if not all(pair)]:
-        message = f"Left out {len(partial)} left views that lack a right view or a disparity: {some(partial)}."
-        findings.append(Finding("unlabelled", message, partial))
+            files, extra = {"image": left, "right": right, "disparity": disparity}, {"spare": stereo_pairs.extras(left)}
+            examples.setdefault(disparity, Example(files, split=place.split_of(left), extra=extra))
+    partial = [pair.left for pair in found if not all(pair)]
+    place.log.leave_out("unlabelled", "left views that lack a right view or a disparity", partial)
     return list(examples.values())
 
 
-def label(examples: list[Example], data: Data, findings: list[Finding]) -> Labels:
+def label(examples: list[Example], data: Data, log: ReadLog) -> Labels:
+    Renaming(data.rename).require_known([])
     return Labels([], {"max_side": data.max_side or _enough_side(examples)})
 
 
@@ -86,7 +88,10 @@ def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
 def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[Piece]:
     """Strips as high as a crop is wide, so that a crop never decodes a whole pair. Training strips overlap."""
     side = labels.encoding["max_side"]
-    photo = images.together([images.decode(contents[role], lambda size: images.within(size, side)) for role in VIEWS])
+    views = (
+        images.decode(contents[role], lambda size: images.within(size, side), pixels=labels.pixels) for role in VIEWS
+    )
+    photo = images.together(list(views))
     (width, height), full = photo.image.size, true_disparity(contents["disparity"], example, photo.size)
     values = np.asarray(Image.fromarray(full).resize((width, height), Image.Resampling.NEAREST)) * width / photo.size[0]
     tall = min(height, image_size)
@@ -102,3 +107,10 @@ def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_s
     if not pieces:
         raise InputError(f"{example.files['disparity']} has no disparity under 511 pixels.", "Lower data.max_side.")
     return pieces
+
+
+def draw(example: Example, photo: images.Photo, labels: Labels) -> tuple[Image.Image, Image.Image | None]:
+    """The mask has the disparity as KITTI stores it."""
+    values = true_disparity(images.contents(example.files["disparity"]), example, photo.size)
+    stored = (values * stereo_pairs.KITTI_SCALE).round().clip(0, 65535).astype(np.uint16)
+    return drawing.glowing(photo.image, values / max(_largest(values), 1)), Image.fromarray(stored)

@@ -96,7 +96,7 @@ class StereoScorer(Scorer):
     def sections(self, rows: list[Row], examples: list[Example], labels: Labels) -> list[Section]:
         pictures = []
         for row, example in sorted(zip(rows, examples, strict=True), key=lambda pair: pair[0]["quality"])[:SHOWN]:
-            photo = images.read(*example.views)
+            photo = self.read(*example.views)
             truth, found = _truth(example, photo), self.predict(photo)["disparity"]
             maps = [truth / truth.max(), found / truth.max(), np.abs(found - truth) * (truth > 0) / 4]
             views = [view.resize(images.within(photo.size, 400)) for view in (photo.image, *map(drawing.heated, maps))]

@@ -8,6 +8,7 @@ from PIL import Image
 from pycocotools import mask as rle
 
 from striate.components.formats import outlines
+from striate.components.place import Place
 from striate.components.tasks.instances import reading
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
@@ -18,9 +19,10 @@ COVERED[5:25, 10:30] = 1
 
 
 def loaded(place):
-    findings = []
-    examples = reading.read(place, Data(), findings)
-    return examples, reading.label(examples, Data(), findings), " ".join(finding.message for finding in findings)
+    place = Place(place)
+    examples = reading.read(place)
+    labels = reading.label(examples, Data(), place.log)
+    return examples, labels, " ".join(finding.message for finding in place.log.findings)
 
 
 def photo(path, **options):

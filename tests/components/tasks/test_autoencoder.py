@@ -1,6 +1,7 @@
 import json
 from collections import Counter
 from pathlib import Path
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -44,7 +45,20 @@ def test_only_held_out_folders_beside_an_ordinary_one_are_anomalies(folders, odd
 
 def test_defects_among_the_training_images_are_refused(tmp_path, photos, ingested):
     with pytest.raises(InputError, match="'defects' would be learnt as ordinary"):
-        ingested(photos(tmp_path, 4, ["good", "defects"]), "autoencoder")
+        ingested(photos(tmp_path / "train", 4, ["good", "defects"]).parent, "autoencoder")
+
+
+def test_in_anomalibs_layout_only_the_good_images_are_learnt(tmp_path, photos, ingested):
+    photos(tmp_path / "part", 20, ["good"])
+    for seed, folder in enumerate(["colour", "crack", "mask/colour", "mask/crack"], 1):
+        photos(tmp_path / "part", 3, [folder], seed)
+    found = Counter(
+        (x.split, Path(x.path).parent.name, x.target) for x in read_examples(ingested(tmp_path, "autoencoder"))
+    )
+    assert {key for key in found if key[1] == "good"} == {
+        (split, "good", "normal") for split in ("train", "val", "test")
+    }
+    assert {key: n for key, n in found.items() if key[1] != "good"} == {("test", x, x): 3 for x in ("colour", "crack")}
 
 
 def test_init_knows_an_unlabelled_folder_and_stereo_scenes(tmp_path, photos, pairs):

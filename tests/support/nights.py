@@ -20,6 +20,7 @@ from PIL import Image
 
 from striate.components import images, records
 from striate.pipeline import cli
+from striate.pipeline.cache import Ingredients
 
 THINGS, LEVELS = 8, 1000  # what an image can show, and its degrees of difficulty
 
@@ -131,8 +132,9 @@ def champion(database="striate-runs/mlflow.db"):
 
 
 def splits(workspace="striate-runs"):
-    """Each file's split in the workspace's newest ingest step."""
-    listing = max(Path(workspace).glob("artifacts/ingest/*/examples.jsonl"), key=lambda path: path.stat().st_mtime_ns)
+    """Each file's split in the workspace's last run."""
+    key = Ingredients(**json.loads(Path(workspace, "latest/pets.json").read_text())["ingest"]).key
+    listing = Path(workspace, "artifacts/ingest", key, "examples.jsonl")
     return {row["files"]["image"]: row["split"] for row in map(json.loads, listing.read_text().splitlines())}
 
 
