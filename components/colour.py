@@ -1,6 +1,5 @@
 """RGB statistics of the training pixels: mean, covariance and principal components."""
 
-import itertools
 from collections.abc import Iterable
 
 import numpy as np
@@ -10,18 +9,23 @@ import numpy as np
 Moments = list[int]
 NO_PIXELS: Moments = [0] * 13
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-CHUNK = 1 << 15  # pixels; small enough to stay in cache
+# Pixels are multiplied in blocks of this many rows, for which float32 is still exact, with several side by side, since
+# BLAS is slow on three columns.
+ROWS, SIDE_BY_SIDE = 256, 4
+CHUNK = 128 * ROWS * SIDE_BY_SIDE
 
 
 def moments_of(pixels: np.ndarray) -> Moments:
     """Of one uint8 image [H, W, 3]."""
-    flat, sums, products = pixels.reshape(-1, 3), np.zeros(3), np.zeros((3, 3))
+    flat, sums, products = pixels.reshape(-1, 3), np.zeros(3 * SIDE_BY_SIDE), np.zeros((3 * SIDE_BY_SIDE,) * 2)
     for start in range(0, len(flat), CHUNK):
-        channels = np.ascontiguousarray(flat[start : start + CHUNK].T).astype(np.float64)
-        sums += channels.sum(1)
-        for first, second in itertools.combinations_with_replacement(range(3), 2):  # far faster than one matmul
-            products[first, second] += np.einsum("i,i", channels[first], channels[second])
-    return [int(value) for value in (len(flat), *sums, *np.maximum(products, products.T).ravel())]
+        part = flat[start : start + CHUNK]
+        blocks = np.zeros((-(-len(part) // (ROWS * SIDE_BY_SIDE)), ROWS, 3 * SIDE_BY_SIDE), np.float32)
+        blocks.reshape(-1, 3)[: len(part)] = part
+        sums += (np.ones(ROWS, np.float32) @ blocks).sum(0, dtype=np.float64)
+        products += (blocks.swapaxes(1, 2) @ blocks).sum(0, dtype=np.float64)
+    within_pixels = np.einsum("aiaj->ij", products.reshape(SIDE_BY_SIDE, 3, SIDE_BY_SIDE, 3))
+    return [int(value) for value in (len(flat), *sums.reshape(-1, 3).sum(0), *within_pixels.ravel())]
 
 
 def add(all_moments: Iterable[Moments]) -> Moments:

@@ -1,6 +1,5 @@
 """The ingest step: list the examples, identify them by content, and split them."""
 
-import hashlib
 import os
 from collections import Counter
 from dataclasses import asdict, replace
@@ -184,8 +183,7 @@ def _hashes(paths: list[str]) -> dict[str, str]:
     found = {}
     for path in paths:
         try:
-            with images.file_of(path) as file:
-                found[path] = hashlib.file_digest(file, "sha256").hexdigest()[:32]  # type: ignore[call-overload]
+            found[path] = digest(images.contents(path))
         except images.UnreadableImage:
             found[path] = MISSING_HASH + digest(path)[len(MISSING_HASH) :]  # preprocessing sets it aside, and says why
     return found

@@ -1,4 +1,6 @@
-"""Held-out images that show a training image's scene again: shifted, cropped, or in other light. Nothing is dropped."""
+"""Held-out images that show a learnt image's scene again: shifted, cropped, or in other light. Nothing is dropped."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -14,24 +16,26 @@ MAX_RATIOS = {2: 0.5, 8: 0.2}
 
 def find(examples: list[Example], embeddings: np.ndarray, known: list[Finding]) -> list[Finding]:
     """The surest first. Images that a `known` finding already pairs are passed over."""
-    is_trained = np.array([example.split == "train" for example in examples])
-    trained, held_out = np.flatnonzero(is_trained), np.flatnonzero(~is_trained)
-    if len(trained) < 2:
-        return []
     points = embeddings / np.maximum(np.linalg.norm(embeddings, axis=1, keepdims=True), 1e-9)
-    held_out = held_out[:: len(held_out) * len(trained) // MAX_COMPARISONS + 1]
+    splits = np.array([example.split for example in examples])
     reported = {path for finding in known if finding.kind in ("leak", "possible_leak") for path in finding.files}
-    learnt, findings = points[trained].T, []
-    ranks = np.minimum(list(MAX_RATIOS), len(trained) - 1)
-    for rows in np.array_split(held_out, len(held_out) * len(trained) // 2**24 + 1):
-        distances = 1 - points[rows] @ learnt
-        limits = (np.partition(distances, ranks, axis=1)[:, ranks] * list(MAX_RATIOS.values())).max(1)
-        for row, match, least, limit in zip(rows, trained[distances.argmin(1)], distances.min(1), limits, strict=True):
-            own, other = examples[row], examples[match]
-            is_new = not {own.path, other.path} <= reported
-            if is_new and least <= 1 - MIN_SIMILARITY and least < limit:
-                message = (
-                    f"The train image {other.path} and the {own.split} image {own.path} may show one scene. {KEPT}"
-                )
-                findings.append(Finding("possible_leak", message, [other.path, own.path], round(float(1 - least), 3)))
+    findings = []
+    for held_out, learnt in ((splits == "val", splits == "train"), (splits == "test", splits != "test")):
+        for row, match, similarity in _matches(points, np.flatnonzero(held_out), np.flatnonzero(learnt)):
+            first, second = examples[match], examples[row]
+            if not {first.path, second.path} <= reported:
+                pair = f"The {first.split} image {first.path} and the {second.split} image {second.path}"
+                message = f"{pair} may show one scene. {KEPT}"
+                findings.append(Finding("possible_leak", message, [first.path, second.path], round(similarity, 3)))
     return sorted(findings, key=lambda finding: -(finding.score or 0))
+
+
+def _matches(points: np.ndarray, held_out: np.ndarray, learnt: np.ndarray) -> Iterator[tuple[int, int, float]]:
+    """A held-out image's index, its match's, and their cosine similarity."""
+    held_out = held_out[:: len(held_out) * len(learnt) // MAX_COMPARISONS + 1]
+    known, ranks = points[learnt].T, np.minimum(list(MAX_RATIOS), len(learnt) - 1)
+    for rows in np.array_split(held_out, len(held_out) * len(learnt) // 2**24 + 1):
+        distances = 1 - points[rows] @ known
+        limits = (np.partition(distances, ranks, axis=1)[:, ranks] * list(MAX_RATIOS.values())).max(1)
+        for row in np.flatnonzero(distances.min(1) < np.minimum(limits, 1 - MIN_SIMILARITY)):
+            yield rows[row], learnt[distances[row].argmin()], float(1 - distances[row].min())

@@ -65,10 +65,10 @@ def save(value: Any, place: str) -> None:
 
 
 def measure_ranges(job: str, folder: str, bands: list[int] | None) -> list[list[pixel_range.Extent]]:
-    """Of the job's 16-bit and float images. A damaged one is set aside later, when its shard is written."""
+    """Of the job's 16-bit and float images. One that cannot be read is met again when its shard is written."""
 
     def measure(example: Example) -> list[pixel_range.Extent]:
-        with contextlib.suppress(images.UnreadableImage, ValueError):
+        with contextlib.suppress(images.UnreadableImage, ReadFault, ValueError):
             stored = images.open_stored(images.contents(example.path))
             if isinstance(stored, Raster) and stored.is_deep:
                 return pixel_range.extents(stored, bands)

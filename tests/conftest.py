@@ -222,6 +222,18 @@ def two_workers(free_port):
     return environments
 
 
+@pytest.fixture(scope="session")
+def empty_workspace(tmp_path_factory):
+    """To be copied, since MLflow takes over a second to create its store."""
+    from striate.pipeline.registry import Registry
+    from striate.pipeline.workspace import Workspace
+
+    workspace = Workspace(tmp_path_factory.mktemp("empty"))
+    with workspace.locked():
+        Registry(workspace).client.search_registered_models()
+    return workspace.root
+
+
 @pytest.fixture
 def project(tmp_path, photos, monkeypatch):
     """Runs `classify` on ./data in a fresh current folder, with further settings."""

@@ -29,7 +29,9 @@ def test_mobilenet_exports_with_standard_fused_operators(learner_for, photos, tm
     assert {"HardSigmoid", "Clip"} & {node.op_type for node in nodes} == {"HardSigmoid"}
 
 
-@pytest.mark.parametrize(("recipe", "task"), [("segment", "semantic"), ("instances", "instances")])
+@pytest.mark.parametrize(
+    ("recipe", "task"), [("segment", "semantic"), pytest.param("instances", "instances", marks=pytest.mark.slow)]
+)
 def test_int8_scores_about_as_well_as_float(recipe, task, scene_runs, scenes, ingested, tmp_path):
     path, data = Path(scene_runs(recipe).onnx), ingested(scenes, task)
     examples, labels = list(read_examples(data, "train")), Labels(**data.facts["labels"])

@@ -58,6 +58,7 @@ def test_classes_are_matched_by_name_and_swap_sides_in_the_mirror():
     np.testing.assert_array_equal(found[0, 0], [[0, 1, 0], [1, 0, 0], [1, 0, 0], [1, 0, 0]])
 
 
+@pytest.mark.slow
 def test_segmenters_with_different_decoders_and_sizes_are_averaged(scene_runs, scenes):
     first = scene_runs("segment")
     place = Path(first.onnx).parents[4]

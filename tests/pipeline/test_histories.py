@@ -26,9 +26,6 @@ from hypothesis.stateful import (
 )
 from PIL import Image
 
-from striate.pipeline.registry import Registry
-from striate.pipeline.workspace import Workspace
-
 PETS = {"cat": 0, "dog": 1, "eel": 2}
 TOLERANCE, SAMPLING = 0.05, 0.1  # the gate's tolerance; and how far a test set may mislead about the true accuracy
 WORKSPACES = st.sampled_from(["a", "b"])
@@ -51,7 +48,7 @@ class History(RuleBasedStateMachine):
         super().__init__()
         self.monkeypatch = monkeypatch
         monkeypatch.chdir(tempfile.mkdtemp(dir=root))
-        self.database = Path(shutil.copy(root / "empty/mlflow.db", "store.db")).absolute()
+        self.database = Path(shutil.copy(root / "store.db", "store.db")).absolute()
         self.uri = f"sqlite:///{self.database}"
         self.things, self.seeds, self.undo = dict(PETS), itertools.count(1), None
         self.champions = []  # every version that has held the alias, in turn
@@ -165,8 +162,6 @@ class History(RuleBasedStateMachine):
 
 @pytest.mark.parametrize(("histories", "moves"), [(3, 10), pytest.param(25, 20, marks=pytest.mark.slow)])
 def test_the_gate_keeps_its_promises_through_random_histories(stand_in, tmp_path, monkeypatch, histories, moves):
-    with Workspace(tmp_path / "empty").locked():
-        assert Registry(Workspace(tmp_path / "empty")).client.search_registered_models() == []
     run_state_machine_as_test(
         lambda: History(tmp_path, monkeypatch),
         settings=settings(

@@ -1,3 +1,4 @@
+import shutil
 import threading
 
 import pytest
@@ -8,10 +9,9 @@ from striate.pipeline.workspace import Workspace
 
 
 @pytest.fixture
-def versions(tmp_path):
-    with Workspace(tmp_path).locked():
-        registry = Registry(Workspace(tmp_path))
-        registry.create_model("pets")
+def versions(tmp_path, empty_workspace):
+    registry = Registry(Workspace(shutil.copytree(empty_workspace, tmp_path, dirs_exist_ok=True)))
+    registry.create_model("pets")
     return [registry.client.create_model_version("pets", str(tmp_path), tags={WEIGHTS_TAG: name}) for name in "abcd"]
 
 

@@ -79,6 +79,7 @@ def test_a_backbone_that_is_edited_within_one_process_is_imported_again(tmp_path
         assert width == __import__("edited_net").WIDTH
 
 
+@pytest.mark.slow
 def test_the_weights_that_a_backbone_loads_are_part_of_its_key(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("NET_BIAS", str(tmp_path / "bias"))

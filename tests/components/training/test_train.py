@@ -150,7 +150,7 @@ def first_update(learner, entries, change=lambda batch: batch):
         ("segment", []),
         ("instances", []),
         pytest.param("instances", ["model.preset=standard"], marks=pytest.mark.slow),
-        ("stereo", ["data.image_size=32"]),
+        pytest.param("stereo", ["data.image_size=32"], marks=pytest.mark.slow),
         ("autoencode", []),
     ],
 )
