@@ -3,6 +3,7 @@
 import os
 import re
 import statistics
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
@@ -13,10 +14,12 @@ RARE_IMAGES, RARE_SHARE = 10, 0.25  # fewer training images than this, and than 
 
 
 def similar_names(classes: Iterable[str]) -> list[list[str]]:
-    """Sets of names that differ only by case or spacing."""
+    """Sets of names that differ only by case, spacing, a full stop or a spreadsheet's `.0`."""
     spellings = defaultdict(list)
     for name in sorted(classes):
-        spellings[re.sub(r"[\s_-]|(?<=\d)\.0$", "", name).casefold() or name].append(name)
+        spellings[re.sub(r"[\s_-]|\.$|(?<=\d)\.0$", "", unicodedata.normalize("NFKC", name)).casefold() or name].append(
+            name
+        )
     return [names for names in spellings.values() if len(names) > 1]
 
 

@@ -28,12 +28,13 @@ IMAGE_SUFFIXES = frozenset(
     ]
 )
 WORKSPACE_MARKER = "striate-workspace.json"
+CHECK_MARKER = ".striate-check.json"  # in a folder that `check` has written to
 CLUTTER = frozenset(["__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir", "$RECYCLE.BIN", "lost+found"])
 MAX_ANNOTATION_BYTES = 2 * 1024**3
 
 
 def walk(root: Path, empty_folders: bool = False) -> list[str]:
-    """Every file below a folder, sorted. Follows links; skips hidden files, clutter and workspaces.
+    """Every file below a folder, sorted. Follows links; skips hidden files, clutter and Striate's own folders.
 
     With `empty_folders`, those are listed too, each with a separator at its end.
     """
@@ -47,7 +48,7 @@ def walk(root: Path, empty_folders: bool = False) -> list[str]:
                 entries = sorted(listing, key=lambda entry: entry.name)
         except OSError as error:
             raise ReadFault(folder, error) from None
-        if ancestors and any(entry.name == WORKSPACE_MARKER for entry in entries):
+        if ancestors and any(entry.name in (WORKSPACE_MARKER, CHECK_MARKER) for entry in entries):
             return
         entries = [entry for entry in entries if not entry.name.startswith(".") and entry.name not in CLUTTER]
         if empty_folders and not entries:

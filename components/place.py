@@ -80,13 +80,16 @@ class Place:
         for path in paths:
             content = self.log.content(path)
             try:
-                found[path] = json.loads(content)
+                document = json.loads(content)
             except (ValueError, RecursionError) as error:
-                if self.is_file or ANNOTATION_KEYS.search(content):
+                is_expected = self.is_file or (split_in([path.stem]) and not content.strip())
+                if is_expected or ANNOTATION_KEYS.search(content):
                     raise InputError(
                         f"{path} is not valid JSON: {error}.", "Correct it there, or export it again as UTF-8."
                     ) from None
                 continue
-            if isinstance(found[path], dict):
-                found[path].pop("imageData", None)  # LabelMe's copy of the whole image
+            if isinstance(document, dict):
+                document.pop("imageData", None)  # LabelMe's copy of the whole image
+            if self.is_file or isinstance(document, list) or ANNOTATION_KEYS.search(content.replace(b"\0", b"")):
+                found[path] = document
         return found

@@ -19,8 +19,8 @@ class Renaming:
         self.names = {_plain(old): None if new in (None, IGNORE) else _plain(str(new)) for old, new in rename.items()}
 
     def __call__(self, name: str) -> str | None:
-        """None for a class that is ignored."""
-        return self.names.get(_plain(name), name) if self.names else name
+        """None for a class that is ignored. Accents get one spelling, since macOS has its own."""
+        return self.names.get(_plain(name), unicodedata.normalize("NFC", name))
 
     def require_known(self, names: Iterable[str | None]) -> None:
         """A slip of the pen must not pass for a merge."""

@@ -8,21 +8,23 @@ from pathlib import Path
 from striate.components import corrections, data_as_read, sources, tasks
 from striate.components.artifact import digest, read_json, write_json
 from striate.components.dataset import Example, Finding, Labels
-from striate.components.files import is_image
+from striate.components.files import CHECK_MARKER, is_image
+from striate.components.place import Place
 from striate.components.read_log import ReadLog
 from striate.components.spreadsheets import inert, sheet
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
-RECORD = ".striate-check.json"  # in a folder: the digest of each file that was written there
 NOT_ABOUT_ONE_IMAGE = ("bands", "blurred_mask", "similar_classes", "rare_class", "untrained_class", "unlisted")
 
 
 class OwnFiles:
+    """The marker holds the digest of each file that was written in its folder."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.digests = folder, dict[str, str]()
         with contextlib.suppress(OSError, ValueError):
-            self.digests = read_json(folder / RECORD)
+            self.digests = read_json(folder / CHECK_MARKER)
 
     def is_free(self, name: str) -> bool:
         path = self.folder / name
@@ -30,13 +32,16 @@ class OwnFiles:
 
     def record(self, names: list[str]) -> None:
         self.digests |= {name: digest((self.folder / name).read_bytes()) for name in names}
-        write_json(self.folder / RECORD, self.digests)
+        write_json(self.folder / CHECK_MARKER, self.digests)
 
 
 def require_usable(out: Path, data: Data) -> None:
+    """Within the data it must be a folder of its own, since readers pass over a folder that has the marker."""
+    is_ours = (out / CHECK_MARKER).exists() or not (out.exists() and any(out.iterdir()))
     for path in [*sources.places(data).values(), *filter(None, [data.image_folder])]:
-        if path.is_dir() and out.resolve().is_relative_to(path.resolve()):
-            raise InputError(f"--out {out} lies in {path}, so it would be read as data.", "Choose another folder.")
+        root = Place(path).root.resolve()
+        if out.resolve() == root or (out.resolve().is_relative_to(root) and not is_ours):
+            raise InputError(f"--out {out} holds data, or lies among it.", "Name a new folder.")
     own = OwnFiles(out)
     for name in _replaced(out):
         if not own.is_free(name):
@@ -50,6 +55,7 @@ def _replaced(out: Path) -> list[str]:
 
 def write_data(examples: list[Example], task: str, labels: Labels, out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
+    OwnFiles(out).record([])
     for name in _replaced(out):
         (out / name).unlink(missing_ok=True)
     OwnFiles(out).record(data_as_read.write(examples, tasks.reading(task), labels, out))

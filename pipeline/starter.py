@@ -30,7 +30,7 @@ def init(folder: str | Path, out: str | Path = "striate.yaml", task: str | None 
     if not folder.exists():
         raise InputError(f"{folder} does not exist.", "Name the folder that holds your labelled images.")
     if out.exists():
-        raise InputError(f"{out} already exists.", "Delete it, or choose another file with --out.")
+        raise InputError(f"{out} already exists.", "Choose another file with --out.")
     if task and task not in TASKS:
         raise InputError(f"{task} is not a task.", f"Use one of {', '.join(TASKS)}.")
     place = Place(folder)

@@ -82,7 +82,10 @@ def _declared_image(label: str, place: Place) -> str:
 
 
 def _shape(drawn: dict[str, Any], size: images.Size) -> shapes.Shape | None:
-    kind, points = drawn.get("shape_type") or "polygon", np.array(drawn["points"], float).reshape(-1, 2)
+    kind, points = (
+        str(drawn.get("shape_type") or "polygon").strip().lower(),
+        np.array(drawn["points"], float).reshape(-1, 2),
+    )
     if kind == "rectangle":  # from whichever corner it was dragged
         box = [*points.min(0).tolist(), *points.max(0).tolist()]
         return {"box": box, "region": outlines.rectangle(box)}

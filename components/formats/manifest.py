@@ -72,6 +72,8 @@ def _examples(path: Path, place: Place, finder: ImageFinder) -> list[Example]:
             examples.append(Example({"image": image}, label, split, cells.get("group") or None))
         else:
             unlabelled.append(image)
+    if not examples and not place.split_of_annotations(path):  # a competition's test.csv has none
+        raise InputError(f"No row of {path} has a label.", "Fill them in, or name the column with data.label_column.")
     place.log.leave_out("unlabelled", f"rows of {path} whose label is empty or an error such as #N/A", unlabelled)
     place.log.choose(f"Labels are from {path}.")
     return examples

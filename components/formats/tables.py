@@ -33,7 +33,7 @@ def read(text: str, path: Path, headers: dict[str, list[str]], needed: list[str]
             }
             if all(found[role] for role in needed):
                 if twice := [name for name in found.values() if name and cells.count(name) > 1]:
-                    raise InputError(f"{path} has two columns named {twice[0]}.", "Rename or delete one of them.")
+                    raise InputError(f"{path} has two columns named {twice[0]}.", "Rename one of them.")
                 return _by_role(rows, {role: cells.index(name) for role, name in found.items() if name}, row)
     return None
 

@@ -26,7 +26,9 @@ class YoloConfig:
     @staticmethod
     def read(path: Path, place: Place) -> "YoloConfig":
         place.log.watch(path)
-        return YoloConfig(path, yaml_text.read(path, nulls=("",)))  # `null` is a class in many exports
+        if not (settings := yaml_text.read(path, nulls=("",))):  # `null` is a class in many exports
+            raise InputError(f"{path} is empty.", "Export it again, or list the class names in it.")
+        return YoloConfig(path, settings)
 
     @property
     def names(self) -> dict[int, str] | None:

@@ -23,7 +23,8 @@ from striate.pipeline import run
 # Written by benchmarks/timm_reference.py, with timm and PyTorch.
 TIMM_LOGITS = json.loads((Path(__file__).parent / "timm_logits.json").read_text())
 PIXELS = np.random.default_rng(0).integers(0, 256, (2, 75, 98, 3), np.uint8)
-LARGE = ("resnet34", "resnet50", "resnet101", "resnet152", "densenet121", "vgg16", "vgg19")  # slow to convert
+TWINS = ("resnet34", "resnet101", "resnet152", "vgg19")  # others in the table, but deeper
+LARGE = (*TWINS, "resnet50", "densenet121", "vgg16")  # slow to convert
 
 
 @pytest.mark.parametrize(

@@ -122,8 +122,9 @@ def test_check_writes_the_data_as_read(tmp_path, monkeypatch):
         assert result["classes"][np.asarray(Image.open(f"seen/masks/{sample}"))[10, 20]] == written[path].objects[0][0]
     assert checked("--out", "seen", recipe="segment").code == 0
     put("seen/images/mine.png", picture(0))
-    for out in ("seen", "data/seen"):
+    for out in ("seen", "data", "data/train"):
         assert checked("--out", out, recipe="segment").code == 2
+    assert checked("--out", "data/seen", recipe="segment")["examples"] == checked(recipe="segment")["examples"]
 
 
 def test_a_bad_setting_gives_json_too(data):
