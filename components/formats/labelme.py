@@ -11,7 +11,6 @@ import numpy as np
 
 from striate.components import images
 from striate.components.dataset import Example
-from striate.components.files import is_image
 from striate.components.formats import annotation_files, outlines, pairing, shapes
 from striate.components.place import Place
 from striate.configs.errors import InputError
@@ -60,9 +59,7 @@ def _paired(place: Place) -> dict[str, Path]:
     labels = [str(path) for path, found in place.documents.items() if isinstance(found, dict) and "shapes" in found]
     if not labels:
         return {}
-    files = list(filter(is_image, place.below(place.root)))
-    masks = pairing.masks_among(files, place.root)
-    pairs = pairing.pair([path for path in files if path not in masks], labels, place)
+    _, pairs = pairing.pair_photos(place.below(place.root), labels, place.root, place)
     for image, label in list(pairs.items()):
         declared = _declared_image(label, place)
         if Path(declared).stem == Path(image).stem and declared != image and place.log.is_file(declared):

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from striate.components.files import some
+from striate.components.files import is_image, some
 from striate.components.place import Place
 from striate.components.read_log import ReadLog
 from striate.configs.errors import InputError
@@ -88,6 +88,19 @@ def pair(images: list[str], labels: list[str], place: Place) -> dict[str, str]:
     return _one_to_one({image: matches[image] for image in images if image in matches}, place)
 
 
+def pair_photos(files: list[str], labels: list[str], root: Path, place: Place) -> tuple[list[str], dict[str, str]]:
+    """The photos among the files, and their label files. A folder with labels of its own holds no masks."""
+    images = list(filter(is_image, files))
+    masks = masks_among(images, root)
+    pairs = pair([path for path in images if path not in masks], labels, place)
+    unused = sorted(set(labels) - set(pairs.values()))
+    more = pair(sorted(masks), unused, place) if masks and unused else {}
+    sizes, paired = Counter(map(_folder, masks)), Counter(map(_folder, more))
+    masks = {path for path in masks if paired[_folder(path)] <= max(1, sizes[_folder(path)] / 2)}
+    pairs |= {image: label for image, label in more.items() if image not in masks}
+    return [path for path in images if path not in masks], pairs
+
+
 def _by_where(paths: Iterable[str]) -> dict[Where, list[str]]:
     found = defaultdict(list)
     for path in paths:
@@ -160,7 +173,7 @@ def counterparts(folder: Path, log: ReadLog) -> list[Path]:
     """The label folders of a split that is named outright: `trainannot` for `train`, `masks/a` for `images/a`."""
     found = []
     for level, above in enumerate(folder.parents[:2]):
-        for other in sorted(above.iterdir()):
+        for other in sorted(above.glob("*")):  # which passes over a folder that is closed to us
             candidate = other / folder.name if level else other
             is_counterpart = LABEL_FOLDER.fullmatch(other.name) and _where(str(candidate)) == _where(str(folder))
             if is_counterpart and candidate != folder and log.is_dir(candidate):

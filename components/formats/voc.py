@@ -65,9 +65,7 @@ def read_boxes(place: Place) -> list[Example]:
     labels = [path for path in place.files if path.lower().endswith(".xml") and not path.endswith(".aux.xml")]
     if not labels or place.is_file:
         return []
-    files = list(filter(is_image, place.files))
-    masks = pairing.masks_among(files, place.root)
-    pairs = pairing.pair([path for path in files if path not in masks], labels, place)
+    _, pairs = pairing.pair_photos(place.files, labels, place.root, place)
     targets = {image: target for image, path in pairs.items() if (target := _target(Path(path), place))}
     if not targets:
         return []

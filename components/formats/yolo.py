@@ -70,10 +70,8 @@ def _undeclared(place: Place, root: Path, config: YoloConfig | None) -> list[Exa
     files = place.below(root)
     beside = pairing.counterparts(root, place.log) if place.split and not _texts(files) else []
     texts = _texts([*files, *(path for folder in beside for path in place.below(folder))])
-    pictures = list(filter(is_image, files)) if texts else []
-    masks = pairing.masks_among(pictures, root)
-    images = [path for path in pictures if path not in masks]
-    if not (pairs := pairing.pair(images, texts, place)):
+    images, pairs = pairing.pair_photos(files, texts, root, place) if texts else ([], {})
+    if not pairs:
         return []
     listed: dict[str, str] = {}
     for split in ("train", "val", "test"):

@@ -26,7 +26,7 @@ class YoloConfig:
     @staticmethod
     def read(path: Path, place: Place) -> "YoloConfig":
         place.log.watch(path)
-        if not (settings := yaml_text.read(path, nulls=("",))):  # `null` is a class in many exports
+        if not (settings := yaml_text.read(path, nulls=("", "~"))):  # `null` is a class in many exports
             raise InputError(f"{path} is empty.", "Export it again, or list the class names in it.")
         return YoloConfig(path, settings)
 
@@ -111,7 +111,7 @@ def _root(config: YoloConfig, place: Place) -> Path:
 
 
 def _images_of_split(config: YoloConfig, split: str, root: Path, place: Place) -> list[str]:
-    images, entries = [], config.entries(split)
+    images, entries = list[str](), config.entries(split)
     for entry in entries:
         found = _located(entry, root, place)
         if not found and (split == "train" or len(entries) > 1):
@@ -123,9 +123,7 @@ def _images_of_split(config: YoloConfig, split: str, root: Path, place: Place) -
             message = f"{config.path} lists {entry} under {split}, which is not in {root}, so that split is drawn."
             place.log.report("missing_split", message, [config.path])
         elif found.is_dir():
-            files = list(filter(is_image, place.below(found)))
-            masks = pairing.masks_among(files, found)
-            images += [path for path in files if path not in masks]
+            images += filter(is_image, place.below(found))
         else:
             images += listed_images(found, split, root, place)
     return images

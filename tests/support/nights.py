@@ -22,6 +22,8 @@ from striate.components import images, records
 from striate.pipeline import cli
 from striate.pipeline.cache import Ingredients
 
+PETS = {"cat": 0, "dog": 1, "eel": 2, "fox": 3}
+STORE = "store.db"  # for workspaces that share one
 THINGS, LEVELS = 8, 1000  # what an image can show, and its degrees of difficulty
 
 

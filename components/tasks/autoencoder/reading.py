@@ -1,8 +1,10 @@
 """Unlabelled folders. They may sort images into ordinary and not, as MVTec AD's and anomalib's do."""
 
+import contextlib
 import re
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from striate.components import images
@@ -21,6 +23,7 @@ from striate.configs.schema import Data
 
 FEATURES: dict[str, Kind] = {"is_normal": "integers"}
 HAS_IMAGE_LABELS = False
+SAMPLED_MASKS = 9
 NORMAL_FOLDER = re.compile(r"good|normal|ok|(defect|anomaly|fault)[_ -]?(free|less)", re.IGNORECASE)
 ODD_FOLDER = re.compile(r"bad|ng|nok|abnormal|defect(s|ive)?|anomal(y|ies|ous)|fault[sy]?", re.IGNORECASE)
 
@@ -60,7 +63,7 @@ def _from_folders(place: Place) -> list[Example]:
 def _listed(place: Place) -> list[Example]:
     """Each target is, for now, the name of the first folder below the split's, or beside the ordinary images'."""
     files = list(filter(is_image, place.files))
-    if masks := pairing.masks_among(files, place.root):
+    if masks := _masks(files, place.root):
         place.log.choose(f"{len(masks)} files are masks, such as {min(masks)}, and are not learnt from.")
     folders = {path: Path(path).relative_to(place.root).parts[:-1] for path in files if path not in masks}
     depths = (i for names in set(folders.values()) for i, name in enumerate(names) if NORMAL_FOLDER.fullmatch(name))
@@ -69,10 +72,21 @@ def _listed(place: Place) -> list[Example]:
         depth, split = next(
             ((i + 1, s) for i, name in enumerate(names) if (s := split_named(name))), (usual_depth, None)
         )
-        examples.append(Example({"image": path}, names[depth] if names[depth:] else "", split, extra={"spare": []}))
+        examples.append(Example({"image": path}, names[depth] if names[depth:] else "", split))
     if examples:
-        examples[0].extra["spare"] = sorted(masks)
+        examples[0].extra = {"spare": sorted(masks)}
     return examples
+
+
+def _masks(files: list[str], root: Path) -> set[str]:
+    """Named as masks, and mostly black or white: a factory may well inspect labels or face masks."""
+    named = sorted(pairing.masks_among(files, root))
+    shares = []
+    for path in named[:: len(named) // SAMPLED_MASKS + 1]:
+        with contextlib.suppress(images.UnreadableImage):
+            levels = np.asarray(images.preview(path, 64).convert("L"))
+            shares.append(np.mean((levels < 8) | (levels > 247)))
+    return set(named) if shares and np.median(shares) > 0.8 else set()
 
 
 def label(examples: list[Example], data: Data, log: ReadLog) -> Labels:

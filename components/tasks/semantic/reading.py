@@ -39,6 +39,7 @@ def _masks(place: Place) -> list[Example]:
 def _with_outlines(read_objects: Callable[[Place], list[Example]]) -> Callable[[Place], list[Example]]:
     def read_outlines(place: Place) -> list[Example]:
         examples = read_objects(place)
+        place.log.findings = [found for found in place.log.findings if found.kind != "all_crowd"]  # pixels all the same
         objects = [found for example in examples for found in example.target["objects"]]
         for found in objects:
             found["segmentation"] = found.get("segmentation") or found.get("region")  # LabelMe fills its rectangles

@@ -110,3 +110,10 @@ def test_validating_on_the_training_images_draws_a_split_instead(tmp_path, inges
     data = ingested(put(tmp_path / "data.yaml", "train: images/all\nval: images/all\nnames: [cat]"), "instances")
     assert len(list(read_examples(data))) == 12 and data.facts["examples"]["train"] > 6
     assert [finding["kind"] for finding in data.facts["findings"]] == ["same_split"]
+
+
+def test_a_folder_of_photos_may_be_named_like_masks(tmp_path):
+    for folder in ("caps", "face_masks"):
+        for number in range(3):
+            put(tmp_path / f"{folder}/{number}.png", picture(number)), put(tmp_path / f"{folder}/{number}.txt", ROW)
+    assert splits(tmp_path) == {("caps", None): 3, ("face_masks", None): 3}

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from sklearn.metrics import roc_auc_score
+from writers import put
 
 from striate.components.dataset import read_examples
 from striate.components.tasks.autoencoder import scoring
@@ -33,6 +34,7 @@ def test_auroc_equals_scikit_learns_with_ties_and_repeats(cases):
         (["train/monday", "test/tuesday"], set()),
         (["train/defect_free", "test/defect_free", "test/defective"], {"defective"}),
         (["monday", "tuesday"], set()),
+        (["front_labels", "back_labels"], set()),
     ],
 )
 def test_only_held_out_folders_beside_an_ordinary_one_are_anomalies(folders, odd, tmp_path, photos, ingested):
@@ -49,8 +51,9 @@ def test_defects_among_the_training_images_are_refused(tmp_path, photos, ingeste
 
 def test_in_anomalibs_layout_only_the_good_images_are_learnt(tmp_path, photos, ingested):
     photos(tmp_path / "part", 20, ["good"])
-    for seed, folder in enumerate(["colour", "crack", "mask/colour", "mask/crack"], 1):
-        photos(tmp_path / "part", 3, [folder], seed)
+    for seed, folder in enumerate(["colour", "crack"], 1):
+        for path in photos(tmp_path / "part", 3, [folder], seed).glob(f"{folder}/*"):
+            put(tmp_path / "part/mask" / folder / path.name, np.uint8(255 * np.tri(20, 24)))
     found = Counter(
         (x.split, Path(x.path).parent.name, x.target) for x in read_examples(ingested(tmp_path, "autoencoder"))
     )

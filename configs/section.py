@@ -1,0 +1,22 @@
+"""What every section of the schema is built from."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+Strength = Annotated[float, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+Count = Annotated[int, Field(ge=1)]
+Place = Annotated[Annotated[str, Field(pattern=r"^\w+://")] | Path, Field(union_mode="left_to_right")]
+SEMANTIC, INSTANCES, STEREO = ("semantic",), ("instances",), ("stereo",)
+
+
+def setting(default: Any, meaning: str, *, tasks: tuple[str, ...] = (), **limits: Any) -> Any:
+    """A documented field. `tasks` names the only tasks that read it, so that the others refuse it."""
+    return Field(default, description=meaning, json_schema_extra={"tasks": list(tasks)}, **limits)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
