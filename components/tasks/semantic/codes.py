@@ -1,7 +1,7 @@
 """Works out, from all of a data set's masks, which code (an index or a colour) stands for which class."""
 
 import re
-from collections import Counter
+from collections import ChainMap, Counter, defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,77 +41,78 @@ def settle(examples: list[Example], data: Data, log: ReadLog) -> Labels:
         raise InputError(f"No mask is readable: {_why_unreadable(paths[0])}.", "Export them again as PNG.")
     _leave_out_hidden_labels(examples, scans, data.ignore_label, log)
     legends, listed = legend.of_masks(examples, data, log), list(scans.values())
-    kind = survey.kind_of(listed, legends[0], log)
+    first_legend = next(filter(None, legends), None)  # serves any split that has none of its own
+    kind = survey.kind_of(listed, first_legend, log)
     log.choose(f"Masks are read by {kind.replace('two_tone', 'brightness')}.")
-    if kind != "colour" and data.ignore_label is None:
-        _refuse_mixed_binary(listed if kind == "index" else [])
-    counts = Counter(code for scan in listed for code in set(scan.codes(kind)) - {mask_files.NO_DATA})
-    renaming, meanings = Renaming(data.rename), dict[Any, _Meaning]()
-    if named := [known for known in legends if known]:  # a split without a label file has the first one's names
-        legends = [known or named[0] for known in legends]
-    for example, known in sorted(
-        zip(examples, legends, strict=True), key=lambda pair: pair[0].split in ("val", "test")
-    ):
-        if (key := known and known.origin) not in meanings:
-            meanings[key] = _Meaning(counts, listed, kind, known, data, renaming, log)
-        scan = scans.get(example.files["mask"])
-        example.target = meanings[key].target(scan) if scan else []
-    renaming.require_known(name for meaning in meanings.values() for name in meaning.spellings)
-    colours = {name: colour for meaning in [*meanings.values()][::-1] for name, colour in meaning.colours.items()}
-    names = list(dict.fromkeys(name for meaning in meanings.values() for name in meaning.classes))
+    if kind == "index" and data.ignore_label is None:
+        _refuse_mixed_binary(listed)
+
+    by_legend: dict[str, list[Example]] = defaultdict(list)
+    legends_by_origin = {known.origin: known for known in filter(None, legends)}
+    for example, known in zip(examples, legends, strict=True):
+        by_legend[(known or first_legend or Legend([])).origin].append(example)
+    renaming, meanings = Renaming(data.rename), []
+    for origin in sorted(by_legend, key=lambda origin: by_legend[origin][0].split in ("val", "test")):
+        meaning = _meaning(listed, kind, legends_by_origin.get(origin), data.ignore_label, renaming, log)
+        meanings.append(meaning)
+        for example in by_legend[origin]:
+            scan = scans.get(example.files["mask"])
+            example.target = meaning.target(scan, kind) if scan else []
+    renaming.require_known(name for meaning in meanings for name in meaning.old_names)
+
+    names = list(dict.fromkeys(name for meaning in meanings for name in meaning.classes))
     if len(names) > MAX_CLASSES:
         raise InputError(f"The masks have {len(names)} classes; the limit is {MAX_CLASSES}.", "Merge some.")
+    colours = ChainMap(*(meaning.colours for meaning in meanings))
     shown = [mask_files.unpacked(colours[name]) for name in names] if colours.keys() >= set(names) else None
     return Labels(names, {"kind": kind}, {"colours": shown})
 
 
-class _Meaning:
+class _Meaning(NamedTuple):
     """Of the codes, in the masks that share one label file."""
 
-    def __init__(
-        self,
-        counts: Counter[int],
-        scans: list[Scan],
-        kind: Kind,
-        known: Legend | None,
-        data: Data,
-        renaming: Renaming,
-        log: ReadLog,
-    ) -> None:
-        self.kind, ignore = kind, data.ignore_label
-        own_names = {code: f"#{code:06x}" if kind == "colour" else str(code) for code in counts}
-        if kind == "colour":
-            index_of, ignored = _colour_classes(counts, known, ignore)
-        elif known and _counts_from_one(known, counts, ignore, log):
-            index_of, ignored, ignore = {index + 1: index for index in range(len(known.names))}, {0, BORDER}, None
-        else:
-            index_of, ignored = _index_classes(counts, known, ignore, len(scans))
-        if BORDER in ignored and BORDER in counts and ignore is None:
-            log.report("ignored", "The mask value 255 is taken as a border label, and counts for nothing.")
-        is_voc = Path(scans[0].path).parent.name == "SegmentationClass"
-        is_voc &= max(index_of.values(), default=0) < len(voc.CLASSES)
-        names = _names(index_of, known or (Legend(voc.CLASSES) if is_voc else None), kind, ignore)
-        self.count, self.spellings = len(names), [*names, *own_names.values()]
-        self.name_of: dict[int, str | None] = {code: renaming(names[index]) for code, index in index_of.items()}
-        self.name_of |= dict.fromkeys([*ignored, mask_files.NO_DATA])
-        # A value or colour may be renamed too, even one that is no class's.
-        by_code = {code: name for code, name in own_names.items() if name in renaming.names and name not in names}
-        self.name_of |= {code: renaming(name) for code, name in by_code.items()}
-        emptied = {index_of[code] for code in by_code if code in index_of}
-        kept = [renaming(name) for index, name in enumerate(names) if index not in emptied]
-        self.classes = [name for name in [*kept, *map(renaming, by_code.values())] if name is not None]
-        colours = known.colours if known and known.colours else _own_colours(scans, kind, index_of, len(names))
-        self.colours = dict(reversed(list(zip(map(renaming, names), colours or [], strict=False))))
-        pairs = (
-            f"{own_names[code]} is {self.name_of[code] or 'ignored'}" for code in sorted(counts) if code in self.name_of
-        )
-        log.choose(f"In the masks{f' of {known.origin}' if known else ''}, {some(pairs, 30)}.")
+    name_of: dict[int, str | None]  # None for a code that counts for nothing
+    classes: list[str]
+    colours: dict[str | None, int]
+    old_names: list[str]  # all that data.rename may speak of
 
-    def target(self, scan: Scan) -> list[list[Any]]:
-        codes = sorted(set(scan.codes(self.kind)))
+    def target(self, scan: Scan, kind: Kind) -> list[list[Any]]:
+        codes = sorted(set(scan.codes(kind)))
         if strays := [code for code in codes if code not in self.name_of]:
-            raise _stray(scan.path, strays[0], self.kind, self.count)
+            raise _stray(scan.path, strays[0], kind, len(self.classes))
         return [[code, self.name_of[code]] for code in codes if self.name_of[code] is not None]
+
+
+def _meaning(
+    scans: list[Scan], kind: Kind, known: Legend | None, ignore: Ignore, renaming: Renaming, log: ReadLog
+) -> _Meaning:
+    counts = Counter(code for scan in scans for code in set(scan.codes(kind)) - {mask_files.NO_DATA})
+    if kind == "colour":
+        index_of, ignored = _colour_classes(counts, known, ignore)
+    elif known and _counts_from_one(known, counts, ignore, log):
+        index_of, ignored = Coding({index + 1: index for index in range(len(known.names))}, {0, BORDER})
+        ignore = None  # no name stands for it
+    else:
+        index_of, ignored = _index_classes(counts, known, ignore, len(scans))
+    if BORDER in ignored and BORDER in counts and ignore is None:
+        log.report("ignored", "The mask value 255 is taken as a border label, and counts for nothing.")
+    is_voc = Path(scans[0].path).parent.name == "SegmentationClass" and max([0, *index_of.values()]) < len(voc.CLASSES)
+    names = _names(index_of, known or (Legend(voc.CLASSES) if is_voc else None), kind, ignore)
+    name_of = {code: renaming(names[index]) for code, index in index_of.items()}
+    name_of |= dict.fromkeys([*ignored, mask_files.NO_DATA])
+
+    # A value or colour may be renamed too, even one that is no class's.
+    spelled = {code: f"#{code:06x}" if kind == "colour" else str(code) for code in sorted(counts)}
+    renamed = {code: renaming(name) for code, name in spelled.items() if name in renaming.names and name not in names}
+    name_of |= renamed
+    emptied = {index_of.get(code) for code in renamed}
+    classes = [*(renaming(name) for index, name in enumerate(names) if index not in emptied), *renamed.values()]
+
+    colours = known.colours if known and known.colours else _own_colours(scans, kind, index_of, len(names))
+    colour_of = dict(zip(map(renaming, names), colours or [], strict=False))
+    readings = [f"{name} is {name_of[code] or 'ignored'}" for code, name in spelled.items() if code in name_of]
+    log.choose(f"In the masks{f', by {known.origin}' if known else ''}, {some(readings, 30)}.")
+    return _Meaning(name_of, list(filter(None, classes)), colour_of, [*names, *spelled.values()])
 
 
 def _why_unreadable(path: str) -> str:
