@@ -15,7 +15,7 @@ def is_url(place: object) -> bool:
 
 def opened(place: str, mode: str) -> IO[bytes]:
     if not is_url(place):
-        return Path(place).open(mode)
+        return open(place, mode, 0 if mode == "rb" else -1)  # noqa: PTH123 (half the time of Path.open)
     store = Store(place)
     return store.fs.open(store.root, mode)
 

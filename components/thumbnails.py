@@ -1,7 +1,7 @@
 """What ingest learns of each image from decoding it once."""
 
 import contextlib
-import zlib
+import functools
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Self
@@ -14,7 +14,7 @@ from striate.components.rasters import OWN_RANGE, TIFF_SIGNATURES
 
 COARSE, FINE = 12, 32  # sides
 OVERSAMPLE = 4
-SAMPLED_ROWS = 192  # at least; a thumbnail needs no more
+CELL_ROWS = 24
 FINE_GAIN = 256
 TURN = 16  # images a thread takes at a time
 
@@ -83,10 +83,7 @@ def _describe(data: bytes, found: Thumbnails, index: int) -> None:
     else:
         photo = images.decode(data, pixels=OWN_RANGE)
         pixels, raster = np.asarray(photo.image), photo.raster
-    step = max(1, len(pixels) // SAMPLED_ROWS)
-    small = Image.fromarray(pixels[step // 2 :: step])
-    small = small.resize((OVERSAMPLE * COARSE,) * 2, Image.Resampling.BILINEAR, reducing_gap=1)
-    found.pixels[index] = np.asarray(small.reduce(OVERSAMPLE))
+    found.pixels[index] = _coarse(pixels)
     found.sizes[index] = pixels.shape[1::-1]
     # What is shown of a raster would merge distinct images.
     found.pixel_hashes[index] = _hash(_upright(raster.values, raster.orientation) if raster else pixels)
@@ -101,6 +98,21 @@ def _describe(data: bytes, found: Thumbnails, index: int) -> None:
         found.alphas[index] = is_soft.mean() if data.startswith(TIFF_SIGNATURES) else 0  # a PNG's is always alpha
 
 
+def _coarse(pixels: np.ndarray) -> np.ndarray:
+    """The mean of each cell, from a sample of its rows. Pillow's several calls would keep the threads waiting."""
+    rows, weights = _sampling(*pixels.shape[:2])
+    sums = pixels[rows].reshape(COARSE, CELL_ROWS, -1, 3).sum(1, dtype=np.uint16)
+    return (weights @ sums.astype(np.float32)).round()
+
+
+@functools.lru_cache(256)
+def _sampling(height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to take, and each column's weight in each cell [COARSE, width]."""
+    rows = (np.arange(COARSE * CELL_ROWS) + 0.5) * height / (COARSE * CELL_ROWS)
+    covered = (np.linspace(0, width, COARSE + 1)[:, None] - np.arange(width)).clip(0, 1)
+    return rows.astype(int), np.diff(covered, axis=0).astype(np.float32) * (COARSE / width / CELL_ROWS)
+
+
 def _decoded_jpeg(data: bytes) -> tuple[np.ndarray, int] | None:
     """The same pixels as `images.decode` gives, in half the time; and a checksum of the quantisation table."""
     import imagecodecs
@@ -111,7 +123,7 @@ def _decoded_jpeg(data: bytes) -> tuple[np.ndarray, int] | None:
         pixels = imagecodecs.jpeg8_decode(data, outcolorspace="RGB")
     except imagecodecs.Jpeg8Error:
         return None
-    return _upright(pixels, images.orientation_of(header)), zlib.crc32(str(header.quantization).encode())  # type: ignore[attr-defined]
+    return _upright(pixels, images.orientation_of(header)), hash(tuple(header.quantization.get(0, ()))) % 2**32  # type: ignore[attr-defined]
 
 
 def _upright(values: np.ndarray, orientation: int) -> np.ndarray:
@@ -127,7 +139,7 @@ def _hash(values: np.ndarray) -> str:
     """Equal for files that hold the same upright pixels, whatever their format and metadata."""
     import xxhash
 
-    hashed = xxhash.xxh3_128(f"{values.shape} {values.dtype.name}".encode())
+    hashed = xxhash.xxh3_128(f"{values.shape} {values.dtype.kind}{values.itemsize}".encode())
     hashed.update(np.ascontiguousarray(values).data)
     return hashed.hexdigest()
 
