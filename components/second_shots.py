@@ -8,7 +8,6 @@ from striate.components.dataset import Example, Finding
 from striate.components.leaks import KEPT
 
 MAX_COMPARISONS = 2_500_000_000  # past it, an even sample of the held-out images is looked at
-MIN_SIMILARITY = 0.75
 # The match must stand out, as in Lowe's ratio test, which a fixed camera's shots never do. By the rank of a further
 # neighbour, this is the largest share of its distance that the match's may be. The second allows for a burst of shots.
 MAX_RATIOS = {2: 0.5, 8: 0.2}
@@ -37,5 +36,5 @@ def _matches(points: np.ndarray, held_out: np.ndarray, learnt: np.ndarray) -> It
     for rows in np.array_split(held_out, len(held_out) * len(learnt) // 2**24 + 1):
         distances = 1 - points[rows] @ known
         limits = (np.partition(distances, ranks, axis=1)[:, ranks] * list(MAX_RATIOS.values())).max(1)
-        for row in np.flatnonzero(distances.min(1) < np.minimum(limits, 1 - MIN_SIMILARITY)):
-            yield rows[row], learnt[distances[row].argmin()], float(1 - distances[row].min())
+        for row in np.flatnonzero(distances.min(1) < limits):
+            yield rows[row], learnt[distances[row].argmin()], float(1 - distances[row].min().clip(0, 1))
