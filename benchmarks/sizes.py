@@ -125,7 +125,7 @@ def measure(settings):
     row = json.loads(Path(model).with_name("test_results.json").read_text())[0]
     views = row.get("views", [row["file"]])
     timed("run, unchanged", "run", *settings)
-    timed("check", "check", *settings)
+    timed("check", "check", *settings, *["--no-embeddings"] * (settings[0] != "classify"))
     timed("predict, one", "predict", model, *views)
     timed("predict, all", "predict", model, "data")
     script = subprocess.Popen([sys.executable, "-c", IN_PYTHON, model, *views], stdout=subprocess.PIPE)

@@ -24,7 +24,7 @@ from striate.pipeline import run
 TIMM_LOGITS = json.loads((Path(__file__).parent / "timm_logits.json").read_text())
 PIXELS = np.random.default_rng(0).integers(0, 256, (2, 75, 98, 3), np.uint8)
 TWINS = ("resnet34", "resnet101", "resnet152", "vgg19")  # others in the table, but deeper
-LARGE = (*TWINS, "resnet50", "densenet121", "vgg16")  # slow to convert
+LARGE = (*TWINS, "resnet50", "densenet121", "vgg16", "googlenet")  # slow to convert
 
 
 @pytest.mark.parametrize(

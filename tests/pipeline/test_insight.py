@@ -126,6 +126,7 @@ def flat():
 """
 
 
+@pytest.mark.slow
 def test_a_users_own_backbone_trains_and_a_change_to_its_code_is_noticed(project, scenes, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("own_net.py").write_text(NETWORK)

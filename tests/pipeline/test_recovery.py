@@ -22,6 +22,7 @@ def latest_checkpoint(workspace):
     )
 
 
+@pytest.mark.slow
 def test_a_full_disk_fails_clearly_and_leaves_the_champion(project, quick, monkeypatch, capsys):
     project()
 

@@ -184,7 +184,7 @@ def test_a_batch_without_a_labelled_pixel_has_zero_loss(learner_for, scenes):
     assert not result["dice"].numpy().any()
 
 
-@pytest.mark.parametrize("recipe", ["classify", "segment", "instances"])
+@pytest.mark.parametrize("recipe", ["classify", "segment", pytest.param("instances", marks=pytest.mark.slow)])
 def test_bfloat16_on_a_cpu_computes_nearly_what_float32_does(recipe, learner_for, scenes, photos, tmp_path):
     data, losses = photos(tmp_path) if recipe == "classify" else scenes, []
     for policy in ("float32", "mixed_bfloat16"):
