@@ -16,7 +16,7 @@ ROW = "0 0.5 0.5 0.5 0.5"
 def write(root, folders, row=ROW, count=4):
     for folder in folders:
         for number in range(count):
-            put(root / f"images/{folder}/{number}.png", picture([number, *f"{root}{folder}".encode()]))
+            put(root / f"images/{folder}/{number}.png", picture([number, *folder.encode()]))
             if row:
                 put(root / f"labels/{folder}/{number}.txt", row)
 
