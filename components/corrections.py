@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from striate.components.dataset import Example, Finding
-from striate.components.files import is_image, some
+from striate.components.files import caseless, is_image, some
 from striate.components.formats import tables
 from striate.components.read_log import ReadLog
 from striate.components.splits import split_in
@@ -136,7 +136,7 @@ class Corrections:
 
 
 def _plain(path: str) -> str:
-    return unicodedata.normalize("NFC", path).casefold().replace("\\", "/").removeprefix("./")
+    return caseless(path).replace("\\", "/").removeprefix("./")
 
 
 def open_findings(findings: list[Finding], reviewed: dict[str, str]) -> list[Finding]:

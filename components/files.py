@@ -2,6 +2,7 @@
 
 import io
 import os
+import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -61,6 +62,11 @@ def walk(root: Path, empty_folders: bool = False) -> list[str]:
 
 def is_image(path: str) -> bool:
     return path[path.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
+def caseless(name: str) -> str:
+    """Equal for names that Windows or macOS take for the same."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def stamp(path: str) -> str:

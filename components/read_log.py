@@ -34,7 +34,8 @@ class ReadLog:
         self.choices.append(text)
 
     def watch(self, path: str | Path) -> None:
-        self.stamps.setdefault(str(path), files.stamp(str(path)))
+        if str(path) not in self.stamps:
+            self.stamps[str(path)] = files.stamp(str(path))
 
     def is_file(self, path: str | Path) -> bool:
         self.watch(path)

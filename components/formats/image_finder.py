@@ -9,14 +9,13 @@ import contextlib
 import functools
 import os
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from striate.components.files import is_image, some
+from striate.components.files import caseless, is_image, some
 from striate.components.formats import pairing
 from striate.components.place import Place
 from striate.components.splits import split_in
@@ -122,7 +121,7 @@ class ImageFinder:
     def _best_fit(self, names: list[str], source: Path) -> tuple[str, Path, dict[str, _Wanted]] | None:
         """The plainest spelling, and the nearest folder, that account for half of the names; or else for the most."""
         best, most = None, 0
-        parts = {name: _plain(name).split("/") for name in names}
+        parts = {name: caseless(name).split("/") for name in names}
         for spelling, spell in SPELLINGS.items():
             wanted = {
                 name: _Wanted(tuple(part for part in folders if part not in ("", ".", "..")), spell(last))
@@ -137,7 +136,7 @@ class ImageFinder:
 
     def _scopes(self, source: Path) -> Iterator[Path]:
         """A folder named after the file, as images/default is after instances_default.json; then those around it."""
-        if len(named := self._folders_by_name.get(_plain(source.stem).removeprefix("instances_"), [])) == 1:
+        if len(named := self._folders_by_name.get(caseless(source.stem).removeprefix("instances_"), [])) == 1:
             yield named[0]
         yield from (folder for folder in source.parents if self.root in folder.parents)
         yield self.root
@@ -198,7 +197,7 @@ class ImageFinder:
             prefix = str(scope).rstrip(os.sep)
             start, end = (bisect.bisect(self._images, prefix + mark) for mark in (os.sep, chr(ord(os.sep) + 1)))
             for path in self._images[start:end]:
-                *folders, name = _plain(path).split(os.sep)  # noqa: PTH206 (a Path for each is slow)
+                *folders, name = caseless(path).split(os.sep)  # noqa: PTH206 (a Path for each is slow)
                 for spelling in (name, _stem_key(name.rpartition(".")[0])):
                     index.setdefault((_last(tuple(folders), depth), spelling), []).append(path)
         return self._indexes[scope, depth]
@@ -211,7 +210,7 @@ class ImageFinder:
     def _folders_by_name(self) -> dict[str, list[Path]]:
         folders = defaultdict(list)
         for folder in map(Path, {_base_of(path, 0) for path in self._images}):
-            folders[_plain(folder.name)].append(folder)
+            folders[caseless(folder.name)].append(folder)
         return folders
 
 
@@ -244,10 +243,6 @@ def _cleaned(written: str) -> str:
             url = urlsplit(name)
             return parse_qs(url.query).get("d", [unquote(url.path).lstrip("/")])[0]  # `d` is Label Studio's local file
     return name
-
-
-def _plain(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _last(folders: Folders, count: int) -> Folders:

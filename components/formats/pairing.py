@@ -3,12 +3,11 @@
 import functools
 import os
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from striate.components.files import is_image, some
+from striate.components.files import caseless, is_image, some
 from striate.components.place import Place
 from striate.components.read_log import ReadLog
 from striate.configs.errors import InputError
@@ -30,7 +29,7 @@ Where = tuple[str, ...]  # a folder without the words for its role, so that `tra
 
 
 def _name(path: str) -> str:
-    return unicodedata.normalize("NFC", path.rpartition(os.sep)[2]).casefold()
+    return caseless(path.rpartition(os.sep)[2])
 
 
 def _stem(path: str) -> str:
