@@ -11,14 +11,14 @@ import numpy as np
 import tensorflow as tf
 
 import striate.components  # noqa: F401 (before TensorFlow)
-from striate.components import records
-from striate.components.train import build_learner, setup_for
-from striate.components.training import inputs, weights
-from striate.components.training.devices import Devices
-from striate.components.training.step import Stepper
+from striate.components.data import records
+from striate.components.train import inputs, weights
+from striate.components.train.devices import Devices
+from striate.components.train.step import build_learner, setup_for
+from striate.components.train.train_step import Stepper
 from striate.configs.loader import load_config
-from striate.pipeline.result import Result
-from striate.pipeline.runner import Run
+from striate.pipeline.engine.result import Result
+from striate.pipeline.engine.runner import Run
 
 config = load_config(sys.argv[2], sys.argv[3:])
 (run := Run(config, Result(), until="preprocess")).execute()

@@ -13,9 +13,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from striate.components.artifact import Artifact
-from striate.components.dataset import read_examples
-from striate.components.ingest import ingest
+from striate.components.core.artifact import Artifact
+from striate.components.data.dataset import read_examples
+from striate.components.ingest.step import ingest
 from striate.configs.schema import Data
 
 

@@ -7,9 +7,9 @@ import sys
 
 import numpy as np
 
-from striate.components.dataset import Labels
+from striate.components.data.dataset import Labels
 from striate.components.gate import quality
-from striate.components.tasks.classification.scoring import ClassificationScorer
+from striate.components.tasks.classification.evaluation import ClassificationScorer
 from striate.configs.schema import Gate
 
 

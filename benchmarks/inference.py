@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from striate.components import evaluate, images
+from striate.components.data import images
+from striate.components.evaluate import step as evaluate
 
 folder, paths = Path(sys.argv[1]), sorted(Path(sys.argv[2]).rglob("*.jpg"))[:100]
 batches = [np.asarray(images.read(path).image)[None] for path in paths[:40]]
@@ -34,7 +35,7 @@ for file in sorted(folder.glob("*.onnx")):
 
 import tensorflow as tf  # noqa: E402 (its threads would compete with onnxruntime's above)
 
-from striate.components import export  # noqa: E402
+from striate.components.export import step as export  # noqa: E402
 
 serve = tf.function(
     export.restored(folder / "weights.safetensors").serve,

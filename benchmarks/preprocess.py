@@ -17,10 +17,10 @@ import numpy as np
 from PIL import Image, ImageOps
 from tensorflow_datasets.proto import tf_example_pb2
 
-from striate.components.artifact import Artifact
-from striate.components.dataset import read_examples
-from striate.components.ingest import ingest
-from striate.components.preprocess import preprocess
+from striate.components.core.artifact import Artifact
+from striate.components.data.dataset import read_examples
+from striate.components.ingest.step import ingest
+from striate.components.preprocess.step import preprocess
 from striate.configs.schema import Data, Preprocess
 
 

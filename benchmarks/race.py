@@ -11,8 +11,8 @@ import sys
 import time
 from pathlib import Path
 
-from striate.components import evaluate
-from striate.components.artifact import read_json
+from striate.components.core.artifact import read_json
+from striate.components.evaluate import step as evaluate
 
 # By recipe: the data's folder, the peer's training seconds, and what Striate must be told of the data.
 RACES = {

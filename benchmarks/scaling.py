@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from striate.components import images
+from striate.components.data import images
 
 SOURCES = [images.read(path).image.resize((480, 360)) for path in sorted(Path(sys.argv[1]).rglob("*.jpg"))[:500]]
 

@@ -64,7 +64,7 @@ def outlined(root, count, size):
 
 
 def pairs(root, count):
-    from striate.components.formats import stereo_scenes
+    from striate.components.data.samples import stereo_scenes
 
     stereo_scenes.write(root, count)
 

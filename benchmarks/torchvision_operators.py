@@ -41,8 +41,8 @@ def theirs(path):
 def ours(expected):
     import tensorflow as tf
 
-    from striate.components.formats import outlines
-    from striate.components.tasks.instances.pasting import pasted
+    from striate.components.data import segmentation as outlines
+    from striate.components.tasks.instances.paste_masks import pasted
     from striate.models.mask_rcnn import boxes, nms, roi_align
 
     features, regions, zeros = {2: tf.constant(FEATURES)}, tf.constant(BOXES), tf.zeros(200, tf.int32)

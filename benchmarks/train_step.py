@@ -44,10 +44,10 @@ def striate(network, overrides):
     import striate.components  # noqa: F401, I001 (before TensorFlow)
     import tensorflow as tf
 
-    from striate.components.train import build_learner
-    from striate.components.training.devices import Devices
-    from striate.components.training.learner import Setup
-    from striate.components.training.step import Stepper
+    from striate.components.train.step import build_learner
+    from striate.components.train.devices import Devices
+    from striate.components.tasks.learner import Setup
+    from striate.components.train.train_step import Stepper
     from striate.configs.loader import load_config
 
     config = load_config("classify", [f"model.backbone={network}", f"train.batch_size={BATCH}", *overrides])

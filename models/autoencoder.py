@@ -4,7 +4,10 @@ import keras
 import tensorflow as tf
 
 from striate.models.backbones.base import Backbone, Options
-from striate.models.layers import Conv, Dense, NormMode, doubled, flattened
+from striate.models.layers.batch_norm import NormMode
+from striate.models.layers.conv2d import Conv
+from striate.models.layers.dense import Dense
+from striate.models.layers.functional import doubled, flattened
 
 WIDTHS = (64, 64, 64, 32, 16)  # of the decoder's maps at strides 32 down to 2
 

@@ -4,7 +4,7 @@ import keras
 import tensorflow as tf
 
 from striate.models.backbones.base import Backbone
-from striate.models.layers import Dense
+from striate.models.layers.dense import Dense
 
 
 class Classifier(keras.Model):

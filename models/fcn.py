@@ -8,7 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from striate.models.backbones.base import Backbone, Pyramid
-from striate.models.layers import Conv, NormMode, Weighted, resized_like, sides_of
+from striate.models.layers.batch_norm import NormMode
+from striate.models.layers.conv2d import Conv
+from striate.models.layers.functional import resized_like, sides_of
+from striate.models.layers.variables import Weighted
 
 SKIP_LEVELS = {"fcn32s": (5,), "fcn16s": (5, 4), "fcn8s": (5, 4, 3)}
 

@@ -6,7 +6,7 @@ B batch, D features, C classes, N remembered examples.
 import numpy as np
 import tensorflow as tf
 
-from striate.models.layers import Weighted
+from striate.models.layers.variables import Weighted
 
 HIDDEN_UNITS, NEIGHBOURS, KEPT_DIRECTIONS = 100, 5, 128
 

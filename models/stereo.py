@@ -15,8 +15,11 @@ import numpy as np
 import tensorflow as tf
 
 from striate.models.backbones.base import Backbone, Options
-from striate.models.conv3d import Conv3D
-from striate.models.layers import Chain, Conv, NormMode, Residual, sides_of
+from striate.models.layers.batch_norm import NormMode
+from striate.models.layers.containers import Chain, Residual
+from striate.models.layers.conv2d import Conv
+from striate.models.layers.conv3d import Conv3D
+from striate.models.layers.functional import sides_of
 
 STRIDE, MULTIPLE = 2, 32
 FEATURES = 32

@@ -4,38 +4,27 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from striate.pipeline.checker import check as check
-    from striate.pipeline.collection import gc as gc
-    from striate.pipeline.comparison import compare as compare
-    from striate.pipeline.embedding import embed as embed
-    from striate.pipeline.ensembling import ensemble as ensemble
-    from striate.pipeline.history import promote as promote
-    from striate.pipeline.history import rollback as rollback
-    from striate.pipeline.history import status as status
-    from striate.pipeline.inspection import inspect as inspect
-    from striate.pipeline.prediction import predict as predict
-    from striate.pipeline.runner import run as run
-    from striate.pipeline.search import sweep as sweep
-    from striate.pipeline.serving.app import serve as serve
-    from striate.pipeline.starter import init as init
-    from striate.pipeline.viewer import ui as ui
+    from striate.pipeline.commands.check import check as check
+    from striate.pipeline.commands.embed import embed as embed
+    from striate.pipeline.commands.ensemble import ensemble as ensemble
+    from striate.pipeline.commands.gc import gc as gc
+    from striate.pipeline.commands.init import init as init
+    from striate.pipeline.commands.inspect import inspect as inspect
+    from striate.pipeline.commands.predict import predict as predict
+    from striate.pipeline.commands.registry.compare import compare as compare
+    from striate.pipeline.commands.registry.promote import promote as promote
+    from striate.pipeline.commands.registry.rollback import rollback as rollback
+    from striate.pipeline.commands.registry.status import status as status
+    from striate.pipeline.commands.registry.ui import ui as ui
+    from striate.pipeline.commands.run import run as run
+    from striate.pipeline.commands.serve import serve as serve
+    from striate.pipeline.commands.sweep import sweep as sweep
 
+COMMANDS = ("run", "check", "init", "sweep", "ensemble", "predict", "serve", "embed", "inspect", "gc")
+REGISTRY_COMMANDS = ("status", "compare", "promote", "rollback", "ui")
 MODULES = {
-    "run": "runner",
-    "check": "checker",
-    "init": "starter",
-    "predict": "prediction",
-    "ui": "viewer",
-    "serve": "serving.app",
-    "compare": "comparison",
-    "sweep": "search",
-    "ensemble": "ensembling",
-    "embed": "embedding",
-    "inspect": "inspection",
-    "status": "history",
-    "promote": "history",
-    "rollback": "history",
-    "gc": "collection",
+    **{verb: f"commands.{verb}" for verb in COMMANDS},
+    **{verb: f"commands.registry.{verb}" for verb in REGISTRY_COMMANDS},
 }
 
 

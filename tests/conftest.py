@@ -16,8 +16,8 @@ from hypothesis import settings
 from PIL import Image
 
 import striate.components  # noqa: F401 (sets the libraries' environment before any test imports them)
-from striate.components.artifact import Artifact
-from striate.components.ingest import ingest
+from striate.components.core.artifact import Artifact
+from striate.components.ingest.step import ingest
 from striate.configs.schema import Data, Preprocess
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
@@ -71,7 +71,7 @@ def ingested(tmp_path_factory):
 @pytest.fixture(scope="session")
 def preprocessed(tmp_path_factory):
     def run(data, image_size=32, earlier=None, **settings):
-        from striate.components.preprocess import preprocess
+        from striate.components.preprocess.step import preprocess
 
         folder = tmp_path_factory.mktemp("preprocess")
         return Artifact(folder, "", preprocess(Preprocess(**settings), image_size, data, folder, earlier))
@@ -104,7 +104,7 @@ def colour_run(tmp_path_factory, photos):
 
 @pytest.fixture(scope="session")
 def scenes(tmp_path_factory):
-    from striate.components.formats import scenes
+    from striate.components.data.samples import scenes
 
     scenes.write(folder := tmp_path_factory.mktemp("scenes"), 60)
     return folder
@@ -129,7 +129,7 @@ def scene_runs(tmp_path_factory, scenes):
 
 @pytest.fixture(scope="session")
 def pairs(tmp_path_factory):
-    from striate.components.formats import stereo_scenes
+    from striate.components.data.samples import stereo_scenes
 
     stereo_scenes.write(folder := tmp_path_factory.mktemp("pairs"), 20)
     return folder
@@ -159,8 +159,8 @@ def learner_for(ingested, preprocessed):
     """Builds a recipe's learner, from scratch, with the training records of a data set."""
 
     def build(recipe, path, *overrides, policy="float32"):
-        from striate.components import records
-        from striate.components.train import build_learner, setup_for
+        from striate.components.data import records
+        from striate.components.train.step import build_learner, setup_for
         from striate.configs.loader import load_config
 
         config = load_config(recipe, ["model.backbone=lenet5", "model.weights=none", "data.image_size=64", *overrides])
@@ -225,8 +225,8 @@ def two_workers(free_port):
 @pytest.fixture(scope="session")
 def empty_workspace(tmp_path_factory):
     """To be copied, since MLflow takes over a second to create its store."""
-    from striate.pipeline.registry import Registry
-    from striate.pipeline.workspace import Workspace
+    from striate.pipeline.store.workspace import Workspace
+    from striate.pipeline.tracking.registry import Registry
 
     workspace = Workspace(tmp_path_factory.mktemp("empty"))
     with workspace.locked():

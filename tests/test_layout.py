@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from striate.configs import reference
-from striate.pipeline.code_key import ROOT, imports_of
+from striate.pipeline.store.code_key import ROOT, imports_of
 
 MAY_IMPORT = {
     "configs": set(),
@@ -23,10 +23,11 @@ def test_imports_run_one_way(folder):
 def test_configs_beam_workers_predict_and_serve_never_import_tensorflow():
     script = """
 import sys
-import striate.components.shards, striate.pipeline.prediction, striate.pipeline.runner, striate.pipeline.serving.app
+import striate.components.preprocess.shards, striate.pipeline.commands.predict, striate.pipeline.commands.run
+import striate.pipeline.commands.serve
 from striate.components import tasks
 for task in tasks.TASKS:
-    tasks.reading(task), tasks.scorer(task)
+    tasks.reading(task), tasks.scorer_type(task)
 print(sorted({"tensorflow", "keras"} & sys.modules.keys()))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
@@ -35,10 +36,10 @@ print(sorted({"tensorflow", "keras"} & sys.modules.keys()))
 def test_serving_any_task_needs_none_of_the_libraries_that_the_serving_image_lacks():
     script = """
 import sys
-import striate.pipeline.prediction, striate.pipeline.serving.app
+import striate.pipeline.commands.predict, striate.pipeline.commands.serve
 from striate.components import tasks
 for task in tasks.TASKS:
-    tasks.scorer(task)
+    tasks.scorer_type(task)
 print(sorted({"tensorflow_datasets", "google_crc32c", "apache_beam", "scipy", "ruamel", "fsspec"} & sys.modules.keys()))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from striate.pipeline import cli
-from striate.pipeline.code_key import ROOT
+from striate.pipeline.store.code_key import ROOT
 
 SHORT = ["model.backbone=lenet5", "model.weights=none", "data.image_size=32", "train.steps=2", "train.validations=1"]
 
@@ -28,7 +28,7 @@ def test_the_readmes_commands_run(tmp_path, photos, scenes, pairs, quick, monkey
     assert len(commands) > 10
     for words in commands:
         if words[0] in ("serve", "ui") or "digits" in words:
-            cli._parser().parse_args(words)
+            cli.build_parser().parse_args(words)
         elif words[0] == "run" and "classify" not in words:
             assert cli.main([*words, *SHORT]) in (0, 3), words  # two steps may not pass the gate
         else:

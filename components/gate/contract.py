@@ -4,14 +4,14 @@ import math
 from collections import Counter, defaultdict
 from statistics import NormalDist
 
-from striate.components.artifact import Facts
-from striate.components.dataset import Labels
-from striate.components.files import some
+from striate.components.core.artifact import Facts
+from striate.components.core.files import some
+from striate.components.data.dataset import Labels
 from striate.components.gate import labelled_images
 from striate.components.gate.labelled_images import LabelledImage
 from striate.components.gate.verdict import Check
-from striate.components.image_identity import CopyGroups
-from striate.components.scorer import Row, Scorer
+from striate.components.ingest.image_identity import CopyGroups
+from striate.components.tasks.scorer import Row, Scorer
 
 NAMED = 10  # classes in a message
 FEW_IMAGES = 2  # so many images of a class prove nothing about it

@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass, replace
 
-from striate.components import evaluate, lineage, version_files
-from striate.components.artifact import Artifact, read_json
-from striate.components.dataset import Labels
+from striate.components.core import version_files
+from striate.components.core.artifact import Artifact, read_json
+from striate.components.core.observer import Observer
+from striate.components.data import lineage
+from striate.components.data.dataset import Labels
+from striate.components.evaluate import step as evaluate
 from striate.components.gate import contract, labelled_images, limits, quality
 from striate.components.gate.quality import Comparison
 from striate.components.gate.verdict import Check, Verdict
 from striate.components.gate.versions import Version, graph_digest
-from striate.components.image_identity import read_copy_groups
-from striate.components.observer import Observer
-from striate.components.scorer import Row, Scorer
+from striate.components.ingest.image_identity import read_copy_groups
+from striate.components.tasks.scorer import Row, Scorer
 from striate.configs.schema import Gate
 
 

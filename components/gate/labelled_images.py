@@ -4,8 +4,10 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from striate.components import lineage, tasks, version_files
-from striate.components.artifact import Artifact, read_json
+from striate.components import tasks
+from striate.components.core import version_files
+from striate.components.core.artifact import Artifact, read_json
+from striate.components.data import lineage
 
 
 class LabelledImage(NamedTuple):

@@ -1,6 +1,6 @@
 """What a model must meet whether or not there is a champion."""
 
-from striate.components.artifact import Facts
+from striate.components.core.artifact import Facts
 from striate.components.gate.verdict import Check
 from striate.configs.schema import Gate
 

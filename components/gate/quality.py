@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from striate.components.dataset import Labels
-from striate.components.evaluate import paired_change
-from striate.components.files import some
+from striate.components.core.files import some
+from striate.components.data.dataset import Labels
+from striate.components.evaluate.step import paired_change
 from striate.components.gate.contract import FEW_IMAGES, MIN_DROP, NAMED
 from striate.components.gate.verdict import Check, Kind
-from striate.components.scorer import Row, Scorer
+from striate.components.tasks.scorer import Row, Scorer
 from striate.configs.schema import Gate
 
 ROUNDING = 1e-9

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import onnx
 
-from striate.components import version_files
-from striate.components.artifact import Artifact, Facts, digest, read_json
-from striate.components.dataset import Example, read_examples
+from striate.components.core import version_files
+from striate.components.core.artifact import Artifact, Facts, digest, read_json
+from striate.components.data.dataset import Example, read_examples
+from striate.components.data.lineage import Lineage
 from striate.components.gate import labelled_images
 from striate.components.gate.labelled_images import LabelledImage
-from striate.components.lineage import Lineage
-from striate.components.scorer import Row
+from striate.components.tasks.scorer import Row
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ import contextlib
 from collections import defaultdict
 from pathlib import Path
 
-from striate.components import images
-from striate.components.dataset import Finding
-from striate.components.files import is_image
+from striate.components.core.files import is_image
+from striate.components.data import images
+from striate.components.data.dataset import Finding
 from striate.components.report.page import Section, thumbnail
 from striate.configs.errors import ReadFault
 

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from striate.components.anatomy import Layer
+from striate.components.analysis.model_summary import Layer
 from striate.components.report.page import Section, embedded, render
 
 DEAD_SHARE = 0.3  # of a layer's units, beyond which the page remarks on it

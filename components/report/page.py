@@ -7,7 +7,7 @@ from typing import Any
 
 from PIL import Image
 
-from striate.components import images
+from striate.components.data import images
 
 
 @dataclass

@@ -4,8 +4,8 @@ from typing import Any
 
 from PIL import Image
 
-from striate.components.artifact import Artifact, read_json
-from striate.components.dataset import Finding
+from striate.components.core.artifact import Artifact, read_json
+from striate.components.data.dataset import Finding
 from striate.components.report import charts
 from striate.components.report import findings as shown
 from striate.components.report.diagnosis import curve, diagnosis

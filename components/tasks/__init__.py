@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from striate.components.dataset import Example, Finding, Labels
-    from striate.components.images import Photo
-    from striate.components.place import Place
-    from striate.components.read_log import ReadLog
-    from striate.components.records import Kind, Piece
-    from striate.components.scorer import Scorer
-    from striate.components.training.learner import Learner
+    from striate.components.data.dataset import Example, Finding, Labels
+    from striate.components.data.formats.place import Place
+    from striate.components.data.formats.read_log import ReadLog
+    from striate.components.data.images import Photo
+    from striate.components.data.records import Kind, Piece
+    from striate.components.tasks.learner import Learner
+    from striate.components.tasks.scorer import Scorer
     from striate.configs.schema import Data
 
 TASKS = ("classification", "autoencoder", "semantic", "instances", "stereo")
@@ -59,12 +59,12 @@ def module_name(task: str, part: str) -> str:
 
 
 def reading(task: str) -> Reading:
-    return importlib.import_module(module_name(task, "reading"))  # type: ignore[return-value]
+    return importlib.import_module(module_name(task, "data"))  # type: ignore[return-value]
 
 
-def learner(task: str) -> type["Learner"]:
-    return importlib.import_module(module_name(task, "learning")).LEARNER
+def learner_type(task: str) -> type["Learner"]:
+    return importlib.import_module(module_name(task, "training")).LEARNER
 
 
-def scorer(task: str) -> type["Scorer"]:
-    return importlib.import_module(module_name(task, "scoring")).SCORER
+def scorer_type(task: str) -> type["Scorer"]:
+    return importlib.import_module(module_name(task, "evaluation")).SCORER

@@ -20,11 +20,11 @@ class Entry:
 
 
 BACKBONES = {
-    "alexnet": Entry("striate.models.backbones.alexnet"),
+    "alexnet": Entry("striate.models.backbones.classic.alexnet"),
     "densenet121": Entry("striate.models.backbones.densenet", "timm/densenet121.tv_in1k"),
     "filter_bank": Entry("striate.models.backbones.fixed", arguments={"filters": True}, has_pyramid=False),
-    "googlenet": Entry("striate.models.backbones.googlenet"),
-    "lenet5": Entry("striate.models.backbones.lenet"),
+    "googlenet": Entry("striate.models.backbones.classic.googlenet"),
+    "lenet5": Entry("striate.models.backbones.classic.lenet"),
     "mobilenet_v3": Entry(
         "striate.models.backbones.mobilenet", "timm/mobilenetv3_large_100.ra_in1k", activation="hard_swish"
     ),
@@ -36,8 +36,8 @@ BACKBONES = {
     "resnet101": Entry("striate.models.backbones.resnet", "timm/resnet101.a1_in1k", {"depth": 101}, True),
     "resnet152": Entry("striate.models.backbones.resnet", "timm/resnet152.a1_in1k", {"depth": 152}, True),
     "small_cnn": Entry("striate.models.backbones.small_cnn"),
-    "vgg16": Entry("striate.models.backbones.vgg", "timm/vgg16.tv_in1k", {"depth": 16}),
-    "vgg19": Entry("striate.models.backbones.vgg", "timm/vgg19.tv_in1k", {"depth": 19}),
+    "vgg16": Entry("striate.models.backbones.classic.vgg", "timm/vgg16.tv_in1k", {"depth": 16}),
+    "vgg19": Entry("striate.models.backbones.classic.vgg", "timm/vgg19.tv_in1k", {"depth": 19}),
 }
 IMPORT_PATH = re.compile(r"(?P<module>\w+(\.\w+)*):(?P<function>\w+)")  # of a user's own network
 
@@ -48,7 +48,7 @@ class UnfitBackbone(Exception):
 
 def entry_for(name: str) -> Entry:
     if own := IMPORT_PATH.fullmatch(name):
-        return Entry("striate.models.backbones.plugged", arguments=own.groupdict())
+        return Entry("striate.models.backbones.custom", arguments=own.groupdict())
     return BACKBONES[name]
 
 

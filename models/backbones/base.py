@@ -6,7 +6,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from striate.models.layers import Chain, Conv, NormMode, Weighted, halved, sides_of
+from striate.models.layers.batch_norm import NormMode
+from striate.models.layers.containers import Chain
+from striate.models.layers.conv2d import Conv
+from striate.models.layers.functional import halved, sides_of
+from striate.models.layers.variables import Weighted
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 STAGES = 5

@@ -6,7 +6,10 @@ import keras
 import tensorflow as tf
 
 from striate.models.backbones.base import Backbone, Options
-from striate.models.layers import Chain, Conv, Norm, global_mean, overlapping_pool
+from striate.models.layers.batch_norm import Norm
+from striate.models.layers.containers import Chain
+from striate.models.layers.conv2d import Conv
+from striate.models.layers.functional import global_mean, overlapping_pool
 
 LAYERS, GROWTH = (6, 12, 24, 16), 32
 

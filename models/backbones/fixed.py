@@ -6,7 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from striate.models.backbones.base import Backbone, Options
-from striate.models.layers import Chain, flattened, on_grid
+from striate.models.layers.containers import Chain
+from striate.models.layers.functional import flattened, on_grid
 
 PIXEL_SIDE, FILTER_SIDE, CELLS = 32, 64, 7  # larger images are averaged down to these sides
 REACH = 5  # of every filter, from its centre

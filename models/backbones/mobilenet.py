@@ -5,9 +5,11 @@ import functools
 import keras
 import tensorflow as tf
 
-from striate.models.activations import hard_sigmoid, hard_swish
 from striate.models.backbones.base import Backbone, Options
-from striate.models.layers import Chain, Conv, Residual, global_mean
+from striate.models.layers.activations import hard_sigmoid, hard_swish
+from striate.models.layers.containers import Chain, Residual
+from striate.models.layers.conv2d import Conv
+from striate.models.layers.functional import global_mean
 
 # By pyramid level: (timm's block name, kernel, expanded width, output width, squeezed width or 0).
 BLOCKS = {

@@ -1,8 +1,9 @@
 """ResNet (He, Zhang, Ren and Sun, 2016), striding in the 3 x 3 convolution as timm's weights expect."""
 
-from striate.models import activations
 from striate.models.backbones.base import Backbone, Options
-from striate.models.layers import Chain, Residual, global_mean, overlapping_pool
+from striate.models.layers import activations
+from striate.models.layers.containers import Chain, Residual
+from striate.models.layers.functional import global_mean, overlapping_pool
 
 BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
 

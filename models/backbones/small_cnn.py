@@ -1,7 +1,8 @@
 """One strided convolution a stage: the quickest pyramid to train from scratch."""
 
 from striate.models.backbones.base import Backbone, Options
-from striate.models.layers import Chain, global_mean
+from striate.models.layers.containers import Chain
+from striate.models.layers.functional import global_mean
 
 WIDTHS = (16, 32, 64, 96, 128)
 

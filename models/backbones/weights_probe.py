@@ -11,7 +11,7 @@ import sys
 import keras
 import numpy as np
 
-from striate.models.backbones.plugged import PROBE_SIDE
+from striate.models.backbones.custom import PROBE_SIDE
 
 if __name__ == "__main__":
     keras.utils.set_random_seed(0)

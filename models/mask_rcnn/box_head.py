@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from striate.models.layers import Dense
+from striate.models.layers.dense import Dense
 from striate.models.mask_rcnn import boxes, matching
 from striate.models.mask_rcnn.presets import Preset
 

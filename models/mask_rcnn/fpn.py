@@ -4,7 +4,9 @@ import keras
 import tensorflow as tf
 
 from striate.models.backbones.base import Pyramid
-from striate.models.layers import Conv, NormMode, doubled
+from striate.models.layers.batch_norm import NormMode
+from striate.models.layers.conv2d import Conv
+from striate.models.layers.functional import doubled
 from striate.models.mask_rcnn.presets import Preset
 
 LEVELS = (2, 3, 4, 5)

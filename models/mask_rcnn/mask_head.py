@@ -4,7 +4,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from striate.models.layers import Chain, Conv
+from striate.models.layers.containers import Chain
+from striate.models.layers.conv2d import Conv
 from striate.models.mask_rcnn import boxes
 from striate.models.mask_rcnn.presets import Preset
 

@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from striate.models.backbones.base import Backbone, Pyramid
-from striate.models.layers import NormMode, global_mean
+from striate.models.layers.batch_norm import NormMode
+from striate.models.layers.functional import global_mean
 from striate.models.mask_rcnn import box_head, boxes, mask_head, matching, nms, roi_align
 from striate.models.mask_rcnn.fpn import LEVELS, FeaturePyramid
 from striate.models.mask_rcnn.presets import Preset

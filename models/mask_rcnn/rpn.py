@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from striate.models.backbones.base import Pyramid
-from striate.models.layers import Conv
+from striate.models.layers.conv2d import Conv
 from striate.models.mask_rcnn import anchors, boxes, matching, nms
 from striate.models.mask_rcnn.presets import Preset
 

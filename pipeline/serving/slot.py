@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from striate.components import version_files
-from striate.components.evaluate import open_scorer
-from striate.components.files import stamp
-from striate.components.scorer import Scorer
-from striate.pipeline.console import printable
-from striate.pipeline.registry import Registry
-from striate.pipeline.workspace import Workspace
+from striate.components.core import version_files
+from striate.components.core.files import stamp
+from striate.components.evaluate.step import open_scorer
+from striate.components.tasks.scorer import Scorer
+from striate.pipeline.engine.console import printable
+from striate.pipeline.store.workspace import Workspace
+from striate.pipeline.tracking.registry import Registry
 
 
 @dataclass(frozen=True)

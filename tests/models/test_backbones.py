@@ -6,18 +6,22 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from striate.components import export, images
-from striate.components.dataset import Labels
-from striate.components.train import build_learner
-from striate.components.training import weights
-from striate.components.training.devices import Devices
-from striate.components.training.learner import Setup
-from striate.components.training.step import Stepper
+from striate.components.data import images
+from striate.components.data.dataset import Labels
+from striate.components.export import step as export
+from striate.components.tasks.learner import Setup
+from striate.components.train import weights
+from striate.components.train.devices import Devices
+from striate.components.train.step import build_learner
+from striate.components.train.train_step import Stepper
 from striate.configs.schema import Augment, Model, Train
-from striate.models.backbones import BACKBONES, alexnet, build_backbone, fixed
+from striate.models.backbones import BACKBONES, build_backbone, fixed
 from striate.models.backbones.base import Options
+from striate.models.backbones.classic import alexnet
 from striate.models.classifier import Classifier
-from striate.models.layers import Conv, Dense, on_grid
+from striate.models.layers.conv2d import Conv
+from striate.models.layers.dense import Dense
+from striate.models.layers.functional import on_grid
 from striate.pipeline import run
 
 # Written by benchmarks/timm_reference.py, with timm and PyTorch.

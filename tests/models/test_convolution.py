@@ -3,7 +3,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from striate.models.convolution import MIN_PATCH_DEPTH, convolved
+from striate.models.layers.convolution import MIN_PATCH_DEPTH, convolved
 
 
 @given(

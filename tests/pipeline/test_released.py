@@ -15,8 +15,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from striate.components import export, version_files
-from striate.components.model_file import ModelFile
+from striate.components.core import version_files
+from striate.components.export import step as export
+from striate.components.inference.model_file import ModelFile
 from striate.pipeline import inspect, predict, status
 
 OLD = Path(__file__).parent / "format-1"

@@ -18,9 +18,9 @@ import safetensors.numpy
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
-from striate.components import images, records
+from striate.components.data import images, records
 from striate.pipeline import cli
-from striate.pipeline.cache import Ingredients
+from striate.pipeline.store.cache import Ingredients
 
 PETS = {"cat": 0, "dog": 1, "eel": 2, "fox": 3}
 STORE = "store.db"  # for workspaces that share one
@@ -87,11 +87,13 @@ def export(settings, labels, trained, shards, out):
 
 
 def install(monkeypatch):
-    monkeypatch.setattr("striate.components.train.train", train)
-    monkeypatch.setattr("striate.components.export.export", export)
-    monkeypatch.setattr("striate.pipeline.promotions.CLAIM_SECONDS", 0.2)
+    monkeypatch.setattr("striate.components.train.step.train", train)
+    monkeypatch.setattr("striate.components.export.step.export", export)
+    monkeypatch.setattr("striate.pipeline.tracking.promotions.CLAIM_SECONDS", 0.2)
     # Drawing charts would take most of a night.
-    monkeypatch.setattr("striate.components.tasks.classification.scoring.ClassificationScorer.sections", lambda *_: [])
+    monkeypatch.setattr(
+        "striate.components.tasks.classification.evaluation.ClassificationScorer.sections", lambda *_: []
+    )
 
 
 @dataclass

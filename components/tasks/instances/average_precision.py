@@ -10,7 +10,7 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from striate.components.formats import outlines
+from striate.components.data import segmentation as outlines
 
 # A row has "size", and lists "truth" and "found" of {"label", "box", "segmentation"}, with "crowd" and "area" for
 # the true objects and "score" for the found.

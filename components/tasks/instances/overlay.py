@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from striate.components import drawing, images
-from striate.components.formats import outlines
+from striate.components.data import images
+from striate.components.data import segmentation as outlines
+from striate.components.report import drawing
 
 
 def with_objects(image: Image.Image, objects: list[dict[str, Any]], classes: list[str], side: int) -> Image.Image:

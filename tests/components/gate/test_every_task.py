@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from striate.components import tasks
-from striate.components.dataset import Labels
+from striate.components.data.dataset import Labels
 from striate.components.gate import contract, quality
-from striate.components.tasks.autoencoder.scoring import NORMAL
+from striate.components.tasks.autoencoder.evaluation import NORMAL
 from striate.configs.schema import Gate
 
 CLASSES = [NORMAL, "b", "c", "rare"]
@@ -42,7 +42,7 @@ ROWS = {"semantic": semantic_row, "instances": instances_row, "autoencoder": aut
 
 def scorer_for(task):
     details = {"has_masks": False, "has_anomalies": True, "colours": None}
-    return tasks.scorer(task)(SimpleNamespace(details=details, metadata={}, classes=CLASSES))
+    return tasks.scorer_type(task)(SimpleNamespace(details=details, metadata={}, classes=CLASSES))
 
 
 def results(task, seed, answers=None, labels=None):

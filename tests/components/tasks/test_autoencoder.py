@@ -11,9 +11,9 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 from writers import put
 
-from striate.components.dataset import read_examples
-from striate.components.tasks.autoencoder import scoring
-from striate.components.training import weights
+from striate.components.data.dataset import read_examples
+from striate.components.tasks.autoencoder import evaluation as scoring
+from striate.components.train import weights
 from striate.configs.errors import InputError
 from striate.pipeline import init, predict, run
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from striate.components.dataset import Example, Labels
-from striate.components.tasks.classification.scoring import ClassificationScorer
+from striate.components.data.dataset import Example, Labels
+from striate.components.tasks.classification.evaluation import ClassificationScorer
 
 
 def judged(probabilities, truths, classes):

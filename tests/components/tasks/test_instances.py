@@ -13,17 +13,17 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from scipy import ndimage
 
-from striate.components import images, records
-from striate.components.artifact import Artifact
-from striate.components.dataset import Example, Labels, read_examples
-from striate.components.evaluate import evaluate
-from striate.components.formats import outlines
-from striate.components.model_file import ModelFile
-from striate.components.tasks.instances import reading
+from striate.components.core.artifact import Artifact
+from striate.components.data import images, records
+from striate.components.data import segmentation as outlines
+from striate.components.data.dataset import Example, Labels, read_examples
+from striate.components.evaluate.step import evaluate
+from striate.components.inference.model_file import ModelFile
+from striate.components.tasks.instances import data as reading
 from striate.components.tasks.instances.average_precision import Evaluation
-from striate.components.tasks.instances.pasting import pasted
-from striate.components.training import inputs
-from striate.components.training.learner import Noise
+from striate.components.tasks.instances.paste_masks import pasted
+from striate.components.tasks.learner import Noise
+from striate.components.train import inputs
 from striate.pipeline import predict
 
 

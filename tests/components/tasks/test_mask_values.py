@@ -8,8 +8,8 @@ import tifffile
 from PIL import Image, ImageDraw
 from writers import picture, put
 
-from striate.components.dataset import Labels, read_examples
-from striate.components.tasks.semantic import truth
+from striate.components.data.dataset import Labels, read_examples
+from striate.components.tasks.semantic import targets as truth
 
 
 def stripes(*values, dtype=np.uint8):

@@ -9,12 +9,13 @@ from PIL import Image
 from pycocotools.coco import COCO
 from sklearn import metrics
 
-from striate.components import export, images, records
-from striate.components.dataset import Labels, read_examples
-from striate.components.formats import voc
-from striate.components.model_file import ModelFile
-from striate.components.tasks.semantic import truth
-from striate.components.tasks.semantic.scoring import SemanticScorer
+from striate.components.data import images, records
+from striate.components.data.dataset import Labels, read_examples
+from striate.components.data.formats.objects import voc
+from striate.components.export import step as export
+from striate.components.inference.model_file import ModelFile
+from striate.components.tasks.semantic import targets as truth
+from striate.components.tasks.semantic.evaluation import SemanticScorer
 from striate.configs.errors import InputError
 from striate.models.fcn import Upsample
 from striate.pipeline import predict

@@ -9,16 +9,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from striate.components import evaluate, images
-from striate.components.dataset import Example, read_examples
-from striate.components.formats import stereo_pairs
+from striate.components.data import images
+from striate.components.data.dataset import Example, read_examples
+from striate.components.data.formats import stereo_pairs
+from striate.components.evaluate import step as evaluate
 from striate.components.gate.quality import Comparison, no_worse
-from striate.components.tasks.stereo.scoring import StereoScorer
-from striate.components.training import inputs
+from striate.components.tasks.stereo.evaluation import StereoScorer
+from striate.components.train import inputs
 from striate.configs.errors import InputError
 from striate.configs.schema import Gate
 from striate.models import stereo
-from striate.models.conv3d import Conv3D
+from striate.models.layers.conv3d import Conv3D
 from striate.pipeline import predict, run
 
 

@@ -1,0 +1,125 @@
+"""A trained network, layer by layer: sizes, costs, receptive fields, and what each does with real images."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from striate.components.tasks.learner import Learner
+
+BATCH = 2
+Field = tuple[float, float]  # the pixels that a cell sees, and those between cells, along the rows
+CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
+UPSAMPLERS = ("Conv2DBackpropInput", "Conv3DBackpropInputV2", "ResizeBilinear", "ResizeNearestNeighbor")
+
+
+@dataclass
+class Layer:
+    name: str
+    shape: list[int]  # of its output for one image
+    parameters: int
+    flops: int  # two for each multiplication by a weight
+    receptive_field: int | None  # None where it sees a whole image or region
+    units: int
+    dead_units: int  # the same for every image and place
+    maps: np.ndarray  # the first image's output
+    kernel: np.ndarray
+
+
+def layers(learner: Learner, views: list[np.ndarray]) -> list[Layer]:
+    """Every layer with a kernel, in the order they run. Each view is uint8 [N, H, W, 3] at the probe's size."""
+    calls: list[tuple[Any, tf.Tensor, tf.Tensor]] = []
+
+    def probe(*pixels: tf.Tensor) -> list[tuple[tf.Tensor, tf.Tensor]]:
+        with _recorded(learner.model, calls):
+            learner.probe(*pixels)
+        return [(tf.size(x), y) for _, x, y in calls]
+
+    specs = [tf.TensorSpec((BATCH, *view.shape[1:]), tf.float32) for view in views]
+    traced = tf.function(probe, autograph=False).get_concrete_function(*specs)
+    fields, found, ranges = _receptive_fields(traced.graph), dict[int, Layer](), dict[int, list[np.ndarray]]()
+    for start in range(0, len(views[0]), BATCH):
+        batches = [tf.constant(view.take(range(start, start + BATCH), 0, mode="wrap"), tf.float32) for view in views]
+        for (layer, source, symbol), (inputs, output) in zip(calls, traced(*batches), strict=True):
+            values, kernel = output.numpy(), np.asarray(layer.kernel)
+            units = values.reshape(-1, values.shape[-1])
+            ranges.setdefault(id(layer), []).extend([units.min(0), units.max(0)])
+            if not start:
+                field = fields.get(symbol.op.name)
+                own = Layer(
+                    name=layer.name,
+                    shape=list(values.shape[1:] if len(values) == BATCH else (len(values) // BATCH, *values.shape[1:])),
+                    parameters=parameters(layer),
+                    flops=0,
+                    receptive_field=round(field[0]) if field else None,
+                    units=values.shape[-1],
+                    dead_units=0,
+                    maps=values[0],
+                    kernel=kernel,
+                )
+                # A transposed convolution applies its kernel once for each input cell, and any other for each output.
+                is_transposed = values.ndim > 2 and values.shape[1] > source.shape[1]
+                places = int(inputs) // source.shape[-1] if is_transposed else len(units)
+                found.setdefault(id(layer), own).flops += 2 * kernel.size * places // BATCH
+    for key, layer in found.items():
+        layer.dead_units = int(np.sum(np.ptp(ranges[key], axis=0) < 1e-6))
+    return list(found.values())
+
+
+def parameters(model: keras.Layer) -> int:
+    learnt = [weight for weight in model.weights if not re.search(r"running_|moving_|input\.", weight.name)]
+    return sum(int(np.prod(weight.shape)) for weight in learnt)
+
+
+@contextlib.contextmanager
+def _recorded(model: keras.Layer, calls: list[tuple[Any, tf.Tensor, tf.Tensor]]) -> Iterator[None]:
+    def recording(layer: Any) -> Any:
+        def call(x: tf.Tensor, *more: Any, **named: Any) -> tf.Tensor:
+            calls.append((layer, x, y := type(layer).call(layer, x, *more, **named)))
+            return y
+
+        return call
+
+    weighted = [
+        layer for layer in model._flatten_layers() if isinstance(getattr(layer, "kernel", None), keras.Variable)
+    ]
+    for layer in weighted:
+        layer.call = recording(layer)
+    try:
+        yield
+    finally:
+        for layer in weighted:
+            del layer.call
+
+
+def _receptive_fields(graph: tf.Graph) -> dict[str, Field]:
+    """By operation. Where a map meets a summary of the whole image, as in squeeze-and-excite, the map's counts."""
+    fields: dict[str, Field] = {}
+    for op in graph.get_operations():
+        known = [fields[x.op.name] for x in op.inputs if x.op.name in fields]
+        shape = op.outputs[0].shape if op.outputs else tf.TensorShape(None)
+        if op.type == "Placeholder" and op.outputs[0].dtype == tf.float32:
+            fields[op.name] = (1, 1)
+        if not known or op.type in ("Shape", "Size", "CropAndResize"):
+            continue
+        size, step = max(known)[0], min(field[1] for field in known)
+        if op.type in (*CONVOLUTIONS, "MaxPool", "AvgPool"):
+            is_pool = op.type not in CONVOLUTIONS
+            reach = (
+                op.get_attr("ksize")[1] - 1 if is_pool else (op.inputs[1].shape[0] - 1) * op.get_attr("dilations")[1]
+            )
+            size, step = size + reach * step, step * op.get_attr("strides")[1]
+        elif op.type in UPSAMPLERS:
+            source = next(x for x in op.inputs if x.op.name in fields)
+            size, step = size + step * (op.type != "ResizeNearestNeighbor"), step * source.shape[1] / shape[1]
+        elif (op.type == "Mean" and 1 in np.ravel(tf.get_static_value(op.inputs[1]))) or (
+            op.type == "Reshape" and shape.rank == 2 and shape[1] != op.inputs[0].shape[-1]
+        ):
+            continue
+        fields[op.name] = (size, step)
+    return fields

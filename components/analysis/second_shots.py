@@ -1,0 +1,40 @@
+"""Held-out images that show a learnt image's scene again: shifted, cropped, or in other light. Nothing is dropped."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from striate.components.data.dataset import Example, Finding
+from striate.components.ingest.duplicates.duplicate_groups import KEPT
+
+MAX_COMPARISONS = 2_500_000_000  # past it, an even sample of the held-out images is looked at
+# The match must stand out, as in Lowe's ratio test, which a fixed camera's shots never do. By the rank of a further
+# neighbour, this is the largest share of its distance that the match's may be. The second allows for a burst of shots.
+MAX_RATIOS = {2: 0.5, 8: 0.2}
+
+
+def find(examples: list[Example], embeddings: np.ndarray, known: list[Finding]) -> list[Finding]:
+    """The surest first. Images that a `known` finding already pairs are passed over."""
+    points = embeddings / np.maximum(np.linalg.norm(embeddings, axis=1, keepdims=True), 1e-9)
+    splits = np.array([example.split for example in examples])
+    reported = {path for finding in known if finding.kind in ("leak", "possible_leak") for path in finding.files}
+    findings = []
+    for held_out, learnt in ((splits == "val", splits == "train"), (splits == "test", splits != "test")):
+        for row, match, similarity in _matches(points, np.flatnonzero(held_out), np.flatnonzero(learnt)):
+            first, second = examples[match], examples[row]
+            if not {first.path, second.path} <= reported:
+                pair = f"The {first.split} image {first.path} and the {second.split} image {second.path}"
+                message = f"{pair} may show one scene. {KEPT}"
+                findings.append(Finding("possible_leak", message, [first.path, second.path], round(similarity, 3)))
+    return sorted(findings, key=lambda finding: -(finding.score or 0))
+
+
+def _matches(points: np.ndarray, held_out: np.ndarray, learnt: np.ndarray) -> Iterator[tuple[int, int, float]]:
+    """A held-out image's index, its match's, and their cosine similarity."""
+    held_out = held_out[:: len(held_out) * len(learnt) // MAX_COMPARISONS + 1]
+    known, ranks = points[learnt].T, np.minimum(list(MAX_RATIOS), len(learnt) - 1)
+    for rows in np.array_split(held_out, len(held_out) * len(learnt) // 2**24 + 1):
+        distances = 1 - points[rows] @ known
+        limits = (np.partition(distances, ranks, axis=1)[:, ranks] * list(MAX_RATIOS.values())).max(1)
+        for row in np.flatnonzero(distances.min(1) < limits):
+            yield rows[row], learnt[distances[row].argmin()], float(1 - distances[row].min().clip(0, 1))

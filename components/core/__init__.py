@@ -1,0 +1,1 @@
+"""What every step builds on: artifacts, files, storage and progress."""

@@ -1,0 +1,1 @@
+"""Examples, images and records: what a data set is made of."""

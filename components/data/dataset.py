@@ -1,0 +1,90 @@
+"""A data set as ingest describes it: examples, classes, and what was found wrong."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from striate.components.core.artifact import Artifact, digest
+from striate.components.data.rasters import PixelFormat
+
+SPLITS = ("train", "val", "test")
+MISSING_HASH = "0" * 12  # how the hash of a file that is not there begins
+VIEWS = ("image", "right")  # the roles of the files that a model is shown
+
+
+@dataclass(slots=True)
+class Example:
+    files: dict[str, str]  # paths by role; every example has an "image"
+    target: Any = None  # JSON, in the task's own terms, with classes by name
+    split: str | None = None
+    group: str | None = None  # examples of one group share an automatic split
+    extra: Any = None  # JSON that training must not depend on, such as an annotation file's own ids
+    hashes: dict[str, str] = field(default_factory=dict)  # of each file's content
+    id: str = ""  # follows from the content and the target, never from a path
+    pixel_hash: str = ""  # of the decoded image, so it outlasts saving the file again
+    position: float | None = None  # from 0 to 1; decides an automatic split
+    is_test_only: bool = False  # it is tested, but the test split is still to be drawn from the others
+
+    @property
+    def path(self) -> str:
+        return self.files["image"]
+
+    @property
+    def views(self) -> list[str]:
+        return [self.files[role] for role in VIEWS if role in self.files]
+
+    @property
+    def image_hashes(self) -> tuple[str, str]:
+        """Both names that the image is known by."""
+        return self.pixel_hash, self.hashes["image"]
+
+    @property
+    def label_hash(self) -> str:
+        """Of all that `id` covers but the image's file."""
+        return digest([{role: content for role, content in self.hashes.items() if role != "image"}, self.target])
+
+    def to_json(self) -> str:
+        return json.dumps({name: getattr(self, name) for name in self.__slots__})  # type: ignore[attr-defined]
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    message: str
+    files: list[str] = field(default_factory=list)
+    score: float | None = None  # from 0 to 1: how strong the evidence is, where that is measured
+    suggested_label: str | None = None
+
+    def as_fact(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass
+class Labels:
+    """What a task learnt about the whole data set."""
+
+    classes: list[str]
+    encoding: dict[str, Any] = field(default_factory=dict)  # whatever else records depend on
+    display: dict[str, Any] = field(default_factory=dict)  # colours or ids, passed on to the exported file
+
+    @property
+    def pixels(self) -> PixelFormat:
+        return PixelFormat.stored_in(self.encoding)
+
+
+def read_examples(data: Artifact, split: str | None = None) -> Iterator[Example]:
+    """Streams an ingest artifact's examples. Files that ingest wrote itself are stored relative to it."""
+    with (data.folder / "examples.jsonl").open() as lines:
+        for line in lines:
+            example = Example(**json.loads(line))
+            if split in (None, example.split):
+                if data.facts["owns_files"]:
+                    example.files = {role: str(data.folder / path) for role, path in example.files.items()}
+                yield example
+
+
+def write_examples(folder: Path, examples: list[Example]) -> None:
+    with (folder / "examples.jsonl").open("w") as lines:
+        lines.writelines(f"{example.to_json()}\n" for example in examples)

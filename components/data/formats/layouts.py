@@ -1,0 +1,94 @@
+"""Chooses among the layouts that a task can read."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from striate.components.data.dataset import Example, Finding
+from striate.components.data.formats import unsupported
+from striate.components.data.formats.place import Place
+from striate.configs.errors import InputError
+
+
+class Layout(NamedTuple):
+    name: str  # for data.format
+    read: Callable[[Place], list[Example]]  # empty if the place is not in this layout
+    is_guess: bool = False  # recognised by names alone, so its complaints count only if nothing else fits
+    is_last_resort: bool = False
+
+
+class Unfit(InputError):
+    """The labels are sound, but not for this task. Others in the same place may be."""
+
+
+class _Reading(NamedTuple):
+    name: str
+    examples: list[Example]
+    findings: list[Finding]
+    choices: list[str]
+
+
+def read(place: Place, layouts: list[Layout], wanted: str, cure: str) -> list[Example]:
+    """`wanted` and `cure` are for the refusal, if no layout fits."""
+    if declared := place.data.format:
+        if declared not in (names := [layout.name for layout in layouts]):
+            raise InputError(f"data.format is {declared}, which this task cannot read.", f"Use {' or '.join(names)}.")
+        layouts, wanted = [layouts[names.index(declared)]], f"{wanted} in the layout {declared}"
+    readings, complaints = _try_each(place, layouts)
+    if not readings:
+        raise complaints[0] if complaints else unsupported.refusal(place, wanted, cure)
+    chosen = _chosen(place, readings)
+    place.log.layouts.append(chosen.name)
+    place.log.findings += chosen.findings
+    place.log.choices += chosen.choices
+    return chosen.examples
+
+
+def any_fits(place: Place, layouts: list[Layout], is_telling: Callable[[Example], bool] = bool) -> bool:
+    return any(is_telling(example) for reading in _try_each(place, layouts)[0] for example in reading.examples)
+
+
+def _try_each(place: Place, layouts: list[Layout]) -> tuple[list[_Reading], list[InputError]]:
+    log, readings, complaints = place.log, list[_Reading](), list[InputError]()
+    findings, choices = log.findings, log.choices
+    for layout in layouts:
+        if layout.is_last_resort and (readings or any(not isinstance(error, Unfit) for error in complaints)):
+            break
+        log.findings, log.choices = [], []
+        try:
+            if examples := layout.read(place):
+                readings.append(_Reading(layout.name, examples, log.findings, log.choices))
+        except InputError as error:
+            if not (layout.is_guess or isinstance(error, Unfit)):
+                raise
+            complaints.append(error)
+        finally:
+            log.findings, log.choices = findings, choices
+    return readings, complaints
+
+
+def _chosen(place: Place, readings: list[_Reading]) -> _Reading:
+    """The first in the table, if all that label much of the data agree."""
+    most = max(len(reading.examples) for reading in readings)
+    first, *rivals = (reading for reading in readings if 2 * len(reading.examples) >= most)
+    for rival in rivals:
+        if _labels(rival.examples) != _labels(first.examples):
+            raise InputError(
+                f"{place.path} holds labels in two layouts, {first.name} and {rival.name}, and they may differ.",
+                f"Choose with data.format={first.name} or data.format={rival.name}.",
+            )
+        place.log.choose(f"{place.path} has the same labels as {rival.name} too; {first.name} is read.")
+    for stray in (reading for reading in readings if 2 * len(reading.examples) < most):
+        message = f"{place.path} is read as {first.name}. The labels of {len(stray.examples)} images as {stray.name}"
+        place.log.report("unused_labels", f"{message} are not read; data.format={stray.name} would read those.")
+    return first
+
+
+def _labels(examples: list[Example]) -> dict[str, object]:
+    """Enough to tell two exports of the same work from different work."""
+    labels: dict[str, object] = {}
+    for example in examples:
+        if not isinstance(example.target, dict):
+            labels[example.path] = example.target
+        elif objects := example.target["objects"]:
+            labels[example.path] = sorted(str(found["label"]) for found in objects)
+    return labels

@@ -1,0 +1,1 @@
+"""Mask images, and the label maps that name their values."""

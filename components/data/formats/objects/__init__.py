@@ -1,0 +1,1 @@
+"""Annotation formats with boxes and polygons, and the labelling tools that write them."""

@@ -1,0 +1,45 @@
+"""What the formats that label many images in one file have in common."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from striate.components.data.dataset import Example
+from striate.components.data.formats.read_log import ReadLog
+from striate.configs.errors import InputError
+
+
+def joined(by_file: dict[Path, list[Example]], log: ReadLog) -> list[Example]:
+    """A file of everything often lies beside the files of its splits, and gives way to them."""
+    examples, first_seen = [], dict[str, tuple[Path, Example]]()
+    passed_over = defaultdict(list)
+    for path, found in sorted(by_file.items(), key=lambda item: not any(example.split for example in item[1])):
+        for example in found:
+            first_path, first = first_seen.setdefault(example.path, (path, example))
+            if first_path != path and first.split and not example.split:
+                passed_over[path].append(example.path)
+            elif first_path != path and (not first.split or _label_of(first) != _label_of(example)):
+                raise InputError(
+                    f"{first_path} and {path} both label {example.path}.",
+                    "Name the right files with data.path, or with data.train, data.val and data.test.",
+                )
+            else:
+                examples.append(example)
+    for path, images in passed_over.items():
+        log.choose(f"{path} gives way to the files of the splits, for the {len(images)} images that they share.")
+    return examples
+
+
+def _label_of(example: Example) -> object:
+    if not isinstance(example.target, dict):
+        return example.target
+    return sorted(str([found["label"], found.get("box")]) for found in example.target["objects"])
+
+
+def single_label(labels: list[str], source: str) -> str | None:
+    """An image's class, from its tags or choices."""
+    if len(set(labels)) > 1:
+        raise InputError(
+            f"{source} has several classes: {', '.join(sorted(set(labels)))}.",
+            "Multi-label classification is not supported. Give each image one class.",
+        )
+    return labels[0] if labels else None

@@ -1,0 +1,167 @@
+"""Brings objects from any format into the upright image's pixels, repairing what has only one reading.
+
+A checked target is {"size": [width, height], "objects": [...]}. An object has a `label`, a `box` (x1, y1, x2, y2),
+`crowd`, `area`, and a `segmentation` that may be None. One with a higher `layer` was drawn on top.
+Sound annotations pass through unchanged.
+"""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from pycocotools import mask as rle
+
+from striate.components.core import parallel
+from striate.components.core.files import some
+from striate.components.data import images
+from striate.components.data import segmentation as outlines
+from striate.components.data.dataset import Example, Finding
+from striate.components.data.formats import tables
+from striate.components.data.formats.objects import shapes
+from striate.components.data.formats.read_log import ReadLog
+from striate.components.data.renaming import Renaming
+from striate.configs.errors import InputError
+
+SLACK = 2  # pixels by which a box may pass the edge without being worth a word
+
+
+def check_all(examples: list[Example], renaming: Renaming, log: ReadLog) -> None:
+    """An object whose class is to be ignored gets the label None."""
+    findings = log.findings
+    renaming.require_known(found["label"] for example in examples for found in example.target["objects"])
+    for example in examples:
+        for found in example.target["objects"]:
+            found["label"] = found["label"] and renaming(found["label"])
+    headers = list(parallel.in_order(lambda example: images.header(example.path), examples))
+    unsure = []
+    for example, header in zip(examples, headers, strict=True):
+        if header is None:  # preprocessing sets it aside
+            example.target = {"size": [0, 0], "objects": []}
+            continue
+        checker = Checker(example, *header, findings)
+        if checker.orientation != 1 and not checker.is_turned and checker.size == images.turned(*header):
+            unsure.append(example.path)
+        checked = [checker.checked(found) for found in example.target["objects"]]
+        example.target = {"size": list(checker.size), "objects": [found for found in checked if found]}
+    if unsure:
+        message = (
+            f"EXIF turns {some(unsure)} without changing the size. The labels are read as drawn on the upright image."
+        )
+        findings.append(Finding("orientation", message, unsure))
+
+
+class Checker:
+    def __init__(self, example: Example, size: images.Size, orientation: int, findings: list[Finding]) -> None:
+        self.example, self.size, self.orientation, self.findings = example, size, orientation, findings
+        stated, self.is_turned = example.target["size"], False
+        self.stated: images.Size = (1, 1) if stated == "fractions" else tuple(stated) if min(stated) > 0 else size
+        if stated == "fractions" or self.stated == size:
+            return
+        self.is_turned = not _has_shape(self.stated, size)
+        described = f"is labelled as {self.stated[0]} x {self.stated[1]} but is {size[0]} x {size[1]}"
+        ids = some(found["id"] for found in example.target["objects"])
+        if self.is_turned and not _has_shape(images.turned(self.stated, orientation), size):
+            if ids:
+                raise InputError(
+                    f"{example.extra['source']}: {example.path} {described}, so annotations {ids} cannot be placed.",
+                    "Correct the width and height, or restore the image that was labelled.",
+                )
+        elif ids:
+            self._note(
+                f"{example.path} {described}; {'turned' if self.is_turned else 'scaled'} annotations {ids} to fit"
+            )
+
+    def checked(self, found: dict[str, Any]) -> dict[str, Any] | None:
+        name, box, is_crowd = f"annotation {found['id']}", found.get("box"), found.get("crowd", False)
+        try:
+            outline = self._outline(found.get("segmentation"), name)
+            if (
+                found["label"] == ""
+                or tables.is_error(found["label"] or "")
+                or (box and not all(abs(value) < 1e7 for value in box))
+            ):
+                raise ValueError("its label is empty or its box is not finite")
+        except shapes.MALFORMED as error:
+            raise InputError(
+                f"{self.example.extra['source']}: {name} is malformed ({error}).",
+                "Correct that annotation, or exclude its image in data.corrections.",
+            ) from None
+        if box:
+            if box[2] < box[0] or box[3] < box[1]:
+                self._note(f"the corners of {name} are the wrong way round; swapped them")
+            corners = np.reshape(self._moved(box), (2, 2))
+            box = [*corners.min(0).tolist(), *corners.max(0).tolist()]
+        if outline and not (box and self._is_visible(box)):
+            if box:
+                self._note(f"the box of {name} is empty or outside the image; took the outline's")
+            box = outlines.bounds(outline, self.size)
+        if not box or not self._is_visible(box):
+            self._note(f"left out {name}, which is empty or outside the image")
+            return None
+        if min(box[:2]) < -SLACK or box[2] > self.size[0] + SLACK or box[3] > self.size[1] + SLACK:
+            self._note(f"the box of {name} passes the image's edge; clipped it")
+            box = clipped(box, self.size)
+        if found.get("segmentation") and not outline:
+            self._note(f"{name} has no outline left, so its box counts as neither object nor background")
+            is_crowd = True
+        area = found.get("area") if self.stated == self.size else None
+        if not (area and math.isfinite(area)):
+            area = outlines.area(outline, self.size) if outline else (box[2] - box[0]) * (box[3] - box[1])
+        checked = {"label": found["label"], "box": box, "crowd": is_crowd, "area": area, "segmentation": outline}
+        return checked | ({"layer": found["layer"]} if found.get("layer") else {})
+
+    def _outline(self, outline: outlines.Outline, name: str) -> outlines.Outline:
+        if not outline:
+            return None
+        if isinstance(outline, dict):
+            return self._runs(outline)
+        polygons = [
+            [float(value) for value in part] for part in (outline if isinstance(outline[0], list) else [outline])
+        ]
+        # pycocotools allocates by a polygon's perimeter.
+        if any(len(part) % 2 or not all(abs(value) <= 10 * max(self.stated) for value in part) for part in polygons):
+            raise ValueError("a polygon has an odd number of coordinates, or one far outside the image")
+        if any(len(part) < 6 for part in polygons):
+            self._note(f"dropped a polygon of {name} that has fewer than three points")
+        return [self._moved(part) for part in polygons if len(part) >= 6] or None
+
+    def _runs(self, outline: dict[str, Any]) -> outlines.Outline:
+        (height, width), counts = outline["size"], outline["counts"]
+        if not _has_shape((width, height), self.stated) or width * height > images.MAX_PIXELS:
+            raise ValueError(f"its mask is {width} x {height}, unlike its image")
+        if isinstance(counts, list) and (sum(counts) > width * height or min(counts, default=0) < 0):
+            raise ValueError("its run lengths do not fit its size")
+        outline = outlines.runs(outline, (width, height))
+        if isinstance(counts, str):
+            rle.decode(outline)  # refuses runs that overflow, which would hang pycocotools later
+        if (width, height) == self.size and not self.is_turned:
+            return outline
+        covered = images.upright(Image.fromarray(rle.decode(outline)), self.orientation if self.is_turned else 1)
+        return outlines.encoded(np.asarray(covered.resize(self.size, Image.Resampling.NEAREST)))
+
+    def _moved(self, coordinates: list[float]) -> list[float]:
+        if self.stated == self.size:
+            return coordinates
+        x, y = (np.reshape(coordinates, (-1, 2)) / self.stated).T
+        if self.is_turned:
+            x, y = {5: (y, x), 6: (1 - y, x), 7: (1 - y, 1 - x), 8: (y, 1 - x)}.get(self.orientation, (x, y))
+        return (np.stack([x, y], 1) * self.size).round(3).ravel().tolist()
+
+    def _is_visible(self, box: list[float]) -> bool:
+        left, top, right, bottom = clipped(box, self.size)
+        return right > left and bottom > top
+
+    def _note(self, text: str) -> None:
+        source = self.example.extra["source"]
+        self.findings.append(Finding("repaired", f"{Path(source)}: {text}.", [source, self.example.path]))
+
+
+def clipped(box: list[float], size: images.Size) -> list[float]:
+    return [min(max(value, 0), limit) for value, limit in zip(box, size * 2, strict=True)]
+
+
+def _has_shape(size: images.Size, other: images.Size) -> bool:
+    """Whether one could be a resized copy of the other."""
+    return min(size) > 0 and abs(size[0] * other[1] - size[1] * other[0]) <= max(*size, *other)

@@ -1,0 +1,1 @@
+"""Built-in data for trying a recipe."""

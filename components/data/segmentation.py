@@ -1,0 +1,53 @@
+"""An object's outline, as COCO keeps it: polygons, or run lengths in either of two spellings."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from pycocotools import mask as rle
+
+from striate.components.data.images import Size
+
+Outline = Any
+
+warnings.filterwarnings("ignore", "__array__ implementation", DeprecationWarning)  # pycocotools under NumPy 2
+
+
+def runs(outline: Outline, size: Size) -> dict[str, Any]:
+    """Compressed run lengths, as JSON can hold them."""
+    if isinstance(outline, list):
+        outline = rle.merge(rle.frPyObjects(outline, size[1], size[0]))
+    elif isinstance(outline["counts"], list):
+        outline = rle.frPyObjects(outline, *outline["size"])
+    counts = outline["counts"]
+    return {
+        "size": [int(side) for side in outline["size"]],
+        "counts": counts if isinstance(counts, str) else counts.decode(),
+    }
+
+
+def pixels(outline: Outline, size: Size) -> np.ndarray:
+    """uint8 [H, W] of 0 and 1."""
+    return rle.decode(runs(outline, size))
+
+
+def encoded(covered: np.ndarray) -> dict[str, Any]:
+    return runs(rle.encode(np.asfortranarray(covered, np.uint8)), covered.shape[::-1])
+
+
+def bounds(outline: Outline, size: Size) -> list[float]:
+    """x1, y1, x2, y2."""
+    if isinstance(outline, list):
+        points = np.concatenate(outline).reshape(-1, 2)
+        return [*points.min(0).tolist(), *points.max(0).tolist()]
+    x, y, width, height = rle.toBbox(runs(outline, size)).tolist()
+    return [x, y, x + width, y + height]
+
+
+def area(outline: Outline, size: Size) -> float:
+    return float(rle.area(runs(outline, size)))
+
+
+def rectangle(box: list[float]) -> Outline:
+    left, top, right, bottom = box
+    return [[left, top, right, top, right, bottom, left, bottom]]

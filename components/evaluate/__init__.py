@@ -1,0 +1,1 @@
+"""The evaluate step, and the statistics that compare two models."""

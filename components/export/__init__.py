@@ -1,0 +1,1 @@
+"""The export step: conversion to ONNX, the parity check and int8."""

@@ -1,0 +1,44 @@
+"""An exported ONNX file, opened for use."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from striate.components.data.rasters import PixelFormat
+from striate.components.tasks import TASKS
+from striate.configs.errors import InputError
+
+FORMAT = "1"
+
+
+class ModelFile:
+    def __init__(self, path: Path, threads: int = 0) -> None:
+        """`threads` share each call; 0 is one for each core. Calls from several threads at once want 1."""
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, 3
+        try:
+            self.session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # onnxruntime's errors share no base class
+            raise InputError(
+                f"{path} cannot be loaded as ONNX: {str(error)[-200:]}", "Name a file that Striate exported."
+            ) from None
+        self.path, self.metadata = path, self.session.get_modelmeta().custom_metadata_map
+        if (found := self.metadata.get("striate_format")) != FORMAT:
+            cure = "Upgrade Striate." if found else "Name a file that Striate exported."
+            raise InputError(f"{path} has the Striate format {found}, not {FORMAT}.", cure)
+        self.task: str = self.metadata["task"]
+        if self.task not in TASKS:
+            raise InputError(f"{path} does the task {self.task!r}, which is unknown.", "Upgrade Striate.")
+        self.classes: list[str] = json.loads(self.metadata["classes"])
+        self.details: dict[str, Any] = json.loads(self.metadata["details"])
+        self.pixels = PixelFormat.stored_in(self.details)
+        self.input_names = [tensor.name for tensor in self.session.get_inputs()]
+        self.output_names = [output.name for output in self.session.get_outputs()]
+
+    def run(self, *views: np.ndarray) -> dict[str, np.ndarray]:
+        """The raw outputs for uint8 [N, H, W, 3], one for each input."""
+        feeds = dict(zip(self.input_names, views, strict=True))
+        return dict(zip(self.output_names, self.session.run(None, feeds), strict=True))

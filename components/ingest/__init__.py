@@ -1,0 +1,1 @@
+"""The ingest step, and how it audits, deduplicates and splits."""

@@ -1,0 +1,145 @@
+"""Keeps one photo from being both learnt from and scored on."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from pathlib import Path
+
+from striate.components.core.files import some
+from striate.components.data.dataset import Example
+from striate.components.data.formats.read_log import ReadLog
+from striate.components.ingest.duplicates import near_duplicates as likeness
+from striate.components.ingest.thumbnails import Thumbnails
+
+RANK = {None: 0, "train": 0, "val": 1, "test": 2}
+ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9A-Za-z]{20,}")  # the source photo's name, then a hash for each augmented copy
+KEPT = "They are kept; if they do, exclude one in data.corrections."
+MAX_GROUP_SHARE = 0.1  # a longer run of frames, or of look-alikes, cannot be held out whole
+
+
+class Relatives:
+    """The copies, look-alikes and runs of frames among a data set's images. Each is a list of file hashes."""
+
+    def __init__(
+        self, examples: list[Example], paths: dict[str, str], found: Thumbnails, dedup: str, proofs: likeness.Proofs
+    ) -> None:
+        hashes, runs = found.hashes.tolist(), likeness.frames(found, paths)
+        alike = likeness.look_alikes(found, paths, runs)
+        proven, self.proofs = likeness.copies(alike, found, paths, proofs) if dedup == "copies" else ([], {})
+        same_pixels, exports = defaultdict(list), defaultdict(list)
+        for content, pixel_hash in zip(hashes, found.pixel_hashes.tolist(), strict=True):
+            same_pixels[pixel_hash].append(content)
+        for example in examples:
+            if ".rf." in example.path and (match := ROBOFLOW.fullmatch(Path(example.path).stem)):
+                # Uploads for different classes often reuse names such as 1.jpg.
+                label = example.target if isinstance(example.target, str) else ""
+                exports[match[1], label].append(example.hashes["image"])
+        self.drops_leaks, self.pixels = dedup != "off", dict(zip(hashes, found.sizes.prod(1).tolist(), strict=True))
+        self.links = [[hashes[index] for index in pair] for pair in proven]
+        self.links += [files for files in same_pixels.values() if len(files) > 1]
+        self.runs = [[hashes[index] for index in run] for run in runs]
+        self.look_alikes = [[hashes[index] for index in pair] for pair in alike.alone]
+        self.exports = [files for files in exports.values() if len(files) > 1]
+
+    def copies(self, examples: list[Example]) -> Iterable[list[Example]]:
+        """The examples, gathered by photo."""
+        return _joined(examples, self.links)
+
+    def without_leaks(
+        self, examples: list[Example], classes_of: Callable[[Example], list[str]], log: ReadLog
+    ) -> list[Example]:
+        """A photo that the user put in several splits stays only in the last of train, val and test."""
+        dropped = set()
+        for copies in self.copies(examples):
+            if len(copies) == 1:
+                continue
+            last, paths = max(RANK[example.split] for example in copies), [example.path for example in copies]
+            kept = next(example for example in copies if RANK[example.split] == last)
+            is_exported = any(".rf." in path for path in paths)
+            if leaked := [example for example in copies if RANK[example.split] < last]:
+                names, held_out = some(example.path for example in leaked), f"the {kept.split} image {kept.path}"
+                if self.drops_leaks:
+                    dropped |= set(map(id, leaked))
+                    log.report("leak", f"Left out {names}, a copy of {held_out}.", paths)
+                else:
+                    log.report("leak", f"{names} is a copy of {held_out}, which is therefore not scored.", paths)
+            elif not is_exported:
+                is_exact = len({example.hashes["image"] for example in copies}) == 1
+                message = f"{some(paths)} are {'the same file' if is_exact else 'copies of one photo'}, in one split."
+                log.report("duplicate" if is_exact else "near_duplicate", message, paths)
+            labels = {", ".join(classes_of(example)) for example in copies}
+            if len(labels) > 1 and not is_exported:
+                message = f"{some(paths)} are one photo with different labels: {' / '.join(sorted(labels))}."
+                log.report("conflicting_labels", f"{message} Correct one.", paths)
+        return [example for example in examples if id(example) not in dropped]
+
+    def _similar(self, examples: list[Example]) -> list[list[Example]]:
+        """Sets of look-alikes, or of a photo's augmented exports, that are small enough to hold out whole."""
+        most = max(likeness.NEIGHBOURS, MAX_GROUP_SHARE * len(examples))
+        sets = _joined(examples, [*self.links, *self.look_alikes, *self.exports])
+        return [members for members in sets if 1 < len(members) <= most]
+
+    def group(self, examples: list[Example]) -> None:
+        """Gives copies, look-alikes, frames and the user's own groups one `group`, which a drawn split keeps whole.
+
+        A new image takes the position of its group. A known one keeps its own, unless the user has now grouped it with
+        images that lie elsewhere: such a group is drawn again as a whole.
+        """
+        declared = defaultdict(list)
+        for example in examples:
+            if example.group:
+                declared[example.group].append(example)
+        for members in declared.values():
+            positions = {example.position for example in members} - {None}
+            agreed = positions.pop() if len(positions) == 1 else None
+            for example in members:
+                example.position = agreed
+        named = [[example.hashes["image"] for example in members] for members in declared.values()]
+        runs = [run for run in self.runs if len(run) <= MAX_GROUP_SHARE * len(examples)]
+        similar = [[example.hashes["image"] for example in members] for members in self._similar(examples)]
+        for members in _joined(examples, [*self.links, *self.exports, *similar, *runs, *named]):
+            # After the largest image, so that another workspace is likely to draw the same with or without a copy.
+            largest = max((self.pixels[example.hashes["image"]], example.pixel_hash) for example in members)[1]
+            name = min((example.group for example in members if example.group), default=largest)
+            position = max((example.position for example in members if example.position is not None), default=None)
+            for example in members:
+                example.group = name
+                example.position = position if example.position is None else example.position
+
+    def report_across_splits(self, examples: list[Example], log: ReadLog) -> None:
+        """What may be one scene in several splits, but is not proven to be one photo."""
+        photo_of = {id(example): number for number, copies in enumerate(self.copies(examples)) for example in copies}
+        for members in self._similar(examples):
+            splits = sorted({str(example.split) for example in members})
+            if len(splits) > 1 and len({photo_of[id(example)] for example in members}) > 1:
+                paths = [example.path for example in members]
+                message = f"{some(paths)} may show one scene, and lie in {' and '.join(splits)}. {KEPT}"
+                log.report("possible_leak", message, paths)
+        by_hash = {example.hashes["image"]: example for example in examples}
+        for run in self.runs:
+            members = [by_hash[content] for content in run if content in by_hash]
+            if len(splits := sorted({str(example.split) for example in members})) > 1:
+                message = (
+                    f"{len(members)} consecutive frames from {members[0].path} on lie in "
+                    f"{' and '.join(splits)}, "
+                    "which flatters the score if they are of one video. Split by video, as with data.group_by."
+                )
+                log.report("video_frames", message, [example.path for example in members])
+
+
+def _joined(examples: list[Example], links: Iterable[list[str]]) -> Iterable[list[Example]]:
+    """The examples, gathered wherever they share their content or a chain of links joins their contents."""
+    parent: dict[Hashable, Hashable] = {}
+
+    def root(node: Hashable) -> Hashable:
+        while (above := parent.get(node, node)) != node:
+            parent[node] = node = parent.get(above, above)
+        return node
+
+    for first, *others in links:
+        for other in others:
+            parent[root(other)] = root(first)
+    gathered = defaultdict(list)
+    for example in examples:
+        gathered[root(example.hashes["image"])].append(example)
+    return gathered.values()

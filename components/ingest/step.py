@@ -1,0 +1,191 @@
+"""The ingest step: list the examples, identify them by content, and split them."""
+
+import os
+from collections import Counter
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from striate.components import tasks
+from striate.components.core import parallel
+from striate.components.core.artifact import Artifact, Facts, digest, read_json, write_json
+from striate.components.core.files import stamp
+from striate.components.data import images, splits
+from striate.components.data.dataset import MISSING_HASH, SPLITS, Example, Labels, write_examples
+from striate.components.data.formats import read_log
+from striate.components.data.formats.place import Place
+from striate.components.data.formats.read_log import ReadLog
+from striate.components.data.rasters import PLAIN
+from striate.components.ingest import audit, band_choice, groups, image_identity, sources, thumbnails
+from striate.components.ingest.corrections import Corrections
+from striate.components.ingest.duplicates.duplicate_groups import Relatives
+from striate.components.ingest.image_history import ImageHistory
+from striate.components.ingest.thumbnails import Thumbnails
+from striate.configs.errors import InputError
+from striate.configs.schema import Data
+
+THUMBNAILS, HASHES, PROOFS, SEEN = "thumbnails.npz", "hashes.json", "proofs.json", "seen.json"
+
+
+def ingest(
+    task: str,
+    data: Data,
+    out: Path,
+    earlier: Artifact | None = None,
+    history: ImageHistory | None = None,
+    previous: Artifact | None = None,
+) -> Facts:
+    """`earlier` spares reading files that have not changed since; it never alters the result.
+
+    Images that `history` knows keep their splits, and new ones are added to it. So do resized or recompressed copies
+    that have taken the place of images in `previous`, the model's last data.
+    """
+    reader, log = tasks.reading(task), ReadLog()
+    named = sources.places(data)
+    owns_files = not named
+    if owns_files:
+        named = {None: out / "files"}
+        log.findings += reader.write_files(data, out / "files")
+    places = [Place(path, data, log, split) for split, path in named.items()]
+    corrections = Corrections(data.corrections, [place.root for place in places], log)
+    examples = _read(reader, places, corrections, log)
+    known = _hash_files(examples, read_json(earlier.folder / HASHES) if earlier else {})
+    labels = reader.label(examples, data, log)
+    if not examples:
+        raise InputError("data.rename ignores every class.", "Keep some.")
+    if data.group_by:
+        groups.assign(examples, data.group_by, [place.root for place in places], log)
+    groups.report_divided(examples, log)
+
+    paths = {example.hashes["image"]: example.path for example in examples}
+    decoded = thumbnails.of_files(paths, _thumbnails_of(earlier))
+    decoded.save(out / THUMBNAILS)
+    if (pixels := band_choice.pixel_format(decoded, paths, data, log)) != PLAIN:
+        labels.encoding["pixels"] = asdict(pixels)
+    pixel_hashes = dict(zip(decoded.hashes.tolist(), decoded.pixel_hashes.tolist(), strict=True))
+    for example in examples:
+        example.pixel_hash = pixel_hashes[example.hashes["image"]]
+    relatives = Relatives(examples, paths, decoded, data.dedup, read_json(earlier.folder / PROOFS) if earlier else {})
+    recalled = image_identity.recall(history, decoded, _thumbnails_of(previous)) if history else {}
+    copy_groups = image_identity.identify(relatives.copies(examples), recalled)
+    examples = relatives.without_leaks(examples, reader.classes_of, log)
+    relatives.group(examples)
+    obstacle = _split(examples, reader, labels, data, log)
+    if not obstacle:
+        relatives.report_across_splits(examples, log)
+        log.findings += audit.classes(examples, reader.classes_of)
+    if history and not obstacle:
+        image_identity.remember(history, examples, copy_groups, recalled)
+    _identify(examples)
+
+    if owns_files:
+        known = {}
+        _make_relative(examples, log, out)
+    write_examples(out, examples)
+    write_json(out / HASHES, known)
+    write_json(out / PROOFS, relatives.proofs)
+    write_json(out / SEEN, [{path: then for path, then in log.stamps.items() if path not in known}, log.listings])
+    write_json(out / image_identity.COPY_GROUPS, copy_groups)
+    counts = Counter(example.split or "train" for example in examples)
+    shares = Counter(name for example in examples if example.split == "train" for name in reader.classes_of(example))
+    return {
+        "task": task,
+        "labels": asdict(labels),
+        "examples": {split: counts[split] for split in SPLITS},
+        "images_by_class": {name: shares[name] for name in labels.classes},
+        "layout": ", ".join(dict.fromkeys(log.layouts)),
+        "choices": list(dict.fromkeys(log.choices)),
+        "findings": [finding.as_fact() for finding in log.findings],
+        "reviewed": corrections.reviewed,
+        "obstacle": obstacle,
+        "owns_files": owns_files,
+        "has_deep_images": bool((decoded.types != "").any()),
+        "copy_groups": digest(copy_groups),
+        "test_listing": digest([example.to_json() for example in examples if example.split == "test"]),
+        "fingerprint": digest([labels.classes, labels.encoding, [(example.split, example.id) for example in examples]]),
+    }
+
+
+def is_current(data: Artifact) -> bool:
+    """Whether all that was read, or looked for, is as it was. Label files lead beyond what the key covers."""
+    stamps, listings = read_json(data.folder / SEEN)
+    stamps |= {path: then for path, (then, _) in read_json(data.folder / HASHES).items()}
+    return read_log.is_unchanged(stamps, listings)
+
+
+def _read(reader: tasks.Reading, places: list[Place], corrections: Corrections, log: ReadLog) -> list[Example]:
+    examples, named = [], {place.split for place in places}
+    for place in places:
+        # A copy, so that the annotation files that it has parsed are not kept.
+        for example in reader.read(replace(place, is_excluded=corrections.is_excluded)):
+            example.split = place.split or example.split
+            if place.split or example.split not in named or not example.split:  # data.test replaces a test folder found
+                examples.append(example)
+    examples = _each_file_once(examples, named)
+    audit.report_unlabelled(examples, corrections.is_excluded, log)
+    return corrections.apply(examples, reader.HAS_IMAGE_LABELS)
+
+
+def _split(examples: list[Example], reader: tasks.Reading, labels: Labels, data: Data, log: ReadLog) -> str | None:
+    """Returns any obstacle to training. The data is still described then, for `striate check`."""
+    given = {example.split for example in examples if not example.is_test_only}
+    for split, share in (("val", data.val_share), ("test", data.test_share)):
+        is_given = split in given and given & {None, "train"}
+        log.choose(f"The {split} split is {'as given' if is_given else f'drawn: {share:.0%} of the images'}.")
+    try:
+        splits.assign(examples, data.val_share, data.test_share, reader.classes_of)
+        reader.require_enough(examples, labels, data)
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def _make_relative(examples: list[Example], log: ReadLog, out: Path) -> None:
+    """For files that ingest wrote itself: `out` is about to be renamed, so nothing may name it."""
+    folder = f"{out / 'files'}{os.sep}"
+    log.findings = [replace(finding, message=finding.message.replace(folder, ""), files=[]) for finding in log.findings]
+    log.choices = [choice.replace(folder, "").replace(folder[:-1], "the sample") for choice in log.choices]
+    log.stamps, log.listings = {}, {}
+    for example in examples:
+        example.files = {role: str(Path(path).relative_to(out)) for role, path in example.files.items()}
+
+
+def _thumbnails_of(data: Artifact | None) -> Thumbnails | None:
+    return Thumbnails.load(data.folder / THUMBNAILS) if data else None
+
+
+def _each_file_once(examples: list[Example], named: set[str | None]) -> list[Example]:
+    """A split named outright may lie inside `data.path`, where it was found a second time."""
+    held_out = {example.path for example in examples if example.split in named - {None, "train"}}
+    return [example for example in examples if example.path not in held_out or example.split in named - {None}]
+
+
+def _hash_files(examples: list[Example], earlier: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Fills in each example's hashes, and returns [stamp, hash] by path."""
+    stamps = {path: stamp(path) for example in examples for path in example.files.values()}
+    known = {path: earlier[path] for path, now in stamps.items() if path in earlier and earlier[path][0] == now}
+    new = [path for path in stamps if path not in known]
+    for chunk in parallel.in_order(_hashes, [new[start : start + 64] for start in range(0, len(new), 64)]):
+        known.update({path: [stamps[path], content] for path, content in chunk.items()})
+    for example in examples:
+        example.hashes = {role: known[path][1] for role, path in example.files.items()}
+    return known
+
+
+def _hashes(paths: list[str]) -> dict[str, str]:
+    found = {}
+    for path in paths:
+        try:
+            found[path] = digest(images.contents(path))
+        except images.UnreadableImage:
+            found[path] = MISSING_HASH + digest(path)[len(MISSING_HASH) :]  # preprocessing sets it aside, and says why
+    return found
+
+
+def _identify(examples: list[Example]) -> None:
+    """Gives ids and sorts by them, so that nothing later depends on what files are called."""
+    copies: Counter[str] = Counter()
+    for example in examples:
+        content = digest([example.hashes, example.target])
+        example.id = f"{content}-{copies[content]}" if copies[content] else content
+        copies[content] += 1
+    examples.sort(key=lambda example: example.id)

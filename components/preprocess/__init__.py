@@ -1,0 +1,1 @@
+"""The preprocess step, and what its Beam workers run."""

@@ -1,0 +1,96 @@
+"""The data as Striate has read it, for people to look through: a table, COCO annotations and a sample of images."""
+
+import contextlib
+import itertools
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from PIL import Image
+
+from striate.components import tasks
+from striate.components.core import parallel
+from striate.components.core.spreadsheets import inert, sheet
+from striate.components.data import images
+from striate.components.data.dataset import Example, Labels
+from striate.configs.errors import InputError
+
+TABLE, ANNOTATIONS, IMAGES, MASKS = "examples.csv", "annotations.json", "images", "masks"
+MAX_SAMPLES = 50
+
+
+class Sample(NamedTuple):
+    example: Example
+    image: Image.Image  # as a model is given it, at its full size
+    overlay: Image.Image
+    mask: Image.Image | None
+
+
+def labels_of(example: Example, reader: tasks.Reading) -> list[str]:
+    return [example.target] if isinstance(example.target, str) else reader.classes_of(example)
+
+
+def samples(examples: list[Example], reader: tasks.Reading, labels: Labels, count: int) -> Iterator[Sample]:
+    """From each split and each set of labels in turn."""
+    kinds = defaultdict(list)
+    for example in examples:
+        kinds[example.split, *labels_of(example, reader)].append(example)
+    in_turns = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*kinds.values())))
+
+    def sample(example: Example) -> Sample | None:
+        with contextlib.suppress(images.UnreadableImage, InputError):  # findings say what is wrong with it
+            photo = images.read(example.path, pixels=labels.pixels)
+            return Sample(example, photo.image, *reader.draw(example, photo, labels))
+        return None
+
+    return filter(None, parallel.in_order(sample, itertools.islice(in_turns, count)))
+
+
+def write(examples: list[Example], reader: tasks.Reading, labels: Labels, out: Path) -> list[str]:
+    """Returns the files written, relative to `out`."""
+    written, names = [TABLE], dict[str, str]()
+    for sample in samples(examples, reader, labels, MAX_SAMPLES):
+        stem = Path(sample.example.path).stem[:200]
+        numbered = (f"{stem}-{number}.png" for number in itertools.count(2))
+        taken = {name.casefold() for name in names.values()}
+        name = next(name for name in itertools.chain([f"{stem}.png"], numbered) if name.casefold() not in taken)
+        names[sample.example.id] = name
+        for folder, image in ((IMAGES, sample.image), (MASKS, sample.mask)):
+            if image:
+                (out / folder).mkdir(exist_ok=True)
+                (out / folder / name).write_bytes(images.to_bytes(image, "PNG"))
+                written.append(f"{folder}/{name}")
+    examples = sorted(examples, key=lambda example: example.path)
+    with sheet(out / TABLE, ["path", "split", "labels", "sample"]) as table:
+        for example in examples:
+            row = {"path": example.path, "split": example.split, "labels": ";".join(labels_of(example, reader))}
+            table.writerow({column: inert(cell) for column, cell in (row | {"sample": names.get(example.id)}).items()})
+    if examples and isinstance(examples[0].target, dict):
+        (out / ANNOTATIONS).write_text(json.dumps(_coco(examples, labels)))
+        written.append(ANNOTATIONS)
+    return written
+
+
+def _coco(examples: list[Example], labels: Labels) -> dict[str, Any]:
+    ids = {name: number for number, name in enumerate(labels.classes, 1)}
+    listed, annotations = [], list[dict[str, Any]]()
+    for number, example in enumerate(examples, 1):
+        width, height = example.target["size"]
+        listed.append(
+            {"id": number, "file_name": example.path, "width": width, "height": height, "split": example.split}
+        )
+        for found in (found for found in example.target["objects"] if found["label"] in ids):
+            left, top, right, bottom = found["box"]
+            annotation: dict[str, Any] = {
+                "id": len(annotations) + 1,
+                "image_id": number,
+                "category_id": ids[found["label"]],
+            }
+            annotation |= {"bbox": [left, top, round(right - left, 3), round(bottom - top, 3)], "area": found["area"]}
+            annotations.append(
+                annotation | {"segmentation": found["segmentation"] or [], "iscrowd": int(found["crowd"])}
+            )
+    categories = [{"id": number, "name": name} for name, number in ids.items()]
+    return {"info": {}, "images": listed, "categories": categories, "annotations": annotations}

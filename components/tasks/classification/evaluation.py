@@ -1,0 +1,138 @@
+"""How a classifier's results are named, scored and shown."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from striate.components.data import images
+from striate.components.data.dataset import Example, Labels
+from striate.components.report.page import Section, embedded
+from striate.components.tasks.scorer import HEADROOM, Prediction, Row, Scorer, Scores
+
+TOP = 5
+CALIBRATION_BINS = 15
+MISTAKES = 24
+
+
+class ClassificationScorer(Scorer):
+    main_metric, class_metric = "accuracy", "recall"
+    metric_names = ("accuracy", "top5_accuracy", "macro_f1", "calibration_error")
+    columns = ("label", "score")
+
+    def enough(self, size: images.Size) -> images.Size:
+        return (math.ceil(HEADROOM * self.model.details["image_size"]),) * 2
+
+    def caption(self, row: Row) -> str:
+        return self.summary(row)
+
+    def describe(self, prediction: Prediction) -> dict[str, Any]:
+        probabilities = prediction["probabilities"]
+        top = {
+            self.model.classes[index]: float(probabilities[index])
+            for index in np.argsort(-probabilities, kind="stable")[:TOP]
+        }
+        return {"label": next(iter(top)), "score": next(iter(top.values())), "top": top}
+
+    def summary(self, description: dict[str, Any]) -> str:
+        return f"{description['label']} ({description['score']:.1%})"
+
+    def judge(self, prediction: Prediction, photo: images.Photo, example: Example, labels: Labels) -> Row:
+        result = self.describe(prediction)
+        return {
+            "truth": example.target,
+            "label": result["label"],
+            "score": result["score"],
+            "in_top": example.target in result["top"],
+            "quality": float(result["label"] == example.target),
+        }
+
+    def scores(self, rows: list[Row], labels: Labels) -> Scores:
+        truths, guesses = Counter(row["truth"] for row in rows), Counter(row["label"] for row in rows)
+        hits = Counter(row["truth"] for row in rows if row["quality"])
+        by_class = {
+            name: {
+                "precision": hits[name] / max(guesses[name], 1),
+                "recall": hits[name] / truths[name],
+                "f1": 2 * hits[name] / (truths[name] + guesses[name]),
+                "test images": truths[name],
+            }
+            for name in labels.classes
+            if truths[name]
+        }
+        confidence, right, sizes = _calibration(rows)
+        metrics = {
+            "accuracy": hits.total() / len(rows),
+            "top5_accuracy": sum(row["in_top"] for row in rows) / len(rows),
+            "macro_f1": sum(figures["f1"] for figures in by_class.values()) / len(truths | guesses),
+            "calibration_error": float(np.abs(confidence - right) @ sizes / len(rows)),
+        }
+        return Scores(metrics, by_class)
+
+    def resampler(self, rows: list[Row], labels: Labels) -> Callable[[np.ndarray], float]:
+        is_right = np.array([row["quality"] for row in rows])
+        return lambda counts: float(counts @ is_right / counts.sum())
+
+    def classes_in(self, row: Row) -> set[str]:
+        return {row["truth"]}
+
+    def trivial(self, rows: list[Row], labels: Labels) -> float:
+        return max(Counter(row["truth"] for row in rows).values()) / len(rows)
+
+    def sections(self, rows: list[Row], examples: list[Example], labels: Labels) -> list[Section]:
+        from striate.components.report import charts
+
+        counts, index = np.zeros((len(labels.classes),) * 2, int), {name: i for i, name in enumerate(labels.classes)}
+        for row in rows:
+            counts[index[row["truth"]], index[row["label"]]] += 1
+        surest = sorted(zip(rows, examples, strict=True), key=lambda pair: -pair[0]["score"])
+        answered = np.arange(1, len(rows) + 1)
+        accuracy = np.cumsum([row["quality"] for row, _ in surest]) / answered
+        cuts = np.unique(np.ceil(np.array([0.5, 0.8, 0.9, 0.95, 1]) * len(rows)).astype(int)) - 1
+        mistakes = [(row, example) for row, example in surest if not row["quality"]]
+        confidence, right, _ = _calibration(rows)
+        reliability = {"this model": (confidence, right), "ideal": ([0, 1], [0, 1])}
+        return [
+            Section("Confusion matrix", charts=[charts.confusion(counts, labels.classes)]),
+            Section(
+                "Confidence",
+                "The accuracy when the model answers only where its score reaches a threshold.",
+                table=[
+                    ["coverage", "threshold", "accuracy"],
+                    *(
+                        [float(answered[cut] / len(rows)), surest[cut][0]["score"], float(accuracy[cut])]
+                        for cut in cuts
+                    ),
+                ],
+                charts=[
+                    charts.lines("Accuracy against coverage", "share answered", {"": (answered / len(rows), accuracy)}),
+                    charts.lines("Accuracy against score", "score", reliability, unit_square=True),
+                ],
+            ),
+            Section(
+                "Most confident mistakes",
+                f"{len(mistakes)} of {len(rows)} test images are wrong. A confident mistake is often a wrong label.",
+                pictures=[
+                    (
+                        embedded(self.read(example.path, side=320).image),
+                        f"{row['truth']}, taken for {self.summary(row)}\n{Path(example.path).name}",
+                    )
+                    for row, example in mistakes[:MISTAKES]
+                ],
+            ),
+        ]
+
+
+def _calibration(rows: list[Row]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean score, the accuracy and the size of each occupied bin of scores."""
+    scores, is_right = np.array([[row["score"], row["quality"]] for row in rows]).T
+    bins = np.ceil(scores * CALIBRATION_BINS).astype(int)
+    sizes = np.bincount(bins)
+    used = sizes > 0
+    return np.bincount(bins, scores)[used] / sizes[used], np.bincount(bins, is_right)[used] / sizes[used], sizes[used]
+
+
+SCORER = ClassificationScorer

@@ -1,0 +1,153 @@
+"""Object data: COCO, YOLO, Pascal VOC, labelling tools' own files and instance-id masks."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from striate.components.data import images
+from striate.components.data import segmentation as outlines
+from striate.components.data.dataset import Example, Finding, Labels
+from striate.components.data.formats import layouts
+from striate.components.data.formats.layouts import Layout
+from striate.components.data.formats.masks import instance_masks
+from striate.components.data.formats.objects import coco, cvat, label_studio, labelme, object_checks, voc, yolo
+from striate.components.data.formats.place import Place
+from striate.components.data.formats.read_log import ReadLog
+from striate.components.data.records import Kind, Piece
+from striate.components.data.renaming import Renaming
+from striate.components.data.samples import scenes
+from striate.components.tasks.instances.overlay import with_objects
+from striate.configs.errors import InputError
+from striate.configs.schema import Data
+
+# `boxes` are y1, x1, y2, x2 in fractions of the image. `masks` has one square an object, one below another.
+FEATURES: dict[str, Kind] = {"boxes": "floats", "classes": "integers", "crowd": "integers", "masks": "mask"}
+HAS_IMAGE_LABELS = False
+TINY = 4  # pixels of the input: the finest stride
+MASK_SIDE = 56
+MARGIN = 1.6  # stored images may be this much larger than the input, so that zooming in stays sharp
+MAX_OBJECTS = 2000
+
+
+def write_files(data: Data, folder: Path) -> list[Finding]:
+    return scenes.write(folder)
+
+
+def _voc_boxes(place: Place) -> list[Example]:
+    """VOC's own masks cover only some of its images, but they are what makes it an instance data set."""
+    has_masks = any(path.startswith(str(place.path / "SegmentationObject")) for path in place.files)
+    return [] if has_masks and not place.data.format else voc.read_boxes(place)
+
+
+LAYOUTS = [
+    Layout("coco", coco.read),
+    Layout("cvat", cvat.read_objects),
+    Layout("label_studio", label_studio.read_objects),
+    Layout("labelme", labelme.read_objects),
+    Layout("voc", _voc_boxes, is_guess=True),
+    Layout("yolo", yolo.read, is_guess=True),
+    Layout("masks", instance_masks.read, is_guess=True, is_last_resort=True),
+]
+
+
+def recognises(place: Place) -> bool:
+    """Masks alone are more likely a segmenter's, and tags alone a classifier's."""
+    annotated = [Layout("voc", voc.read_boxes, True), *LAYOUTS[:-1]]
+    return layouts.any_fits(place, annotated, lambda example: bool(example.target["objects"]))
+
+
+def read(place: Place) -> list[Example]:
+    cure = "Export the labels as COCO, YOLO, VOC, CVAT, LabelMe or Label Studio do, or as instance-id masks."
+    return layouts.read(place, LAYOUTS, "labelled objects", cure)
+
+
+def label(examples: list[Example], data: Data, log: ReadLog) -> Labels:
+    renaming = Renaming(data.rename)
+    object_checks.check_all(examples, renaming, log)
+    for example in examples:
+        example.target["objects"] = [found for found in example.target["objects"] if found["label"] is not None]
+    if busy := next((example for example in examples if len(example.target["objects"]) > MAX_OBJECTS), None):
+        raise InputError(f"{busy.path} has more than {MAX_OBJECTS} objects.", "Cut such images into tiles.")
+    objects = [found for example in examples for found in example.target["objects"]]
+    kinds = Counter(bool(found["segmentation"]) for found in objects if not found["crowd"])
+    if not kinds:
+        raise InputError(
+            f"{examples[0].extra['source']} and the other label files hold no single objects.",
+            "Check the export. If its objects are marked iscrowd, add data.crowds=objects.",
+        )
+    has_masks = kinds[True] >= kinds[False]
+    if len(kinds) > 1:
+        outcome = "The others teach and test boxes only." if has_masks else "The model learns boxes only."
+        log.report("partial_masks", f"{kinds[True]} of {kinds.total()} objects have an outline. {outcome}")
+    ids = {}
+    for example in sorted(examples, key=lambda example: example.split == "test"):  # results are scored by the test file
+        ids.update({renaming(name): number for name, number in example.extra.pop("category_ids", {}).items()})
+    names = sorted({found["label"] for found in objects}, key=lambda name: (str(ids.get(name, "")).zfill(12), name))
+    return Labels(
+        names, {"has_masks": has_masks}, {"category_ids": [ids.get(name, index) for index, name in enumerate(names, 1)]}
+    )
+
+
+def classes_of(example: Example) -> list[str]:
+    return sorted({found["label"] for found in example.target["objects"] if not found["crowd"]})
+
+
+def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
+    for split in ("train", "test"):
+        if not any(classes_of(example) for example in examples if example.split == split):
+            raise InputError(f"No {split} image has an object.", f"Label some, or name the split with data.{split}.")
+
+
+def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[Piece]:
+    photo = images.decode(
+        contents["image"], lambda size: images.within(size, round(MARGIN * image_size)), pixels=labels.pixels
+    )
+    objects, (width, height) = example.target["objects"], photo.size
+    boxes = [object_checks.clipped(found["box"], photo.size) for found in objects]
+    masks = np.zeros((max(1, len(objects)), MASK_SIDE, MASK_SIDE), np.uint8)
+    for index, (found, box) in enumerate(zip(objects, boxes, strict=True)):
+        if labels.encoding["has_masks"] and found["segmentation"] and not found["crowd"]:
+            masks[index] = _within_box(found["segmentation"], box, photo.size)
+    fractions = np.reshape(boxes, (-1, 4))[:, [1, 0, 3, 2]] / [height, width, height, width]
+    values = {
+        "boxes": fractions.ravel().tolist(),
+        "classes": [labels.classes.index(found["label"]) for found in objects],
+        "crowd": [int(found["crowd"]) for found in objects],
+        "masks": images.to_bytes(Image.fromarray(masks.reshape(-1, MASK_SIDE)), "PNG"),
+    }
+    sizes = (fractions[:, 2:] - fractions[:, :2])[[not found["crowd"] for found in objects]]
+    summary = {"size": [height, width], "count": len(objects), "objects": sizes.round(4).tolist()}
+    is_tiny = np.sqrt((sizes * [height, width]).prod(1)) * image_size / max(photo.size) < TINY
+    remark = (
+        "tiny_objects",
+        f"have objects under {TINY} pixels at this input size. Raise data.image_size to find them",
+    )
+    return [Piece(photo, values, summary, remark if is_tiny.any() else None)]
+
+
+def _within_box(outline: outlines.Outline, box: list[float], size: images.Size) -> np.ndarray:
+    """The share of each of the box's cells that the outline covers, from 0 to 255."""
+    if isinstance(outline, list):
+        # Drawing at the image's own size would cost a full image for every object.
+        side, scale = 4 * MASK_SIDE, 4 * MASK_SIDE / np.maximum(np.subtract(box[2:], box[:2]), 1e-3)
+        moved = [
+            ((np.reshape(part, (-1, 2)) - box[:2]) * scale).clip(-50 * side, 50 * side).ravel().tolist()
+            for part in outline
+        ]
+        return np.asarray(Image.fromarray(255 * outlines.pixels(moved, (side, side))).reduce(4))
+    covered = Image.fromarray(255 * outlines.pixels(outline, size))
+    return np.asarray(
+        covered.resize((MASK_SIDE, MASK_SIDE), Image.Resampling.BILINEAR, box=(box[0], box[1], box[2], box[3]))
+    )
+
+
+def draw(example: Example, photo: images.Photo, labels: Labels) -> tuple[Image.Image, Image.Image | None]:
+    """The mask numbers the objects from 1."""
+    objects, numbers = example.target["objects"], np.zeros(photo.size[::-1], np.uint16)
+    for number, found in sorted(enumerate(objects, 1), key=lambda item: -item[1]["area"]):
+        if found["segmentation"]:
+            numbers[outlines.pixels(found["segmentation"], photo.size) > 0] = number
+    mask = Image.fromarray(numbers) if labels.encoding["has_masks"] else None
+    return with_objects(photo.image, objects, labels.classes, 480), mask

@@ -1,0 +1,179 @@
+"""Segmentation data: mask folders, Pascal VOC, and outlines drawn as class maps."""
+
+import itertools
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from striate.components.data import images
+from striate.components.data.dataset import Example, Finding, Labels
+from striate.components.data.formats import layouts
+from striate.components.data.formats.layouts import Layout
+from striate.components.data.formats.masks import mask_folders
+from striate.components.data.formats.objects import coco, cvat, label_studio, labelme, object_checks
+from striate.components.data.formats.place import Place
+from striate.components.data.formats.read_log import ReadLog
+from striate.components.data.records import Kind, Piece
+from striate.components.data.renaming import Renaming
+from striate.components.data.samples import scenes
+from striate.components.report import drawing
+from striate.components.tasks.semantic import mask_codes as codes
+from striate.components.tasks.semantic import targets as truth
+from striate.configs.errors import InputError
+from striate.configs.schema import Data
+
+FEATURES: dict[str, Kind] = {"mask": "mask"}
+HAS_IMAGE_LABELS = False
+OTHER_MASKS = r"SegmentationObject|panoptic_|_(instanceIds|color)\."
+TILE = 1024  # larger images are stored in tiles, so that a random crop never decodes much more than it needs
+SIDES = (512, 768, 1024, 1536, 2048, 3072)
+KEPT_DETAIL = 0.93  # the mean IoU that masks must keep with themselves when shrunk
+SAMPLED_MASKS = 12
+
+
+def write_files(data: Data, folder: Path) -> list[Finding]:
+    return scenes.write(folder)
+
+
+def _masks(place: Place) -> list[Example]:
+    return mask_folders.read(place, OTHER_MASKS)
+
+
+def _with_outlines(read_objects: Callable[[Place], list[Example]]) -> Callable[[Place], list[Example]]:
+    def read_outlines(place: Place) -> list[Example]:
+        examples = read_objects(place)
+        place.log.findings = [found for found in place.log.findings if found.kind != "all_crowd"]  # pixels all the same
+        objects = [found for example in examples for found in example.target["objects"]]
+        for found in objects:
+            found["segmentation"] = found.get("segmentation") or found.get("region")  # LabelMe fills its rectangles
+        if examples and not any(found["segmentation"] for found in objects):
+            source = examples[0].extra["source"]
+            raise layouts.Unfit(f"{source} has no outlines.", "For boxes alone, use the recipe `instances`.")
+        return examples
+
+    return read_outlines
+
+
+LAYOUTS = [
+    Layout("coco", _with_outlines(coco.read)),
+    Layout("cvat", _with_outlines(cvat.read_objects)),
+    Layout("label_studio", _with_outlines(label_studio.read_objects)),
+    Layout("labelme", _with_outlines(labelme.read_objects)),
+    Layout("masks", _masks, is_guess=True),
+]
+
+
+def recognises(place: Place) -> bool:
+    return bool(_masks(place))
+
+
+def read(place: Place) -> list[Example]:
+    cure = (
+        "Put them in parallel folders such as images/ and masks/, with the same stems, and name the folder above both; "
+        "or add outlines as COCO, CVAT, LabelMe or Label Studio export them."
+    )
+    return layouts.read(place, LAYOUTS, "images with masks", cure)
+
+
+def label(examples: list[Example], data: Data, log: ReadLog) -> Labels:
+    if len({"mask" in example.files for example in examples}) > 1:
+        raise InputError("Some splits have mask files and others outlines.", "Give every split in one format.")
+    labels = codes.settle(examples, data, log) if "mask" in examples[0].files else _outlined(examples, data, log)
+    labels.encoding["max_side"] = data.max_side or _enough_side(examples, labels)
+    return labels
+
+
+def _outlined(examples: list[Example], data: Data, log: ReadLog) -> Labels:
+    object_checks.check_all(examples, Renaming(data.rename), log)
+    objects = [found for example in examples for found in example.target["objects"]]
+    names = {found["label"] for found in objects if found["segmentation"]} - {None}
+    if not 0 < len(names) < codes.MAX_CLASSES:
+        raise InputError(
+            f"{examples[0].extra['source']} has outlines of {len(names)} classes; "
+            f"from 1 to {codes.MAX_CLASSES - 1} are needed.",
+            "Merge or keep some with data.rename.",
+        )
+    if boxes := sum(not found["segmentation"] for found in objects):
+        log.choose(f"{boxes} objects have a box but no outline, so their pixels count for nothing.")
+    return Labels(["background", *sorted(names - {"background"})], {"kind": "outlines"}, {"colours": None})
+
+
+def classes_of(example: Example) -> list[str]:
+    if "mask" in example.files:
+        return sorted({name for _, name in example.target})
+    return sorted(
+        {"background", *(found["label"] for found in example.target["objects"] if found["segmentation"])} - {None}
+    )
+
+
+def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
+    if len({name for example in examples if example.split == "train" for name in classes_of(example)}) < 2:
+        raise InputError(
+            f"The training masks of {data.path or data.train} have fewer than two classes.",
+            "Check that they are not blank, and that data.ignore_label is not the background.",
+        )
+
+
+def _enough_side(examples: list[Example], labels: Labels) -> int | None:
+    """The longest side at which the masks keep their detail; None if they need all that they have.
+
+    A phone photo of one large thing is best seen shrunk, and an aerial image of thin roads is not.
+    """
+    kept: dict[int, list[float]] = {side: [] for side in SIDES}
+    longest = []
+    for example in sorted(examples, key=lambda example: example.hashes["image"])[:SAMPLED_MASKS]:
+        try:
+            size, orientation = images.header(example.path) or ((0, 0), 1)
+            longest.append(max(size))
+            if max(size) > 1.25 * SIDES[0]:
+                mask = images.contents(example.files["mask"]) if "mask" in example.files else None
+                full = Image.fromarray(truth.class_map(example, mask, size, orientation, labels))
+                for side in SIDES:
+                    kept[side].append(_kept_detail(full, side // 2))  # the network resolves about two pixels
+        except images.UnreadableImage:
+            continue
+    fitting = [side for side in SIDES if 1.25 * side < np.median(longest) and np.mean(kept[side]) >= KEPT_DETAIL]
+    return fitting[0] if fitting else None
+
+
+def _kept_detail(mask: Image.Image, side: int) -> float:
+    sample = images.within(mask.size, 1500)
+    coarse = mask.resize(images.within(mask.size, side), Image.Resampling.NEAREST)
+    before, after = (np.asarray(image.resize(sample, Image.Resampling.NEAREST)).ravel() for image in (mask, coarse))
+    both, sizes = (
+        np.bincount(before[before == after], minlength=256),
+        np.bincount(np.append(before, after), minlength=256),
+    )
+    present = np.flatnonzero(sizes[: truth.UNLABELLED])
+    return float(np.mean(both[present] / (sizes - both)[present])) if len(present) else 1.0
+
+
+def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[Piece]:
+    side = labels.encoding["max_side"]
+    photo = images.decode(
+        contents["image"], (lambda size: images.within(size, side)) if side else None, pixels=labels.pixels
+    )
+    mask = Image.fromarray(truth.class_map(example, contents.get("mask"), photo.size, photo.orientation, labels))
+    mask = mask.resize(photo.image.size, Image.Resampling.NEAREST)
+    columns, rows = (
+        np.linspace(0, length, -(-length // TILE) + 1).round().astype(int).tolist() for length in mask.size
+    )
+    pieces = []
+    for (top, bottom), (left, right) in itertools.product(itertools.pairwise(rows), itertools.pairwise(columns)):
+        tile = mask.crop(box := (left, top, right, bottom))
+        part = photo if tile.size == mask.size else photo.cropped(box)[0]
+        pixels = {index: count for index, count in enumerate(tile.histogram()[: truth.UNLABELLED]) if count}
+        pieces.append(
+            Piece(part, {"mask": images.to_bytes(tile, "PNG")}, {"size": tile.size, "pixels": [*pixels.items()]})
+        )
+    return pieces
+
+
+def draw(example: Example, photo: images.Photo, labels: Labels) -> tuple[Image.Image, Image.Image | None]:
+    """The mask has each pixel's index among the classes, or 255 where it counts for nothing."""
+    mask = images.contents(example.files["mask"]) if "mask" in example.files else None
+    indexes = truth.class_map(example, mask, photo.size, photo.orientation, labels)
+    colours = labels.display["colours"] or drawing.palette(len(labels.classes))
+    return drawing.tinted(photo.image, indexes, colours), drawing.painted(indexes, colours)

@@ -1,0 +1,38 @@
+"""An example's true class map, at its image's own size. Training and evaluation both get it here."""
+
+import numpy as np
+
+from striate.components.data import images
+from striate.components.data import segmentation as outlines
+from striate.components.data.dataset import Example, Labels
+from striate.components.data.formats.masks import mask_files
+
+UNLABELLED = 255
+
+
+def class_map(example: Example, mask: bytes | None, size: images.Size, orientation: int, labels: Labels) -> np.ndarray:
+    """uint8 [H, W] of class indexes, from the mask file's bytes or else from the example's outlines."""
+    if mask is None:
+        return _drawn(example.target["objects"], size, labels.classes)
+    try:
+        file, kind = mask_files.decode(mask), labels.encoding["kind"]
+    except images.UnreadableImage as error:
+        raise images.UnreadableImage(f"of its mask {example.files['mask']}, {error}") from None
+    codes = file.values if kind == "index" else file.colours()
+    codes = mask_files.fitted(
+        np.uint8(255) * (codes >= 0x800000) if kind == "two_tone" else codes, size, orientation, example.files
+    )
+    table = np.full(int(codes.max()) + 1, UNLABELLED, np.uint8)
+    for code, name in example.target:
+        table[code] = labels.classes.index(name)
+    return table[codes]
+
+
+def _drawn(objects: list[dict], size: images.Size, classes: list[str]) -> np.ndarray:
+    """By layer, and within one the large objects first, so that small ones stay visible. Class 0 is the background."""
+    drawn = np.zeros(size[::-1], np.uint8, order="F")
+    for found in sorted(objects, key=lambda found: (found.get("layer", 0), -found["area"])):
+        covered = outlines.pixels(found["segmentation"] or outlines.rectangle(found["box"]), size)
+        is_known = found["segmentation"] and found["label"] is not None
+        drawn[covered > 0] = classes.index(found["label"]) if is_known else UNLABELLED
+    return np.ascontiguousarray(drawn)

@@ -1,0 +1,118 @@
+"""Stereo data: rectified pairs, with the left view's disparity."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from striate.components.data import images
+from striate.components.data.dataset import VIEWS, Example, Finding, Labels
+from striate.components.data.formats import layouts, stereo_pairs
+from striate.components.data.formats.layouts import Layout
+from striate.components.data.formats.place import Place
+from striate.components.data.formats.read_log import ReadLog
+from striate.components.data.records import Kind, Piece
+from striate.components.data.renaming import Renaming
+from striate.components.data.samples import stereo_scenes
+from striate.components.report import drawing
+from striate.components.tasks.stereo.targets import true_disparity
+from striate.configs.errors import InputError
+from striate.configs.schema import Data
+
+FEATURES: dict[str, Kind] = {"right": "image", "disparity": "depth"}
+HAS_IMAGE_LABELS = False
+STEPS_A_PIXEL = 128  # in a record's 16-bit disparity
+SIDES, USUAL_RANGE = (1280, 1024, 768, 512, 384), 192  # images shrink until disparities are within that
+SAMPLED_PAIRS = 24
+
+
+def write_files(data: Data, folder: Path) -> list[Finding]:
+    return stereo_scenes.write(folder)
+
+
+def recognises(place: Place) -> bool:
+    return any(map(all, stereo_pairs.pairs(place.files)))
+
+
+def read(place: Place) -> list[Example]:
+    cure = (
+        "Give each scene a folder with im0.png, im1.png and disp0GT.pfm; or use KITTI's folders; "
+        "or left/, right/ and disparity/ with the same stems."
+    )
+    return layouts.read(place, [Layout("stereo", _pairs)], "stereo pairs with disparities", cure)
+
+
+def _pairs(place: Place) -> list[Example]:
+    found, examples = list(stereo_pairs.pairs(place.files)), dict[str, Example]()
+    for left, right, disparity in found:
+        if right and disparity:  # KITTI 2012 has each pair in colour, which comes first, and in grey
+            files, extra = {"image": left, "right": right, "disparity": disparity}, {"spare": stereo_pairs.extras(left)}
+            examples.setdefault(disparity, Example(files, split=place.split_of(left), extra=extra))
+    partial = [pair.left for pair in found if not all(pair)]
+    place.log.leave_out("unlabelled", "left views that lack a right view or a disparity", partial)
+    return list(examples.values())
+
+
+def label(examples: list[Example], data: Data, log: ReadLog) -> Labels:
+    Renaming(data.rename).require_known([])
+    return Labels([], {"max_side": data.max_side or _enough_side(examples)})
+
+
+def _enough_side(examples: list[Example]) -> int:
+    """The cost volume grows with the cube of the side, so a wide baseline is matched at a lower resolution."""
+    sides, spans = [], []
+    learnt = [example for example in examples if example.split != "test"]
+    for example in sorted(learnt, key=lambda example: example.hashes["image"])[:SAMPLED_PAIRS]:
+        try:
+            values = stereo_pairs.disparity(images.contents(path := example.files["disparity"]), path)
+        except images.UnreadableImage:
+            continue
+        sides.append(max(values.shape))
+        spans.append(_largest(values))
+    fitting = (side for side in SIDES if all(np.minimum(1, side / np.array(sides)) * spans <= USUAL_RANGE))
+    return next(fitting, SIDES[-1])
+
+
+def _largest(disparity: np.ndarray) -> float:
+    """But for stray pixels."""
+    known = disparity[::2, ::2][disparity[::2, ::2] > 0]
+    return float(np.quantile(known, 0.999)) if known.size else 0.0
+
+
+def classes_of(example: Example) -> list[str]:
+    return []
+
+
+def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
+    """One pair in each split is enough, and splitting has seen to that."""
+
+
+def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[Piece]:
+    """Strips as high as a crop is wide, so that a crop never decodes a whole pair. Training strips overlap."""
+    side = labels.encoding["max_side"]
+    views = (
+        images.decode(contents[role], lambda size: images.within(size, side), pixels=labels.pixels) for role in VIEWS
+    )
+    photo = images.together(list(views))
+    (width, height), full = photo.image.size, true_disparity(contents["disparity"], example, photo.size)
+    values = np.asarray(Image.fromarray(full).resize((width, height), Image.Resampling.NEAREST)) * width / photo.size[0]
+    tall = min(height, image_size)
+    count = 1 + -(-(height - tall) * (2 if example.split == "train" else 1) // tall)
+    pieces = []
+    for top in np.linspace(0, height - tall, count).round().astype(int).tolist():
+        left, right = photo.cropped((0, top, width, top + tall))
+        strip = values[top : top + tall]
+        codes = np.rint(strip * STEPS_A_PIXEL * (strip < 2**16 / STEPS_A_PIXEL - 1)).astype(np.uint16)
+        if codes.any():
+            stored = {"right": right.encoded(), "disparity": images.to_bytes(Image.fromarray(codes), "PNG")}
+            pieces.append(Piece(left, stored, {"size": [tall, width], "largest": _largest(strip)}))
+    if not pieces:
+        raise InputError(f"{example.files['disparity']} has no disparity under 511 pixels.", "Lower data.max_side.")
+    return pieces
+
+
+def draw(example: Example, photo: images.Photo, labels: Labels) -> tuple[Image.Image, Image.Image | None]:
+    """The mask has the disparity as KITTI stores it."""
+    values = true_disparity(images.contents(example.files["disparity"]), example, photo.size)
+    stored = (values * stereo_pairs.KITTI_SCALE).round().clip(0, 65535).astype(np.uint16)
+    return drawing.glowing(photo.image, values / max(_largest(values), 1)), Image.fromarray(stored)

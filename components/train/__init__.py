@@ -1,0 +1,1 @@
+"""The train step: the one training loop, and what feeds it."""

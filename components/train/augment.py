@@ -1,0 +1,142 @@
+"""Random views and colours. Each is a stateless function of its seed.
+
+Coordinates are continuous, with pixel centres at i + 0.5, and pairs are (y, x).
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from striate.components.data.colour import LUMA
+from striate.configs.schema import Augment
+
+
+class View(NamedTuple):
+    """Places an image on a canvas: canvas = source * scale + shift, and then mirrored if `flip`."""
+
+    canvas: tuple[int, int]
+    scale: tf.Tensor
+    shift: tf.Tensor
+    flip: tf.Tensor | bool = False
+
+    def image(self, pixels: tf.Tensor) -> tf.Tensor:
+        """Float [*canvas, 3], antialiased, and black where the source does not reach."""
+        placed = resample(pixels[None], self.canvas, self.scale, self.shift)[0]
+        placed = tf.ensure_shape(placed, (*self.canvas, 3))
+        return placed if self.flip is False else tf.cond(self.flip, lambda: tf.reverse(placed, [1]), lambda: placed)
+
+    def labels(self, mask: tf.Tensor, outside: int) -> tf.Tensor:
+        """A class map [H, W], placed exactly as `image` places its photo, by nearest neighbour."""
+        is_inside = []
+        for axis, length in enumerate(self.canvas):
+            centres = np.arange(length, dtype=np.float32) + 0.5
+            centres = tf.where(self.flip, length - centres, centres) if axis else centres
+            index, last = (
+                tf.cast(tf.floor((centres - self.shift[axis]) / self.scale[axis]), tf.int32),
+                tf.shape(mask)[axis] - 1,
+            )
+            mask = tf.gather(mask, tf.clip_by_value(index, 0, last), axis=axis)
+            is_inside.append((index >= 0) & (index <= last))
+        return tf.ensure_shape(
+            tf.where(is_inside[0][:, None] & is_inside[1], mask, tf.cast(outside, mask.dtype)), self.canvas
+        )
+
+    def boxes(self, boxes: tf.Tensor) -> tf.Tensor:
+        """[N, 4] as y1, x1, y2, x2. They may reach beyond the canvas."""
+        top, left, bottom, right = tf.unstack(boxes * tf.tile(self.scale, [2]) + tf.tile(self.shift, [2]), 4, axis=1)
+        mirror = tf.stack([top, self.canvas[1] - right, bottom, self.canvas[1] - left], 1)
+        return tf.where(self.flip, mirror, tf.stack([top, left, bottom, right], 1))
+
+
+def resample(pixels: tf.Tensor, size: tf.Tensor | tuple[int, int], scale: tf.Tensor, shift: tf.Tensor) -> tf.Tensor:
+    return tf.raw_ops.ScaleAndTranslate(
+        images=pixels, size=size, scale=scale, translation=shift, kernel_type="triangle"
+    )
+
+
+def resize(pixels: tf.Tensor, size: tf.Tensor | tuple[int, int]) -> tf.Tensor:
+    """Antialiased and bilinear, [B, H, W, 3] to float. The exporter turns this into ONNX's own Resize."""
+    scale = tf.cast(size, tf.float32) / tf.cast(tf.shape(pixels)[1:3], tf.float32)
+    resized = resample(pixels, size, scale, np.zeros(2, np.float32))
+    return tf.ensure_shape(resized, (None, *(size if isinstance(size, tuple) else (None, None)), 3))
+
+
+def within(size: tf.Tensor, side: int) -> tf.Tensor:
+    """The size, shrunk if need be so that its longer side is at most `side`."""
+    longest = tf.maximum(tf.reduce_max(size), side)
+    return tf.maximum((size * side + longest // 2) // longest, 1)
+
+
+def padded(pixels: tf.Tensor, multiple: int, left: int = 0) -> tf.Tensor:
+    """Float [B, H, W, 3], with black below and to the right up to a multiple, and `left` more columns before."""
+    spare = (multiple - tf.shape(pixels)[1:3] % multiple) % multiple
+    return tf.pad(tf.cast(pixels, tf.float32), [[0, 0], [0, spare[0]], [left, spare[1]], [0, 0]])
+
+
+def repeated(values: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
+    """Stretches [B, h, w] to the image's size by nearest neighbour."""
+    size, small = tf.shape(image)[1:3], tf.shape(values)[1:3]
+    rows, columns = ((2 * tf.range(size[axis]) + 1) * small[axis] // (2 * size[axis]) for axis in (0, 1))
+    return tf.gather(tf.gather(values, columns, axis=2), rows, axis=1)
+
+
+def size_of(pixels: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.shape(pixels)[:2], tf.float32)
+
+
+def random_view(
+    source: tf.Tensor, scale: tf.Tensor, canvas: tuple[int, int], settings: Augment, seed: tf.Tensor
+) -> View:
+    """Zooms, stretches, places and mirrors an image of size `source`, whose plain view has `scale`."""
+    draws = tf.random.stateless_uniform([5], seed)
+    low, high = settings.scale
+    zoom = low * (high / low) ** draws[0]
+    stretch = settings.aspect ** (draws[1] - 0.5)
+    scale = scale * zoom * tf.stack([1 / stretch, stretch])
+    shift = draws[2:4] * (np.array(canvas, np.float32) - source * scale)
+    return View(canvas, scale, shift, draws[4] < 0.5 if settings.flip else False)
+
+
+def rotated(pixels: tf.Tensor, degrees: float, seed: tf.Tensor, outside: int | None = None) -> tf.Tensor:
+    """Turns [H, W, C] by a random angle. A photo's corners are mirrored; a class map's are `outside`."""
+    if not degrees:
+        return pixels
+    angle = tf.random.stateless_uniform([], seed, -1, 1) * math.radians(degrees)
+    cos, sin, y, x = tf.cos(angle), tf.sin(angle), (pixels.shape[0] - 1) / 2, (pixels.shape[1] - 1) / 2
+    transform = tf.stack([cos, -sin, x - cos * x + sin * y, sin, cos, y - sin * x - cos * y, 0.0, 0.0])
+    return tf.raw_ops.ImageProjectiveTransformV3(
+        images=pixels[None],
+        transforms=transform[None],
+        output_shape=pixels.shape[:2],
+        fill_value=float(outside or 0),
+        interpolation="BILINEAR" if outside is None else "NEAREST",
+        fill_mode="REFLECT" if outside is None else "CONSTANT",
+    )[0]
+
+
+def pca_shift(colour: dict[str, list], spread: float, seed: tf.Tensor) -> tf.Tensor:
+    """The RGB offset of Krizhevsky and others (2012), in grey levels: sum(p_i * alpha_i * lambda_i)."""
+    weights = tf.random.stateless_normal([3], seed, stddev=spread) * np.array(colour["eigenvalues"], np.float32)
+    return 255 * tf.linalg.matvec(np.array(colour["eigenvectors"], np.float32), weights, transpose_a=True)
+
+
+def recoloured(pixels: tf.Tensor, colour: dict[str, list], settings: Augment, seed: tf.Tensor) -> tf.Tensor:
+    """Brightness, contrast, saturation and the PCA shift as one affine map, from float to uint8."""
+    jitter_seed, pca_seed = seeds(seed, 2)
+    brightness, contrast, saturation = tf.unstack(
+        1 + settings.jitter * tf.random.stateless_uniform([3], jitter_seed, -1, 1)
+    )
+    matrix = brightness * contrast * (saturation * np.eye(3, dtype=np.float32) + (1 - saturation) * LUMA[:, None])
+    grey = 255 * float(LUMA @ colour["mean"])
+    offset = brightness * (1 - contrast) * grey + pca_shift(colour, settings.pca, pca_seed)
+    return as_bytes(tf.reshape(tf.nn.bias_add(tf.reshape(pixels, (-1, 3)) @ matrix, offset), pixels.shape))
+
+
+def as_bytes(pixels: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.clip_by_value(pixels + 0.5, 0, 255), tf.uint8)
+
+
+def seeds(seed: tf.Tensor, count: int) -> list[tf.Tensor]:
+    return tf.unstack(tf.random.stateless_uniform((count, 2), seed, None, None, tf.int64))

@@ -1,0 +1,85 @@
+"""The tf.distribute strategy and the precision that suit this machine."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from striate.components.train.cluster import Cluster
+from striate.configs.errors import InputError
+from striate.configs.schema import Train
+from striate.models.layers.variables import assign_here
+
+
+class Devices:
+    def __init__(self, settings: Train) -> None:
+        gpus, cluster = tf.config.list_physical_devices("GPU"), Cluster.from_environment(settings.strategy)
+        self.is_chief = cluster is None or cluster.is_chief
+        self.has_workers, self.on_gpu = bool(cluster), bool(gpus)
+        if cluster:
+            options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=settings.stall_seconds)
+            self.strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+        elif settings.strategy == "mirrored" or (settings.strategy == "auto" and len(gpus) > 1):
+            self.strategy = tf.distribute.MirroredStrategy(tf.config.list_logical_devices("GPU" if gpus else "CPU"))
+        else:
+            self.strategy = tf.distribute.get_strategy()
+        self.replicas: int = self.strategy.num_replicas_in_sync
+        self.precision = _fastest_precision(gpus) if settings.precision == "auto" else settings.precision
+        self.xla = self.on_gpu if settings.xla is None else settings.xla
+        if self.precision == "float16" and not gpus:
+            raise InputError("train.precision=float16 needs a GPU.", "Use auto, float32 or bfloat16.")
+
+    @property
+    def policy(self) -> str:
+        return "float32" if self.precision == "float32" else f"mixed_{self.precision}"
+
+    def describe(self) -> str:
+        devices = f"{self.replicas} x {'GPU' if self.on_gpu else 'CPU'}"
+        return f"{devices}, {self.precision}{', XLA' if self.xla else ''}"
+
+    def batches(self, examples: Callable[[range], tf.data.Dataset], global_batch: int) -> Any:
+        """Distributes batches. `examples` is given the slots of a global batch that this process serves."""
+
+        def build(context: tf.distribute.InputContext) -> tf.data.Dataset:
+            share = global_batch // context.num_input_pipelines
+            part = range(context.input_pipeline_id * share, (context.input_pipeline_id + 1) * share)
+            return examples(part).batch(global_batch // self.replicas, drop_remainder=True).prefetch(2)
+
+        return self.strategy.distribute_datasets_from_function(build)
+
+    def chiefs(self, number: float) -> float:
+        """The chief's number, on every worker. Returns only once all have called it."""
+        return float(self._first(np.array([number], np.float64))[0])
+
+    def chiefs_text(self, text: str) -> str:
+        codes = np.resize(np.frombuffer(text.encode(), np.uint8), int(self.chiefs(len(text.encode()))))
+        return self._first(codes.astype(np.int32)).astype(np.uint8).tobytes().decode()
+
+    def _first(self, values: np.ndarray) -> np.ndarray:
+        if not self.has_workers:
+            return values
+        return self.strategy.gather(self.strategy.run(lambda: tf.constant(values)), 0).numpy()[: len(values)]
+
+    def copy_from_chief(self, variables: list[tf.Variable]) -> None:
+        @tf.autograph.experimental.do_not_convert
+        def on_replica() -> None:
+            replica = tf.distribute.get_replica_context()
+            offered = [tf.where(replica.replica_id_in_sync_group == 0, variable, 0.0) for variable in variables]
+            for variable, value in zip(variables, replica.all_reduce("SUM", offered), strict=True):
+                assign_here(variable, value)
+
+        tf.function(lambda: self.strategy.run(on_replica), autograph=False)()
+
+
+def _fastest_precision(gpus: list[Any]) -> str:
+    if gpus:
+        oldest = min(tf.config.experimental.get_device_details(gpu).get("compute_capability", (0, 0)) for gpu in gpus)
+        return "bfloat16" if oldest >= (8, 0) else "float16" if oldest >= (7, 0) else "float32"
+    # Without these instructions bfloat16 is emulated, and slower than float32.
+    processor = Path("/proc/cpuinfo")
+    return (
+        "bfloat16" if processor.exists() and re.search(r"\b(avx512|amx)_bf16\b", processor.read_text()) else "float32"
+    )

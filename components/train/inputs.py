@@ -1,0 +1,107 @@
+"""Batches from the shards.
+
+Records are read by position, so every epoch is a true shuffle of the whole split, each device reads only its own
+share, and the batch of any step is known without reading those before it.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from striate.components import tasks
+from striate.components.data import records
+from striate.components.data.records import Entry
+from striate.components.tasks.learner import Learner, Tensors
+
+Item = TypeVar("Item")
+Rows = Iterator[tuple[Entry, int]]  # a record, and its position in the endless training order or in the split
+
+
+class Order:
+    """The endless sequence of training examples: one fresh permutation after another."""
+
+    def __init__(self, entries: list[Entry], seed: int) -> None:
+        self.entries = entries
+        self._permutation = functools.lru_cache(4)(
+            lambda epoch: np.random.default_rng([seed, epoch]).permutation(len(entries))
+        )
+
+    def __getitem__(self, position: int) -> Entry:
+        epoch, index = divmod(position, len(self.entries))
+        return self.entries[self._permutation(epoch)[index]]
+
+
+def summary_of(entry: Any) -> str:
+    return str(entry.summary)
+
+
+def in_turns(items: Iterable[Item], most: int, kind_of: Callable[[Item], Hashable] = summary_of) -> list[Item]:
+    """One of each kind in turn, so that a short pass still meets every class."""
+    turn: dict[Hashable, Iterator[int]] = {}
+    return sorted(items, key=lambda item: next(turn.setdefault(kind_of(item), itertools.count())))[:most]
+
+
+def training_examples(
+    learner: Learner, order: Order, first_step: int, global_batch: int, part: range
+) -> tf.data.Dataset:
+    """The slots `part` of every global batch from `first_step` on."""
+
+    def rows() -> Rows:
+        for step in itertools.count(first_step):
+            yield from ((order[step * global_batch + slot], step * global_batch + slot) for slot in part)
+
+    def example(record: Tensors, position: tf.Tensor) -> Tensors:
+        seed = tf.stack([tf.constant(learner.setup.seed, tf.int64), position])
+        return {**learner.training_example(record, seed), "slot": position % global_batch}
+
+    return _examples(learner, rows, example)
+
+
+def plain_examples(learner: Learner, entries: list[Entry], global_batch: int, part: range) -> tf.data.Dataset:
+    """Every entry once. The last batch is filled up with copies whose `is_real` is false."""
+
+    def rows() -> Rows:
+        for start in range(0, len(entries), global_batch):
+            yield from ((entries[min(start + slot, len(entries) - 1)], start + slot) for slot in part)
+
+    def example(record: Tensors, position: tf.Tensor) -> Tensors:
+        return {**learner.plain_example(record), "is_real": position < len(entries)}
+
+    return _examples(learner, rows, example)
+
+
+def _examples(
+    learner: Learner, rows: Callable[[], Rows], example: Callable[[Tensors, tf.Tensor], Tensors]
+) -> tf.data.Dataset:
+    kinds = tasks.reading(learner.setup.task).FEATURES
+
+    def chunks() -> Iterator[tuple[np.ndarray, list[int]]]:
+        remaining = rows()
+        while chunk := list(itertools.islice(remaining, 32)):  # a call into Python costs more than a read
+            yield np.array([records.payload(entry) for entry, _ in chunk], object), [position for _, position in chunk]
+
+    signature = (tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.int64))
+    convert = tf.autograph.experimental.do_not_convert(
+        lambda record, position: example(parsed(record, kinds), position)
+    )
+    return tf.data.Dataset.from_generator(chunks, output_signature=signature).unbatch().map(convert, tf.data.AUTOTUNE)
+
+
+def parsed(record: tf.Tensor, kinds: dict[str, records.Kind]) -> Tensors:
+    specs = {
+        "label": tf.io.FixedLenFeature([], tf.int64),
+        "integers": tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True),
+        "floats": tf.io.FixedLenSequenceFeature([], tf.float32, allow_missing=True),
+    }
+    text = tf.io.FixedLenFeature([], tf.string)
+    values = tf.io.parse_single_example(
+        record, {"image": text} | {name: specs.get(kind, text) for name, kind in kinds.items()}
+    )
+    # This operator reads PNG too. Its default, fast transform would differ from Pillow's, which serving uses.
+    for name in ["image", *(name for name, kind in kinds.items() if kind == "image")]:
+        values[name] = tf.io.decode_jpeg(values[name], channels=3, dct_method="INTEGER_ACCURATE")
+    return values

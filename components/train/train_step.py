@@ -1,0 +1,95 @@
+"""The compiled functions: one update, and one validation batch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from striate.components.tasks.learner import Arrays, Learner, Noise, Tensors
+from striate.components.train.devices import Devices
+from striate.components.train.optimiser import Optimiser
+from striate.components.train.weights import named_weights
+from striate.models.layers.variables import key_of
+
+
+class Stepper:
+    def __init__(self, learner: Learner, devices: Devices) -> None:
+        self.learner, self.devices, self.settings = learner, devices, learner.setup.train
+        self.batches = devices.replicas * self.settings.accumulate
+        self.global_batch = self.settings.batch_size * self.batches
+        loaded = set(named_weights(learner.backbone)) if learner.setup.is_pretrained else set()
+        rates = {
+            name: self.settings.backbone_rate if name in loaded else 1.0
+            for name in map(key_of, learner.model.trainable_weights)
+        }
+        with devices.strategy.scope():
+            self.optimiser = Optimiser(
+                self.settings, named_weights(learner.model), rates, devices.precision == "float16"
+            )
+        # Synchronised batch norm talks to other devices in mid-pass, which a function compiled for one cannot do.
+        is_synced = any(
+            getattr(layer, "norm_mode", "") == "sync" and layer.trainable for layer in learner.model._flatten_layers()
+        )
+        self.gradients = self._gradients if is_synced else self._compiled(self._gradients)
+        self._apply = self._compiled(self.optimiser.apply)
+        self._measure = self._compiled(learner.measure) if learner.compiles_measure else learner.measure
+        self.update = tf.function(self._update, autograph=False)
+        self._validate = tf.function(self._measured, autograph=False)
+
+    def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return tf.function(function, jit_compile=True, autograph=False) if self.devices.xla else function
+
+    def _update(self, batch: Any, step: tf.Tensor, rate: tf.Tensor, wants_to_stop: tf.Tensor) -> Tensors:
+        """One update. Every result covers the global batch and is the same on every worker."""
+
+        def on_replica(batch: Tensors) -> Tensors:
+            size, gradients, parts = self.settings.batch_size, list[tf.Tensor](), []
+            for start in range(0, size * self.settings.accumulate, size):
+                with tf.control_dependencies(gradients):  # one batch's activations in memory at a time
+                    part = {name: values[start : start + size] for name, values in batch.items()}
+                found, losses = self.gradients(part, step)
+                gradients = [old + new for old, new in zip(gradients, found, strict=True)] if gradients else found
+                parts.append(losses)
+            results = {
+                name: tf.scatter_nd(
+                    batch["slot"][:, None], tf.concat([part[name] for part in parts], 0), [self.global_batch]
+                )
+                for name in parts[0]
+            }
+            results["stop"] = tf.cast(wants_to_stop, tf.float32)
+            if self.devices.replicas > 1:
+                gradients, results = tf.distribute.get_replica_context().all_reduce("SUM", (gradients, results))
+            return {**results, "is_usable": self._apply(gradients, rate, step)}
+
+        strategy = self.devices.strategy
+        return strategy.experimental_local_results(strategy.run(_as_written(on_replica), (batch,)))[0]
+
+    def _gradients(self, batch: Tensors, step: tf.Tensor) -> tuple[list[tf.Tensor], Tensors]:
+        seed = tf.stack([tf.constant(self.learner.setup.seed, tf.int64), step])
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(self.optimiser.trained)
+            losses = self.learner.losses(batch, Noise(seed, batch["slot"], self.global_batch))
+            objective = tf.reduce_sum(tf.add_n(list(losses.values()))) / self.global_batch
+            if self.optimiser.loss_scale is not None:
+                objective *= self.optimiser.loss_scale
+        gradients = tape.gradient(objective, self.optimiser.trained, unconnected_gradients="zero")
+        return [tf.convert_to_tensor(gradient) for gradient in gradients], losses
+
+    def _measured(self, batch: Any) -> Tensors:
+        strategy = self.devices.strategy
+        found = strategy.run(
+            _as_written(lambda batch: {**self._measure(batch), "is_real": tf.cast(batch["is_real"], tf.float32)}),
+            (batch,),
+        )
+        return {name: strategy.gather(values, 0) for name, values in found.items()}
+
+    def measure(self, batches: Any) -> Arrays:
+        """What the learner measures of every real example, in order."""
+        parts = [self._validate(batch) for batch in batches]
+        joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        is_real = joined.pop("is_real") > 0  # workers cannot exchange booleans
+        return {name: values[is_real] for name, values in joined.items()}
+
+
+_as_written = tf.autograph.experimental.do_not_convert  # rewriting Python control flow only makes tracing slow

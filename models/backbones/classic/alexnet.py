@@ -1,0 +1,35 @@
+"""AlexNet (Krizhevsky, Sutskever and Hinton, 2012), at the widths of its single-tower form (Krizhevsky, 2014)."""
+
+import functools
+
+import tensorflow as tf
+
+from striate.models.backbones.base import Backbone, Options
+from striate.models.layers.containers import Chain
+from striate.models.layers.conv2d import Conv
+from striate.models.layers.dense import Dense
+from striate.models.layers.functional import flattened, on_grid, overlapping_pool
+
+
+def response_norm(x: tf.Tensor) -> tf.Tensor:
+    """Each channel is damped by its four neighbours, with the paper's constants."""
+    return tf.cast(tf.nn.local_response_normalization(tf.cast(x, tf.float32), 2, 2.0, 1e-4, 0.75), x.dtype)
+
+
+def build(options: Options) -> Backbone:
+    conv = functools.partial(Conv, activation=options.rectifier)
+    pools = {level: [overlapping_pool] * (options.stride_and_dilations(level)[0] - 1) for level in (3, 4, 5)}
+    widths, dilation = {3: (192, 384), 4: (384, 256), 5: (256, 256)}, options.stride_and_dilations(4)[2]
+    middle = [conv(f"conv{number}", *pair, 3, dilation=dilation) for number, pair in widths.items()]
+    stages = [
+        (Chain(), 3),  # the first convolution goes straight to stride 4
+        (Chain(conv("conv1", 3, 64, 11, stride=4), response_norm), 64),
+        (Chain(*pools[3], conv("conv2", 64, 192, 5), response_norm), 192),
+        (Chain(*pools[4], *middle), 256),
+        (Chain(*pools[5]), 256),
+    ]
+    if not options.top:
+        return Backbone(stages, None, 4096)
+    dense = functools.partial(Dense, outputs=4096, activation=options.rectifier)
+    top = Chain(functools.partial(on_grid, rows=6, columns=6), flattened, dense("fc6", 9216), dense("fc7", 4096))
+    return Backbone(stages, top, 4096)

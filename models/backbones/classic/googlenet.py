@@ -1,0 +1,66 @@
+"""GoogLeNet (Szegedy and others, 2015), with its two auxiliary heads. Batch norm replaces response normalisation."""
+
+import functools
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from striate.models.backbones.base import Backbone, Options, Tap
+from striate.models.layers.containers import Chain
+from striate.models.layers.dense import Dense
+from striate.models.layers.functional import flattened, global_mean, on_grid, overlapping_pool
+
+# By pyramid level, the paper's widths: 1 x 1; before and of 3 x 3; before and of 5 x 5; after the pool.
+MODULES = {
+    3: {"3a": (64, 96, 128, 16, 32, 32), "3b": (128, 128, 192, 32, 96, 64)},
+    4: {
+        "4a": (192, 96, 208, 16, 48, 64),
+        "4b": (160, 112, 224, 24, 64, 64),
+        "4c": (128, 128, 256, 24, 64, 64),
+        "4d": (112, 144, 288, 32, 64, 64),
+        "4e": (256, 160, 320, 32, 128, 128),
+    },
+    5: {"5a": (256, 160, 320, 32, 128, 128), "5b": (384, 192, 384, 48, 128, 128)},
+}
+TAPPED = ("4a", "4d")
+
+
+class Inception(keras.Layer):
+    def __init__(self, name: str, inputs: int, widths: tuple[int, ...], dilation: int, options: Options) -> None:
+        super().__init__(name=name)
+        conv, (direct, to_three, three, to_five, five, pooled) = options.conv, widths
+        self.branches = [conv(f"{name}.1x1", inputs, direct)]
+        for size, narrow, wide in ((3, to_three, three), (5, to_five, five)):
+            reduce = conv(f"{name}.reduce{size}", inputs, narrow)
+            self.branches.append(Chain(reduce, conv(f"{name}.{size}x{size}", narrow, wide, size, dilation=dilation)))
+        self.branches.append(Chain(_pool_in_place, conv(f"{name}.pool", inputs, pooled)))
+        self.outputs = direct + three + five + pooled
+        self.built = True
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        return tf.concat([branch(x) for branch in self.branches], 3)
+
+
+def build(options: Options) -> Backbone:
+    conv, width = options.conv, 192
+    stages = [
+        (Chain(conv("conv1", 3, 64, 7, stride=2)), 64),
+        (Chain(overlapping_pool, conv("conv2", 64, 64), conv("conv3", 64, width, 3)), width),
+    ]
+    for level, modules in MODULES.items():
+        stride, _, dilation = options.stride_and_dilations(level)
+        steps: list[Any] = [overlapping_pool] * (stride - 1)
+        for name, widths in modules.items():
+            steps.append(Inception(f"inception{name}", width, widths, dilation, options))
+            width = steps[-1].outputs
+            if options.top and name in TAPPED:
+                grid = functools.partial(on_grid, rows=4, columns=4)
+                connected = Dense(f"aux{name}.fc", 2048, 1024, activation=options.rectifier)
+                steps.append(Tap(Chain(grid, conv(f"aux{name}.conv", width, 128), flattened, connected), 1024))
+        stages.append((Chain(*steps), width))
+    return Backbone(stages, Chain(global_mean) if options.top else None, width)
+
+
+def _pool_in_place(x: tf.Tensor) -> tf.Tensor:
+    return tf.nn.max_pool2d(x, 3, 1, "SAME")

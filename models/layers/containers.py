@@ -1,0 +1,34 @@
+"""Layers that are made of other layers."""
+
+from collections.abc import Callable
+
+import keras
+import tensorflow as tf
+
+from striate.models.layers.activations import Activation
+from striate.models.layers.conv2d import Conv
+
+
+class Chain(keras.Layer):
+    """Layers, or plain functions, applied in turn."""
+
+    def __init__(self, *steps: Callable[[tf.Tensor], tf.Tensor]) -> None:
+        super().__init__()
+        self.steps = list(steps)
+        self.built = True
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        for step in self.steps:
+            x = step(x)  # Keras passes `training` down by itself
+        return x
+
+
+class Residual(keras.Layer):
+    def __init__(self, body: Chain, shortcut: Conv | None = None, activation: Activation | None = None) -> None:
+        super().__init__()
+        self.body, self.shortcut, self.activation = body, shortcut, activation
+        self.built = True
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        x = self.body(x) + (self.shortcut(x) if self.shortcut else x)
+        return self.activation(x) if self.activation else x

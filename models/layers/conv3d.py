@@ -1,0 +1,69 @@
+"""The 3D convolution of a volume [B, h, w, D, C], and its transpose."""
+
+import functools
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from striate.models.layers.batch_norm import Normalising, NormMode
+from striate.models.layers.functional import sides_of
+
+
+class Conv3D(Normalising):
+    """3 x 3 x 3, with batch norm and ReLU. At stride 2 it halves a volume with even sides, or if `up` doubles it."""
+
+    def __init__(self, name: str, inputs: int, outputs: int, mode: NormMode, stride: int = 1, up: bool = False) -> None:
+        super().__init__(name=name)
+        self.stride, self.up = stride, up
+        start = keras.initializers.RandomNormal(stddev=np.sqrt(1 / (27 * inputs)))
+        widths = (outputs, inputs) if up else (inputs, outputs)
+        self.kernel = self.variable(f"{name}.weight", (3, 3, 3, *widths), start)
+        self.add_norm(f"{name}.bn", outputs, mode)
+        self.built = True
+
+    def call(self, x: tf.Tensor, skip: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
+        """A transpose needs `skip`, which has its output's shape and is added before the ReLU."""
+        convolve = functools.partial(_convolved, stride=self.stride, shape=sides_of(skip) if self.up else None)
+        if self.learns_statistics(training):
+            if "CPU" in self.kernel.value.device:
+                convolve = _with_planar_gradient(convolve, self.stride, self.up)
+            x = convolve(x, tf.cast(tf.convert_to_tensor(self.kernel.value), x.dtype))
+            x = tf.reshape(self.normalise(tf.reshape(x, (x.shape[0], -1, *x.shape[3:]))), x.shape)
+        else:
+            scale, bias = self.folded()
+            kernel = self.kernel.value * (scale[:, None] if self.up else scale)
+            x = convolve(x, tf.cast(kernel, x.dtype)) + tf.cast(bias, x.dtype)
+        return tf.nn.relu(x if skip is None else x + skip)
+
+
+def _convolved(x: tf.Tensor, kernel: tf.Tensor, stride: int, shape: list | None = None) -> tf.Tensor:
+    """Transposed, if the output's `shape` is given."""
+    strides = [1, stride, stride, stride, 1]
+    return tf.nn.conv3d_transpose(x, kernel, shape, strides) if shape else tf.nn.conv3d(x, kernel, strides, "SAME")
+
+
+def _with_planar_gradient(convolve: functools.partial, stride: int, up: bool) -> functools.partial:
+    """oneDNN finds a 3D kernel's gradient with its reference code, which makes a whole step over ten times slower.
+
+    So three neighbouring rows are stacked as channels, which leaves a 2D problem.
+    """
+
+    @tf.custom_gradient
+    def wrapped(x: tf.Tensor, kernel: tf.Tensor) -> tuple:
+        def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            fine, coarse = (upstream, x) if up else (x, upstream)
+            (count, height, width, levels, depth), outputs = fine.shape, kernel.shape[4]
+            rows = tf.pad(tf.reshape(fine, (count, height, -1)), [[0, 0], [2 - stride, stride], [0, 0]])
+            rows = [tf.gather(rows, np.arange(top, top + height, stride), axis=1) for top in range(3)]
+            planes = tf.concat([tf.reshape(row, (-1, width, levels, depth)) for row in rows], 3)
+            flat = tf.reshape(coarse, (-1, *coarse.shape[2:]))
+            found = tf.compat.v1.nn.conv2d_backprop_filter(
+                planes, (3, 3, 3 * depth, outputs), flat, [1, stride, stride, 1], "SAME"
+            )
+            by_kernel = tf.transpose(tf.reshape(found, (3, 3, 3, depth, outputs)), (2, 0, 1, 3, 4))
+            return _convolved(upstream, kernel, stride, None if up else x.shape.as_list()), by_kernel
+
+        return convolve(x, kernel), gradients
+
+    return wrapped

@@ -1,0 +1,26 @@
+"""The fully connected layer."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from striate.models.layers import activations
+from striate.models.layers.variables import Weighted
+
+
+class Dense(Weighted):
+    def __init__(
+        self, name: str, inputs: int, outputs: int, *, activation: str | None = None, spread: float | None = None
+    ) -> None:
+        super().__init__(name=name)
+        self.activation = activations.resolved(activation, name, outputs)
+        outputs *= activations.pieces(activation)
+        spread = spread or np.sqrt(activations.variance_gain(activation) / inputs)
+        initializer = keras.initializers.RandomNormal(stddev=spread)
+        self.kernel = self.variable(f"{name}.weight", (inputs, outputs), initializer)
+        self.bias = self.variable(f"{name}.bias", (outputs,), "zeros")
+        self.built = True
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        x = tf.nn.bias_add(tf.matmul(x, tf.cast(self.kernel.value, x.dtype)), tf.cast(self.bias.value, x.dtype))
+        return self.activation(x) if self.activation else x

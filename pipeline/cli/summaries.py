@@ -1,0 +1,42 @@
+"""The text that a finished `run` or `check` prints."""
+
+from typing import Any
+
+from striate.components.data.dataset import Finding
+from striate.pipeline.engine.console import listing, printable
+from striate.pipeline.engine.result import Result
+
+MAX_ROWS = 30
+
+
+def check_summary(found: dict[str, Any]) -> str:
+    lines = [f"layout  {found['layout']}", *(f"  {choice}" for choice in found["choices"][:MAX_ROWS])]
+    counts = [[name, *map(str, own.values())] for name, own in found["class_counts"].items()]
+    if counts:
+        lines.append(aligned([["class", "train", "val", "test"], *counts[:MAX_ROWS]]))
+    if max(len(counts), len(found["choices"])) > MAX_ROWS:
+        lines.append("The report has the rest.")
+    lines += listing([Finding(**finding) for finding in found["findings"] if finding["kind"] != "error"], 10)
+    sizes = ", ".join(f"{count} {split}" for split, count in found["examples"].items())
+    lines.append(f"{len(found['classes'])} classes; {sizes}; {len(found['findings'])} findings")
+    lines += [f"report  {found['report']}", f"draft   {found['corrections']}  (for data.corrections)"]
+    return printable("\n".join(lines))
+
+
+def summary(result: Result) -> str:
+    table = [[f"{row['head']} on {row['features']}", f"{row['accuracy']:.3f}"] for row in result.baselines]
+    baselines = [aligned([["baseline", "test accuracy"], *table])] if table else []
+    if result.status == "stopped":
+        return "\n".join([*baselines, "Stopped before registering."])
+    lines = [f"{result.status}: {result.name} version {result.version}", str(result.decision)]
+    lines += [f"  Also, {reason['message']}" for reason in result.reasons[1:]]
+    if result.promote_command:
+        lines.append(f"To make it the champion, run: {result.promote_command}")
+    lines.append(f"test    {', '.join(f'{name} {value:.3f}' for name, value in result.metrics.items())}")
+    paths = {"model": result.onnx, "triton": result.triton, "report": result.report}
+    return printable("\n".join([*baselines, *lines, *(f"{name:<8}{path}" for name, path in paths.items() if path)]))
+
+
+def aligned(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return printable("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))

@@ -1,0 +1,152 @@
+"""`striate check`: audit a data set and train nothing. A later run finds its steps in the cache."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from striate.components import tasks
+from striate.components.data.dataset import SPLITS, Example, Finding, Labels, read_examples
+from striate.components.data.formats.place import Place
+from striate.components.data.lineage import readable
+from striate.components.ingest import sources
+from striate.components.ingest.corrections import open_findings
+from striate.components.report import check_files, data_as_read
+from striate.components.report import findings as shown
+from striate.components.report.page import Section, embedded, render
+from striate.configs.errors import InputError, StriateError
+from striate.configs.loader import load_config
+from striate.pipeline.engine.console import import_tensorflow_quietly
+from striate.pipeline.engine.result import Result
+from striate.pipeline.engine.runner import Run
+from striate.pipeline.engine.steps import Steps
+from striate.pipeline.tracking import champions
+
+SHOWN = 24  # samples in the report
+
+
+def nothing_read(findings: list[Finding]) -> dict[str, Any]:
+    """The result's keys, for when there is no data to describe."""
+    return {
+        "layout": None,
+        "choices": [],
+        "classes": [],
+        "examples": {},
+        "class_counts": {},
+        "findings": [finding.as_fact() for finding in findings],
+        "report": None,
+        "corrections": None,
+    }
+
+
+def check(
+    config: str | Path, *overrides: str, embeddings: bool = True, out: str | Path | None = None
+) -> dict[str, Any]:
+    """Says how the data was read and what is wrong with it. What would stop a run is a finding of the kind `error`.
+
+    `out` receives the data as read.
+    """
+    run = Run(load_config(config, overrides), Result(), until="preprocess")
+    run.console.shows_findings = False
+    run.is_part = True
+    steps, findings = run.steps, run.steps.findings
+    if out:
+        check_files.require_usable(Path(out), run.config.data)
+    try:
+        run.execute()
+    except InputError as error:
+        findings.insert(0, Finding("error", str(error)))
+    else:
+        findings += _against_champion(steps)
+        findings += _from_embeddings(steps) if embeddings else []
+    if not (data := steps.done.get("ingest")):
+        return nothing_read(findings)
+
+    records, labels, name = steps.done.get("preprocess"), Labels(**data.facts["labels"]), run.config.name
+    examples, choices = readable(data, records) if records else list(read_examples(data)), data.facts["choices"]
+    if records:
+        labels.encoding = records.facts["label_encoding"]
+    if labels.pixels.low and labels.pixels.high:
+        ranges = dict.fromkeys(
+            f"{low:g} to {high:g}" for low, high in zip(labels.pixels.low, labels.pixels.high, strict=True)
+        )
+        choices = [*choices, f"In 16-bit and float images, values from {', '.join(ranges)} run from black to white."]
+    roots = [Place(path).root for path in sources.places(run.config.data).values()]
+    result = nothing_read(findings) | {
+        "layout": data.facts["layout"],
+        "choices": choices,
+        "classes": run.result.classes,
+        "examples": run.result.examples,
+        "class_counts": _class_counts(examples, run.config.task, labels),
+        "report": str(report := run.workspace.root / f"{name}-check.html"),
+    }
+    if out:
+        check_files.write_data(examples, run.config.task, labels, Path(out))
+    draft = (Path(out), "corrections") if out else (run.workspace.root, f"{name}-corrections")
+    result["corrections"] = str(check_files.write_draft(findings, run.config.data, roots, *draft))
+    report.write_bytes(_page(name, result, findings, _samples(examples, run.config.task, labels)))
+    return result
+
+
+def _from_embeddings(steps: Steps) -> list[Finding]:
+    data = steps.done["ingest"]
+    with steps.console.step("embed", "to look for wrong labels and second shots"):
+        import_tensorflow_quietly()
+        from striate.components.analysis import image_embeddings, second_shots
+        from striate.components.analysis import label_issues as suspects
+
+        try:
+            examples, embeddings = image_embeddings.of(data, steps.done["preprocess"], steps.console)
+        except StriateError as error:  # no way to the weights
+            return [Finding("skipped", f"Labels and scenes were not compared. {error}")]
+    found = suspects.find(examples, embeddings) if tasks.reading(steps.config.task).HAS_IMAGE_LABELS else []
+    return open_findings(found + second_shots.find(examples, embeddings, steps.findings), data.facts["reviewed"])
+
+
+def _class_counts(examples: list[Example], task: str, labels: Labels) -> dict[str, dict[str, int]]:
+    """The images of each split that show a class."""
+    reader = tasks.reading(task)
+    counts = Counter((name, x.split or "train") for x in examples for name in data_as_read.labels_of(x, reader))
+    names = dict.fromkeys([*labels.classes, *sorted(name for name, _ in counts)])
+    return {name: {split: counts[name, split] for split in SPLITS} for name in names}
+
+
+def _samples(examples: list[Example], task: str, labels: Labels) -> Section:
+    reader, pictures = tasks.reading(task), []
+    for example, _, overlay, _ in data_as_read.samples(examples, reader, labels, SHOWN):
+        named = ", ".join(data_as_read.labels_of(example, reader))
+        pictures.append(
+            (embedded(overlay, 480), f"{named}\n{example.split}: {'/'.join(Path(example.path).parts[-3:])}")
+        )
+    return Section("Labels as read", "From each split and class in turn.", pictures=pictures, picture_width=240)
+
+
+def _page(name: str, result: dict[str, Any], findings: list[Finding], samples: Section) -> bytes:
+    counts = [["class", *SPLITS], *([label, *own.values()] for label, own in result["class_counts"].items())]
+    sections = [
+        Section("How it was read", f"The layout is {result['layout']}.", result["choices"][: shown.MAX_ITEMS]),
+        *shown.sections(findings),
+        Section("Classes", "The images that show each.", table=counts),
+        samples,
+    ]
+    figures = {f"{split} images": str(count) for split, count in result["examples"].items()}
+    return render(f"{name}: data check", f"{len(findings)} findings.", figures, sections)
+
+
+def _against_champion(steps: Steps) -> list[Finding]:
+    """What the gate would refuse in this data, whatever model was trained on it."""
+    name = steps.config.name
+    try:
+        champion = champions.champion(steps.registry, name)
+    except StriateError as error:
+        return [Finding("skipped", f"The data was not compared with the champion's. {error}")]
+    if not champion:
+        return []
+    from striate.components.gate.judge import data_checks
+    from striate.components.gate.versions import Version
+
+    version = Version(champion["version"], Path(champion["onnx"]).parent)
+    return [
+        Finding(check.kind, f"A model of this data would not replace {name} version {version.number}: {check.text}")
+        for check in data_checks(version, steps.done["ingest"], steps.done["preprocess"])
+        if not check.passed
+    ]

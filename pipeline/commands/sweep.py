@@ -1,0 +1,140 @@
+"""`striate sweep`: Optuna over config keys. Trials train and validate only; the best goes on to be tested."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import TrialState
+
+from striate.components.core.artifact import digest
+from striate.configs.errors import Diverged, InputError, Pruned, StriateError
+from striate.configs.loader import FIELDS, load_config
+from striate.configs.schema import Config
+from striate.pipeline.engine.console import Console
+from striate.pipeline.engine.result import Result
+from striate.pipeline.engine.runner import Run
+from striate.pipeline.engine.steps import Steps
+from striate.pipeline.tracking.tracker import public_settings
+
+RANGE = re.compile(r"(?P<low>[\d.e+-]*\d)\.\.(?P<high>\d[\d.e+-]*)(?P<log>:log)?")
+# Scores would not be comparable if trials had different data or went to different places.
+FIXED = re.compile(
+    r"name|task|workspace|(gate|tracking|export|preprocess)\..*|data\.(?!image_size).*|train\.val_examples"
+)
+DONE = (TrialState.COMPLETE, TrialState.PRUNED)
+
+
+def sweep(config: str | Path, *overrides: str, vary: Iterable[str], trials: int = 10) -> dict[str, Any]:
+    """`vary` holds `key=a,b,c`, `key=low..high` or `key=low..high:log`. The same call again resumes."""
+    space, console = dict(map(_distribution, vary)), Console()
+
+    def configured(params: dict[str, Any]) -> Config:
+        return load_config(config, [*overrides, *(f"{key}={value}" for key, value in params.items())])
+
+    for key, values in space.items():
+        for value in values.choices if isinstance(values, CategoricalDistribution) else (values.low, values.high):
+            configured({key: value})  # a bad value should stop the sweep now, not in an hour
+    prepared = Run(configured({}), Result(), until="preprocess")
+    prepared.execute()
+    base = prepared.steps
+    name = digest([public_settings(base.config), str(space), base.done["ingest"].facts["fingerprint"]])
+    with base.workspace.locked("sweep"):
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        study = optuna.create_study(
+            storage=f"sqlite:///{base.workspace.root / 'sweeps.db'}",
+            study_name=name,
+            direction="maximize",
+            pruner=optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=2),
+            load_if_exists=True,
+        )
+        for interrupted in study.get_trials(states=[TrialState.RUNNING]):  # it goes on from its checkpoint
+            study.tell(interrupted.number, state=TrialState.FAIL)
+            study.enqueue_trial(interrupted.params)
+        parent = _parent_run(base, study)
+        while (done := len(study.get_trials(states=DONE))) < trials:
+            study.sampler = optuna.samplers.TPESampler(seed=base.config.seed + len(study.trials), n_startup_trials=5)
+            trial = study.ask({**space})
+            console.say(
+                f"Trial {done + 1} of {trials}: {' '.join(f'{key}={value}' for key, value in trial.params.items())}"
+            )
+            _try(study, trial, _nested(configured(trial.params), parent, "train"))
+        if not study.get_trials(states=[TrialState.COMPLETE]):
+            raise StriateError("No trial finished.", "Try lower learning rates.")
+        console.say(f"Best: {study.best_params}, with the validation score {study.best_value:.4f}.")
+        result = _nested(configured(study.best_params), parent, None).execute()
+        with base.registry.reachable():
+            base.registry.client.log_metric(parent, "val_score", study.best_value)
+            base.registry.client.set_terminated(parent)
+        listed = [
+            {"settings": t.params, "state": t.state.name.lower(), "val_score": t.value}
+            for t in study.get_trials(states=DONE)
+        ]
+        return {"sweep_run_id": parent, "trials": listed, "best": study.best_params, "result": result}
+
+
+def _distribution(text: str) -> tuple[str, CategoricalDistribution | FloatDistribution | IntDistribution]:
+    key, _, values = (part.strip() for part in text.partition("="))
+    if FIXED.fullmatch(key):
+        raise InputError(
+            f"{key} cannot vary, since trials must be scored alike.", "Vary model, augment or train settings."
+        )
+    if match := RANGE.fullmatch(values):
+        try:
+            if (
+                match["low"].isdigit()
+                and match["high"].isdigit()
+                and key in FIELDS
+                and "float" not in str(FIELDS[key].annotation)
+            ):
+                return key, IntDistribution(int(match["low"]), int(match["high"]), log=bool(match["log"]))
+            return key, FloatDistribution(float(match["low"]), float(match["high"]), log=bool(match["log"]))
+        except ValueError as error:
+            raise InputError(f"{text} is not a range: {error}") from None
+    if len(choices := re.findall(r"\[[^]]*]|[^,\s][^,]*", values)) < 2:
+        raise InputError(
+            f"{text} gives nothing to choose from.", "Write key=a,b,c or key=low..high or key=low..high:log."
+        )
+    return key, CategoricalDistribution(choices)
+
+
+def _nested(config: Config, parent: str, until: str | None) -> Run:
+    run = Run(config, Result(), until)
+    run.steps.parent_run = parent
+    run.is_part = until is not None
+    run.console.shows_findings = False
+    return run
+
+
+def _parent_run(base: Steps, study: optuna.Study) -> str:
+    if "run_id" not in study.user_attrs:
+        with base.registry.reachable():
+            experiment = base.registry.experiment(base.config.name)
+            study.set_user_attr("run_id", base.registry.client.create_run(experiment, run_name="sweep").info.run_id)
+    return study.user_attrs["run_id"]
+
+
+def _try(study: optuna.Study, trial: optuna.Trial, run: Run) -> None:
+    reported = 0
+
+    def watch(history: list[dict[str, float]]) -> None:
+        nonlocal reported
+        for score in [point["val_score"] for point in history if "val_score" in point][reported:]:
+            trial.report(score, reported)
+            reported += 1
+            if trial.should_prune():
+                raise Pruned("The sweep stopped this trial, which validated worse than most.")
+
+    run.steps.watch = watch
+    try:
+        run.execute()
+    except (Pruned, Diverged):
+        study.tell(trial, state=TrialState.PRUNED)
+        return
+    history = run.steps.done["train"].facts["history"]
+    study.tell(trial, max(point["val_score"] for point in history if "val_score" in point))
+    if (tracker := run.steps.tracker) and tracker.run_id:
+        tracker.deliver()
+        tracker.end("trial")

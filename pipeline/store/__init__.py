@@ -1,0 +1,1 @@
+"""The workspace on disk or on object storage, and its cache of finished steps."""

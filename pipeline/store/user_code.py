@@ -1,0 +1,83 @@
+"""Finds the source of a user's own backbone, so that it can be imported and a change to it is noticed."""
+
+import contextlib
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from striate.components.core.artifact import digest
+from striate.configs.errors import InputError
+from striate.models.backbones import IMPORT_PATH
+from striate.pipeline.store.code_key import imports_of
+
+WEIGHTS_PROBE = "striate.models.backbones.weights_probe"
+
+_imported: dict[Path, dict[str, str]] = {}  # the hashes of each top level, when it was last looked at
+
+
+def locate(module: str) -> Path:
+    """The file or folder of the module's top level. It is looked for in the current folder too, last."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    importlib.invalidate_caches()
+    spec = importlib.util.find_spec(module.partition(".")[0])
+    if not spec or not (spec.submodule_search_locations or spec.has_location):
+        raise InputError(
+            f"The module {module} of model.backbone cannot be found.",
+            "Install it, put it in the current folder, or add its folder to PYTHONPATH.",
+        )
+    return Path(next(iter(spec.submodule_search_locations or [str(spec.origin)])))
+
+
+def hashes(backbone: str) -> dict[str, str]:
+    """Of the module's package, and of what that imports from beside it. Empty for a backbone of the table.
+
+    The next import then gives the code that was hashed, even if this process has imported an older one.
+    """
+    if not (own := IMPORT_PATH.fullmatch(backbone)):
+        return {}
+    top, found = locate(own["module"]), {}
+    waiting = [top]
+    while waiting:
+        place = waiting.pop()
+        for path in sorted(place.rglob("*.py")) if place.is_dir() else [place]:
+            if (name := path.relative_to(top.parent).as_posix()) in found or not path.is_file():
+                continue
+            found[name] = digest(path.read_bytes())
+            try:
+                names = [] if top.parent.name == "site-packages" else imports_of(path)
+            except SyntaxError as error:
+                raise InputError(f"{path} is not valid Python: {error.msg}, on line {error.lineno}.") from None
+            waiting += [top.parent / f"{name.partition('.')[0]}{end}" for name in names for end in ("", ".py")]
+    if _imported.get(top) != found and top.parent.name != "site-packages":
+        _forget({top.parent / name for name in found})
+    _imported[top] = found
+    return found
+
+
+def _forget(sources: set[Path]) -> None:
+    """Byte code goes too: Python takes it as current if an edit keeps the file's size and falls in the same second."""
+    files = set(map(str, sources))
+    for name, module in list(sys.modules.items()):
+        if name != "__main__" and getattr(module, "__dict__", {}).get("__file__") in files:
+            del sys.modules[name]
+    for file in files:
+        with contextlib.suppress(OSError):
+            Path(importlib.util.cache_from_source(file)).unlink()
+
+
+def initial_weights(backbone: str) -> dict[str, str]:
+    """A digest of the weights that a user's network comes with. Only building it shows which files it loads.
+
+    That is done in another process, as a cluster must be set up before TensorFlow first runs in this one.
+    """
+    if not (own := IMPORT_PATH.fullmatch(backbone)):
+        return {}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "CUDA_VISIBLE_DEVICES": ""}
+    command = [sys.executable, "-P", "-m", WEIGHTS_PROBE, own["module"], own["function"]]
+    probe = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
+    # If it cannot be built, training says why. No earlier result may stand in for that.
+    found = probe.stdout.split()[-1] if probe.returncode == 0 else os.urandom(8).hex()
+    return {f"the weights that {backbone} loads": found}

@@ -1,0 +1,1 @@
+"""MLflow runs, the model registry, the register step and the webhook."""
