@@ -15,7 +15,7 @@ from striate.components.data import records
 from striate.components.train import inputs, weights
 from striate.components.train.devices import Devices
 from striate.components.train.step import build_learner, setup_for
-from striate.components.train.train_step import Stepper
+from striate.components.train.train_step import TrainStep
 from striate.configs.loader import load_config
 from striate.pipeline.engine.result import Result
 from striate.pipeline.engine.runner import Run
@@ -27,20 +27,20 @@ setup = setup_for(config.model, config.augment, config.train, 0, run.steps.done[
 learners = [build_learner(setup, policy) for policy in ("float32", "mixed_bfloat16")]
 for learner in learners if config.model.weights == "imagenet" else ():
     weights.load(learner, weights.imagenet_file(config.model.backbone))
-reference, stepper = (Stepper(learner, Devices(config.train)) for learner in learners)
-examples = inputs.training_examples(learners[0], inputs.Order(entries, 0), 0, size, range(size))
+reference, train_step = (TrainStep(learner, Devices(config.train)) for learner in learners)
+examples = inputs.train_dataset(learners[0], inputs.Order(entries, 0), 0, size, range(size))
 arguments = next(iter(examples.batch(size, True))), tf.constant(0, tf.int64), tf.constant(1e-5)
 
 
-def figures(stepper, batch, step):
-    gradients, losses = stepper.gradients(batch, step)
+def figures(train_step, batch, step):
+    gradients, losses = train_step.gradients(batch, step)
     return gradients, tf.stack([tf.reduce_mean(tf.add_n(list(losses.values()))), tf.linalg.global_norm(gradients)])
 
 
 @tf.function(jit_compile=True, autograph=False)
 def update(batch, step, rate):
-    gradients, found = figures(stepper, batch, step)
-    return found, stepper.optimiser.apply(gradients, rate, step)
+    gradients, found = figures(train_step, batch, step)
+    return found, train_step.optimiser.apply(gradients, rate, step)
 
 
 out = Path(sys.argv[1])

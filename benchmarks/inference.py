@@ -38,7 +38,7 @@ import tensorflow as tf  # noqa: E402 (its threads would compete with onnxruntim
 from striate.components.export import step as export  # noqa: E402
 
 serve = tf.function(
-    export.restored(folder / "weights.safetensors").serve,
+    export.restore_learner(folder / "weights.safetensors").serve,
     [tf.TensorSpec((None, None, None, 3), tf.uint8)],
     autograph=False,
 )

@@ -41,8 +41,8 @@ def theirs(path):
 def ours(expected):
     import tensorflow as tf
 
-    from striate.components.data import segmentation as outlines
-    from striate.components.tasks.instances.paste_masks import pasted
+    from striate.components.data import segmentation
+    from striate.components.tasks.instances.paste_masks import paste_mask
     from striate.models.mask_rcnn import boxes, nms, roi_align
 
     features, regions, zeros = {2: tf.constant(FEATURES)}, tf.constant(BOXES), tf.zeros(200, tf.int32)
@@ -51,14 +51,15 @@ def ours(expected):
         "decode": boxes.decode(DELTAS, regions, (10, 10, 5, 5)),
     }
     for n in (1, 2):
-        results[f"roi_align {n}, training"] = roi_align.gathered(features, regions[None], zeros[None], 7, n)
-        results[f"roi_align {n}, inference"] = roi_align.Atlas(features).cropped(regions, zeros, zeros, 7, n)
-    results["nms"] = np.flatnonzero(nms.survivors(regions[None], 0.4)[0])
+        results[f"roi_align {n}, training"] = roi_align.roi_align(features, regions[None], zeros[None], 7, n)
+        results[f"roi_align {n}, inference"] = roi_align.PackedPyramid(features).roi_align(regions, zeros, zeros, 7, n)
+    results["nms"] = np.flatnonzero(nms.nms(regions[None], 0.4)[0])
     for name, value in results.items():
         np.testing.assert_allclose(value, reference := expected[name.partition(",")[0]], rtol=1e-4, atol=1e-3)
         print(f"{name}: differs by at most {np.max(np.abs(value - reference) / np.maximum(1, np.abs(reference))):.1e}")
     masks = [
-        outlines.pixels(pasted(mask, box[XY], (160, 100)), (160, 100)) for mask, box in zip(MASKS, BOXES, strict=True)
+        segmentation.to_mask(paste_mask(mask, box[XY], (160, 100)), (160, 100))
+        for mask, box in zip(MASKS, BOXES, strict=True)
     ]
     print(f"paste: {np.sum(masks != expected['paste'])} of {np.size(masks):,} pixels differ")
 

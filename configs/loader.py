@@ -30,7 +30,7 @@ def recipe_names() -> list[str]:
 
 def load_config(source: str | Path, overrides: Iterable[str] = ()) -> Config:
     """Paths in a file are relative to that file; those in overrides, to the current folder."""
-    values: dict[str, Any] = {"workspace": _anchored("workspace", str(FIELDS["workspace"].default), Path.cwd())}
+    values: dict[str, Any] = {"workspace": _absolute("workspace", str(FIELDS["workspace"].default), Path.cwd())}
     origins: dict[str, str] = {}
     for origin, layer in [*_file_layers(str(source), Path.cwd(), ()), (COMMAND_LINE, _override_layer(overrides))]:
         if any(layer.get(f"train.{key}") is not None for key in ("epochs", "steps", "minutes")):
@@ -46,7 +46,7 @@ def load_config(source: str | Path, overrides: Iterable[str] = ()) -> Config:
     try:
         return Config.model_validate(tree)
     except ValidationError as error:
-        raise _explained(error, origins, str(source)) from None
+        raise _user_error(error, origins, str(source)) from None
 
 
 def _file_layers(source: str, base: Path, children: tuple[Path, ...]) -> list[Layer]:
@@ -65,7 +65,7 @@ def _file_layers(source: str, base: Path, children: tuple[Path, ...]) -> list[La
     if parent is None and path.parent != RECIPES:
         parent = TASK_RECIPES.get(str(tree.get("task", FIELDS["task"].default)))
     layers = _file_layers(str(parent), path.parent, (*children, path.resolve())) if parent else []
-    return [*layers, (str(path), _checked(tree, str(path), path.parent))]
+    return [*layers, (str(path), _flatten(tree, str(path), path.parent))]
 
 
 def _override_layer(overrides: Iterable[str]) -> dict[str, Any]:
@@ -78,11 +78,11 @@ def _override_layer(overrides: Iterable[str]) -> dict[str, Any]:
         value = yaml_text.parse(text, key) if is_structure else None if text in yaml_text.NULLS else text
         if mapping := next((name for name in MAPPING_KEYS if key.startswith(f"{name}.")), None):
             key, value = mapping, {**layer.get(mapping, {}), key.removeprefix(f"{mapping}."): value}
-        layer.update(_checked({key: value}, COMMAND_LINE, Path.cwd()))
+        layer.update(_flatten({key: value}, COMMAND_LINE, Path.cwd()))
     return layer
 
 
-def _checked(tree: dict[str, Any], origin: str, base: Path) -> dict[str, Any]:
+def _flatten(tree: dict[str, Any], origin: str, base: Path) -> dict[str, Any]:
     """The settings of one source by dotted key, with every key known and every path absolute."""
     layer = {key: value for key, value in tree.items() if key in FIELDS}
     nested = dotted({key: value for key, value in tree.items() if key not in FIELDS and (value or key not in SECTIONS)})
@@ -99,10 +99,10 @@ def _checked(tree: dict[str, Any], origin: str, base: Path) -> dict[str, Any]:
             same_leaf = [name for name in FIELDS if name.rpartition(".")[2] == key.rpartition(".")[2]]
             hint = f"Did you mean {same_leaf[0]}? " if same_leaf else suggestion(key, [*FIELDS, "extends"])
             raise InputError(f"{key} in {origin} is not a setting.", f"{hint}docs/config.md lists them all.")
-    return {key: _anchored(key, value, base) for key, value in layer.items()}
+    return {key: _absolute(key, value, base) for key, value in layer.items()}
 
 
-def _anchored(key: str, value: Any, base: Path) -> Any:
+def _absolute(key: str, value: Any, base: Path) -> Any:
     if not isinstance(value, str) or "://" in value or key not in PATH_KEYS | NAME_OR_PATH_KEYS:
         return value
     path = os.path.normpath(base.absolute() / Path(value).expanduser())
@@ -110,7 +110,7 @@ def _anchored(key: str, value: Any, base: Path) -> Any:
     return path if key in PATH_KEYS or is_file_name else value
 
 
-def _explained(error: ValidationError, origins: dict[str, str], source: str) -> InputError:
+def _user_error(error: ValidationError, origins: dict[str, str], source: str) -> InputError:
     first = error.errors()[0]
     key = ".".join(str(part) for part in first["loc"][:2])
     message = first["msg"].removeprefix("Value error, ").replace("Input should", "It should")

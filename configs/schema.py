@@ -211,13 +211,13 @@ def tasks_of(field: Any) -> list[str]:
 
 def fields() -> dict[str, Any]:
     """Every setting's pydantic field, by its dotted key."""
-    found = {}
+    by_key = {}
     for title, field in Config.model_fields.items():
         if isinstance(field.default, Section):
-            found.update({f"{title}.{key}": inner for key, inner in type(field.default).model_fields.items()})
+            by_key.update({f"{title}.{key}": inner for key, inner in type(field.default).model_fields.items()})
         else:
-            found[title] = field
-    return found
+            by_key[title] = field
+    return by_key
 
 
 def dotted(tree: dict[str, Any]) -> dict[str, Any]:

@@ -11,9 +11,9 @@ class Classifier(keras.Model):
     def __init__(self, backbone: Backbone, classes: int, head: keras.Layer | None = None) -> None:
         super().__init__(name="classifier", autocast=False)
         self.backbone = backbone
-        self.logits = head or Dense("head.logits", backbone.embedding_size, classes, spread=0.01)
+        self.logits = head or Dense("head.logits", backbone.embedding_size, classes, stddev=0.01)
         self.auxiliaries = [
-            Dense(f"head.aux{i}", tap.size, classes, spread=0.01) for i, tap in enumerate(backbone.taps)
+            Dense(f"head.aux{i}", tap.size, classes, stddev=0.01) for i, tap in enumerate(backbone.auxiliary_heads)
         ]
         self.built = True
 

@@ -10,17 +10,17 @@ import tensorflow as tf
 from striate.models.backbones.base import Backbone, Pyramid
 from striate.models.layers.batch_norm import NormMode
 from striate.models.layers.conv2d import Conv
-from striate.models.layers.functional import resized_like, sides_of
-from striate.models.layers.variables import Weighted
+from striate.models.layers.functional import resize_like, shape_of
+from striate.models.layers.variables import WeightedLayer
 
 SKIP_LEVELS = {"fcn32s": (5,), "fcn16s": (5, 4), "fcn8s": (5, 4, 3)}
 
 
-def _scores(name: str, inputs: int, classes: int, spread: float = 0.01) -> Conv:
-    return Conv(name, inputs, classes, kernel=keras.initializers.RandomNormal(stddev=spread))
+def _scores(name: str, inputs: int, classes: int, stddev: float = 0.01) -> Conv:
+    return Conv(name, inputs, classes, kernel=keras.initializers.RandomNormal(stddev=stddev))
 
 
-class Upsample(Weighted):
+class Upsample(WeightedLayer):
     """A transposed convolution that starts as bilinear interpolation of each class."""
 
     def __init__(self, name: str, classes: int, factor: int, trainable: bool = True) -> None:
@@ -34,7 +34,7 @@ class Upsample(Weighted):
         self.built = True
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        sides = sides_of(x)
+        sides = shape_of(x)
         shape = [sides[0], sides[1] * self.factor, sides[2] * self.factor, sides[3]]
         return tf.nn.conv2d_transpose(x, tf.cast(self.kernel.value, x.dtype), shape, self.factor, "SAME")
 
@@ -97,7 +97,7 @@ class LightHead(keras.Layer):
     def call(self, pyramid: Pyramid, training: bool = False) -> tf.Tensor:
         x = self.top(pyramid[5])
         for (level, _, _), skip, mix in zip(self.WIDTHS, self.skips, self.mixes, strict=True):
-            x = mix(skip(pyramid[level]) + resized_like(x, pyramid[level]))
+            x = mix(skip(pyramid[level]) + resize_like(x, pyramid[level]))
         return self.logits(x)
 
 

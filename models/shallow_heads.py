@@ -6,12 +6,12 @@ B batch, D features, C classes, N remembered examples.
 import numpy as np
 import tensorflow as tf
 
-from striate.models.layers.variables import Weighted
+from striate.models.layers.variables import WeightedLayer
 
 HIDDEN_UNITS, NEIGHBOURS, KEPT_DIRECTIONS = 100, 5, 128
 
 
-class ShallowHead(Weighted):
+class ShallowHead(WeightedLayer):
     """`softmax` and `hinge` are linear; `mlp` has a hidden layer; `knn` votes; `template` correlates."""
 
     def __init__(self, kind: str, features: int, classes: int, examples: int) -> None:

@@ -14,12 +14,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from striate.models.backbones.base import Backbone, Options
+from striate.models.backbones.base import Backbone, BackboneOptions
 from striate.models.layers.batch_norm import NormMode
-from striate.models.layers.containers import Chain, Residual
+from striate.models.layers.containers import Residual, Sequential
 from striate.models.layers.conv2d import Conv
 from striate.models.layers.conv3d import Conv3D
-from striate.models.layers.functional import sides_of
+from striate.models.layers.functional import shape_of
 
 STRIDE, MULTIPLE = 2, 32
 FEATURES = 32
@@ -29,48 +29,48 @@ WIDTHS = (8, 16, 32, 48)  # of the volume, as it halves
 class StereoNetwork(keras.Model):
     def __init__(self, backbone: Backbone, mode: NormMode) -> None:
         super().__init__(name="stereo", autocast=False)
-        conv, small = Options(mode).conv, keras.initializers.RandomNormal(stddev=0.01)
+        conv, small = BackboneOptions(mode).conv, keras.initializers.RandomNormal(stddev=0.01)
         self.backbone = backbone
-        blocks = [Residual(Chain(conv(f"features.block{i}", FEATURES, FEATURES, 3))) for i in range(2)]
-        self.features = Chain(conv("features.stem", 3, FEATURES, 5, stride=STRIDE), *blocks)
+        blocks = [Residual(Sequential(conv(f"features.block{i}", FEATURES, FEATURES, 3))) for i in range(2)]
+        self.features = Sequential(conv("features.stem", 3, FEATURES, 5, stride=STRIDE), *blocks)
         self.describe = Conv("features.describe", FEATURES, FEATURES)
         self.gates, self.downs, self.ups = [], [], []
         for level, (narrow, wide) in enumerate(itertools.pairwise(WIDTHS), 2):
             self.gates.append(Conv(f"gate{level}", backbone.channels[level], wide, activation=tf.sigmoid, kernel=small))
             self.downs.append(
-                Chain(Conv3D(f"down{level}", narrow, wide, mode, 2), Conv3D(f"mix{level}", wide, wide, mode))
+                Sequential(Conv3D(f"down{level}", narrow, wide, mode, 2), Conv3D(f"mix{level}", wide, wide, mode))
             )
             self.ups.append(Conv3D(f"up{level}", wide, narrow, mode, 2, up=True))
         self.cost = Conv("cost.logits", WIDTHS[0], 1, kernel=keras.initializers.RandomNormal(stddev=0.3), bias=None)
-        self.refine = Chain(
+        self.refine = Sequential(
             conv("refine.mix", FEATURES + 1, 24, 3), Conv("refine.logits", 24, 9 * STRIDE**2, kernel=small)
         )
         self.built = True
 
     def call(self, left: tf.Tensor, right: tf.Tensor, span: int, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
         """Logits [B, h, w, D] and disparity [B, H, W] up to `span`. The right view starts `span` columns early."""
-        features = [self.features(self.backbone.standardised(view)) for view in (left, right)]
-        ours, theirs = (_unit(self.describe(x)) for x in features)
-        volumes = [correlations(ours, theirs, span // STRIDE, WIDTHS[0])]
+        features = [self.features(self.backbone.standardise(view)) for view in (left, right)]
+        left_features, right_features = (_l2_normalise(self.describe(x)) for x in features)
+        volumes = [cost_volume(left_features, right_features, span // STRIDE, WIDTHS[0])]
         pyramid = self.backbone(left)
         for level, (down, gate) in enumerate(zip(self.downs, self.gates, strict=True), 2):
             volumes.append(down(volumes[-1]) * (2 * gate(pyramid[level]))[:, :, :, None])
         x = volumes.pop()
         for up, skip in zip(self.ups[::-1], volumes[::-1], strict=True):
             x = up(x, skip)
-        count, height, width, levels, depth = sides_of(x)
+        count, height, width, levels, depth = shape_of(x)
         logits = tf.reshape(
             self.cost(tf.reshape(x, (count, height, width * levels, depth))), (count, height, width, levels)
         )
         logits = 4 * tf.cast(logits, tf.float32)
-        sureness = tf.stop_gradient(tf.reduce_max(tf.nn.softmax(logits), 3, keepdims=True))
-        weights = self.refine(tf.concat([features[0], tf.cast(sureness, x.dtype)], 3))
-        return logits, upsampled(STRIDE * soft_argmin(logits), tf.cast(weights, tf.float32))
+        confidence = tf.stop_gradient(tf.reduce_max(tf.nn.softmax(logits), 3, keepdims=True))
+        weights = self.refine(tf.concat([features[0], tf.cast(confidence, x.dtype)], 3))
+        return logits, convex_upsample(STRIDE * soft_argmin(logits), tf.cast(weights, tf.float32))
 
 
-def correlations(left: tf.Tensor, right: tf.Tensor, levels: int, groups: int) -> tf.Tensor:
+def cost_volume(left: tf.Tensor, right: tf.Tensor, levels: int, groups: int) -> tf.Tensor:
     """[B, h, w, D, groups]: at level d, the products of left[x] and right[x + levels - d], summed by group."""
-    count, height, width, depth = sides_of(left)
+    count, height, width, depth = shape_of(left)
     sums = tf.cast(np.repeat(groups * np.eye(groups, dtype=np.float32), depth // groups, 0), left.dtype)
     left, right = (tf.reshape(x, (count * height, -1)) for x in (left, right))  # slices of a matrix cost far less
     shifted = [tf.slice(right, [0, (levels - d) * depth], [-1, width * depth]) for d in range(levels)]
@@ -86,9 +86,9 @@ def soft_argmin(logits: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(near * levels, 3, keepdims=True)
 
 
-def upsampled(coarse: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+def convex_upsample(coarse: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
     """[B, H, W]: each pixel is a learnt mixture of the nine cells round it, so that edges follow the image's."""
-    count, height, width, _ = sides_of(coarse)
+    count, height, width, _ = shape_of(coarse)
     coarse = tf.concat([coarse[:, :1], coarse, coarse[:, -1:]], 1)
     coarse = tf.concat([coarse[:, :, :1], coarse, coarse[:, :, -1:]], 2)
     near = tf.concat([coarse[:, y : y - 2 or None, x : x - 2 or None] for y in range(3) for x in range(3)], 3)
@@ -96,5 +96,5 @@ def upsampled(coarse: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
     return tf.nn.depth_to_space(tf.reduce_sum(shares * near[:, :, :, None], 4), STRIDE)[..., 0]
 
 
-def _unit(x: tf.Tensor) -> tf.Tensor:
+def _l2_normalise(x: tf.Tensor) -> tf.Tensor:
     return x * tf.math.rsqrt(tf.reduce_sum(x * x, 3, keepdims=True) + 1e-3)

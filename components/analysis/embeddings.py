@@ -8,36 +8,40 @@ from PIL import Image, ImageOps
 MAP_CELLS, THUMBNAIL = (24, 16), 44
 
 
-def unit(vectors: np.ndarray) -> np.ndarray:
+def l2_normalise(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)
 
 
 def nearest(vectors: np.ndarray, query: np.ndarray, count: int) -> list[tuple[int, float]]:
     """Indexes and cosine similarities, the most alike first."""
-    likeness = unit(vectors) @ unit(query)
-    return [(int(index), float(likeness[index])) for index in np.argsort(-likeness, kind="stable")[:count]]
+    similarity = l2_normalise(vectors) @ l2_normalise(query)
+    return [(int(index), float(similarity[index])) for index in np.argsort(-similarity, kind="stable")[:count]]
 
 
-def clusters(vectors: np.ndarray, count: int) -> np.ndarray:
+def k_means(vectors: np.ndarray, count: int) -> np.ndarray:
     """By k-means. Cluster 0 is the largest."""
     from sklearn.cluster import KMeans
 
-    found = KMeans(count, n_init=4 if len(vectors) < 20_000 else 1, random_state=0).fit_predict(unit(vectors))
-    return np.argsort(np.argsort(-np.bincount(found, minlength=count), kind="stable"))[found]
+    assigned = KMeans(count, n_init=4 if len(vectors) < 20_000 else 1, random_state=0).fit_predict(
+        l2_normalise(vectors)
+    )
+    return np.argsort(np.argsort(-np.bincount(assigned, minlength=count), kind="stable"))[assigned]
 
 
-def places(vectors: np.ndarray) -> np.ndarray:
+def pca_2d(vectors: np.ndarray) -> np.ndarray:
     """[N, 2], along the first two principal components."""
     from sklearn.decomposition import PCA
 
     count = min(2, len(vectors) - 1, vectors.shape[1])
-    found = (
-        PCA(count, svd_solver="randomized", random_state=0).fit_transform(unit(vectors)) if count else np.zeros((1, 0))
+    points = (
+        PCA(count, svd_solver="randomized", random_state=0).fit_transform(l2_normalise(vectors))
+        if count
+        else np.zeros((1, 0))
     )
-    return np.pad(found, [(0, 0), (0, 2 - count)])
+    return np.pad(points, [(0, 0), (0, 2 - count)])
 
 
-def atlas(points: np.ndarray, colours: list[list[int]], picture: Callable[[int], Image.Image]) -> Image.Image:
+def thumbnail_map(points: np.ndarray, colours: list[list[int]], picture: Callable[[int], Image.Image]) -> Image.Image:
     """The map. Each occupied cell shows the image nearest to its centre, framed in that image's colour."""
     grid = (points - points.min(0)) / np.ptp(points, axis=0).clip(1e-12) * (np.array(MAP_CELLS) - 1)
     order = np.argsort(np.linalg.norm(grid - grid.round(), axis=1), kind="stable")

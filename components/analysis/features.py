@@ -26,9 +26,9 @@ def of(
         weights.load(learner, weights.imagenet_file(model.backbone))
 
     def batches() -> Iterator[Tensors]:
-        examples = inputs.plain_examples(learner, entries, BATCH, range(BATCH))
+        examples = inputs.eval_dataset(learner, entries, BATCH, range(BATCH))
         for done, batch in enumerate(examples.batch(BATCH, True).prefetch(2)):
             observer.progress(done * BATCH, len(entries), f"{model.backbone} features")
             yield batch
 
-    return learner.embedded(batches())
+    return learner.embed(batches())

@@ -46,7 +46,7 @@ def of(data: Artifact, records: Artifact, observer: Observer) -> tuple[list[Exam
         return pixels
 
     parts = []
-    for done, pixels in enumerate(parallel.in_order(batch, range(0, len(examples), BATCH))):
+    for done, pixels in enumerate(parallel.parallel_map(batch, range(0, len(examples), BATCH))):
         observer.progress(done * BATCH, len(examples), f"{model.backbone} features")
         parts.append(embed(pixels).numpy())
     return examples, np.concatenate(parts)[: len(examples)]

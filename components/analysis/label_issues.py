@@ -13,32 +13,32 @@ MARGIN = 0.2  # by which another class must outvote an image's own
 def find(examples: list[Example], embeddings: np.ndarray) -> list[Finding]:
     """The surest first."""
     names, labels = np.unique([example.target for example in examples], return_inverse=True)
-    margins, rivals = outvoted(embeddings, labels)
+    margins, best_others = knn_vote_margins(embeddings, labels)
     findings = []
     for index in np.argsort(-margins, kind="stable")[: np.sum(margins > MARGIN)]:
-        example, rival = examples[index], str(names[rivals[index]])
-        message = f"{example.path} is labelled {example.target!r}, but looks like images of {rival!r}. Look at it."
-        findings.append(Finding("suspect_label", message, [example.path], round(float(margins[index]), 3), rival))
+        example, suggested = examples[index], str(names[best_others[index]])
+        message = f"{example.path} is labelled {example.target!r}, but looks like images of {suggested!r}. Look at it."
+        findings.append(Finding("suspect_label", message, [example.path], round(float(margins[index]), 3), suggested))
     return findings
 
 
-def outvoted(embeddings: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def knn_vote_margins(embeddings: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each image, the share of neighbours' votes by which the best other class beats its own, and that class."""
     points = embeddings - embeddings.mean(0)
     points = points @ np.linalg.eigh(points.T @ points)[1][:, -DIMENSIONS:]
     points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-9)
-    voters = np.array(inputs.in_turns(range(len(labels)), MAX_VOTERS, labels.__getitem__))
+    voters = np.array(inputs.stratified_sample(range(len(labels)), MAX_VOTERS, labels.__getitem__))
     sizes = np.bincount(labels[voters], minlength=labels.max() + 1)
     count, known = min(NEIGHBOURS, len(voters) - 1), points[voters].T
-    margins, rivals = [], []
+    margins, best_others = [], []
     for rows in np.array_split(np.arange(len(points)), len(points) // 512 + 1):
-        likeness, places = points[rows] @ known, np.arange(len(rows))
-        likeness[rows[:, None] == voters] = -np.inf
-        near, votes = np.argpartition(-likeness, count - 1, axis=1)[:, :count], np.zeros((len(rows), len(sizes)))
-        np.add.at(votes, (places[:, None], labels[voters[near]]), np.take_along_axis(likeness, near, 1).clip(1e-3))
+        similarity, places = points[rows] @ known, np.arange(len(rows))
+        similarity[rows[:, None] == voters] = -np.inf
+        near, votes = np.argpartition(-similarity, count - 1, axis=1)[:, :count], np.zeros((len(rows), len(sizes)))
+        np.add.at(votes, (places[:, None], labels[voters[near]]), np.take_along_axis(similarity, near, 1).clip(1e-3))
         votes /= np.sqrt(sizes.clip(1))  # or every image of a small class would be outvoted
         votes /= votes.sum(1, keepdims=True)
         own, votes[places, labels[rows]] = votes[places, labels[rows]], 0
         margins.append(votes.max(1) - own)
-        rivals.append(votes.argmax(1))
-    return np.concatenate(margins), np.concatenate(rivals)
+        best_others.append(votes.argmax(1))
+    return np.concatenate(margins), np.concatenate(best_others)

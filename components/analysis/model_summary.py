@@ -42,7 +42,7 @@ def layers(learner: Learner, views: list[np.ndarray]) -> list[Layer]:
 
     specs = [tf.TensorSpec((BATCH, *view.shape[1:]), tf.float32) for view in views]
     traced = tf.function(probe, autograph=False).get_concrete_function(*specs)
-    fields, found, ranges = _receptive_fields(traced.graph), dict[int, Layer](), dict[int, list[np.ndarray]]()
+    fields, by_layer, ranges = _receptive_fields(traced.graph), dict[int, Layer](), dict[int, list[np.ndarray]]()
     for start in range(0, len(views[0]), BATCH):
         batches = [tf.constant(view.take(range(start, start + BATCH), 0, mode="wrap"), tf.float32) for view in views]
         for (layer, source, symbol), (inputs, output) in zip(calls, traced(*batches), strict=True):
@@ -65,10 +65,10 @@ def layers(learner: Learner, views: list[np.ndarray]) -> list[Layer]:
                 # A transposed convolution applies its kernel once for each input cell, and any other for each output.
                 is_transposed = values.ndim > 2 and values.shape[1] > source.shape[1]
                 places = int(inputs) // source.shape[-1] if is_transposed else len(units)
-                found.setdefault(id(layer), own).flops += 2 * kernel.size * places // BATCH
-    for key, layer in found.items():
+                by_layer.setdefault(id(layer), own).flops += 2 * kernel.size * places // BATCH
+    for key, layer in by_layer.items():
         layer.dead_units = int(np.sum(np.ptp(ranges[key], axis=0) < 1e-6))
-    return list(found.values())
+    return list(by_layer.values())
 
 
 def parameters(model: keras.Layer) -> int:

@@ -13,7 +13,7 @@ Result = TypeVar("Result")
 THREADS = min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
 
-def in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Like `map`, on every core, and never far ahead of whoever reads the results."""
     with ThreadPoolExecutor(THREADS) as pool:
         running: deque[Future[Result]] = deque()

@@ -16,6 +16,6 @@ def sheet(path: Path, columns: list[str]) -> Iterator[csv.DictWriter]:
         yield table
 
 
-def inert(cell: Any) -> Any:
+def escape_formula(cell: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

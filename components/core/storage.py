@@ -61,14 +61,14 @@ class Store:
         """A stamp of each file below a folder. A name that would lead out of it is left out."""
         base = f"{self.root}/{folder}".rstrip("/")
         with self._reachable():
-            found = {
+            infos = {
                 path.removeprefix(f"{base}/"): info
                 for path, info in self.fs.find(base, detail=True).items()
                 if path != base
             }
         return {
             name: str([info.get(key) for key in ("size", "ETag", "etag", "mtime", "LastModified")])
-            for name, info in found.items()
+            for name, info in infos.items()
             if ".." not in PurePosixPath(name).parts and not name.startswith("/") and not name.endswith("/")
         }
 

@@ -5,7 +5,7 @@ import re
 SIDE = re.compile(r"(?<![A-Za-z])(left|right|LEFT|RIGHT)(?![a-z])|(Left|Right)(?![a-z])")
 
 
-def mirrored(classes: list[str]) -> list[int]:
+def flipped_classes(classes: list[str]) -> list[int]:
     """For each class, the index of its twin (`left_mirror`, `right_mirror`), or its own.
 
     A sided class without a twin, such as `turn_left` alone, has -1: an image that shows it must not be flipped.

@@ -98,7 +98,7 @@ def open_image(data: bytes | BinaryIO, max_pixels: int = MAX_PIXELS) -> Image.Im
     return image
 
 
-def loaded(image: Image.Image) -> Image.Image:
+def load_pixels(image: Image.Image) -> Image.Image:
     with _decoding():
         image.load()
     return image
@@ -135,7 +135,7 @@ def upright(image: Image.Image, orientation: int) -> Image.Image:
     return image.transpose(UPRIGHT[orientation]) if orientation in UPRIGHT else image
 
 
-def turned(size: Size, orientation: int) -> Size:
+def oriented_size(size: Size, orientation: int) -> Size:
     return size[::-1] if orientation >= 5 else size
 
 
@@ -153,12 +153,12 @@ def decode(
     else:
         image, raster, orientation = stored, None, orientation_of(stored)
     stored_size, is_jpeg = image.size, image.format in ("JPEG", "MPO")
-    size = turned(stored_size, orientation)
-    wanted = turned(shrink(size), orientation) if shrink else stored_size
+    size = oriented_size(stored_size, orientation)
+    wanted = oriented_size(shrink(size), orientation) if shrink else stored_size
     is_plain = image.mode in ("RGB", "L") and "jfif" in image.info and data.endswith(b"\xff\xd9")
     is_shrunk = wanted != stored_size
     draft = image.draft(None, wanted) if is_shrunk else None
-    image = _as_rgb(loaded(image))
+    image = _as_rgb(load_pixels(image))
     if is_shrunk:
         image = image.resize(wanted, Image.Resampling.BILINEAR, box=draft[1] if draft else None)
     is_verbatim = is_jpeg and is_plain and orientation == 1 and not is_shrunk
@@ -167,11 +167,11 @@ def decode(
     )
 
 
-def decode_reduced(data: bytes, enough: Callable[[Size], Size], max_pixels: int, pixels: PixelFormat) -> Photo:
-    """A JPEG at a half, a quarter or an eighth, which its decoder gives cheaply, as far as that leaves `enough`."""
+def decode_reduced(data: bytes, min_size: Callable[[Size], Size], max_pixels: int, pixels: PixelFormat) -> Photo:
+    """A JPEG at a half, a quarter or an eighth, which its decoder gives cheaply, as far as that leaves `min_size`."""
 
     def shrink(size: Size) -> Size:
-        spare = min(side // needed for side, needed in zip(size, enough(size), strict=True))
+        spare = min(side // needed for side, needed in zip(size, min_size(size), strict=True))
         factor = next((factor for factor in (8, 4, 2) if factor <= spare), 1)
         return size[0] // factor, size[1] // factor
 
@@ -189,14 +189,14 @@ def header(path: str) -> tuple[Size, int] | None:
         else:
             image = open_image(file)
             size, orientation = image.size, orientation_of(image)
-        return turned(size, orientation), orientation
+        return oriented_size(size, orientation), orientation
     return None
 
 
 def read(*views: str | Path, side: int | None = None, pixels: PixelFormat = PLAIN) -> Photo:
     """Shrunk, if need be, to a longer side of `side`."""
     shrink = (lambda size: within(size, side)) if side else None
-    return together([decode(contents(path), shrink, pixels=pixels) for path in views])
+    return combine_views([decode(contents(path), shrink, pixels=pixels) for path in views])
 
 
 def preview(path: str | Path, side: int) -> Image.Image:
@@ -204,7 +204,7 @@ def preview(path: str | Path, side: int) -> Image.Image:
     return read(path, side=side, pixels=OWN_RANGE).image
 
 
-def together(views: list[Photo]) -> Photo:
+def combine_views(views: list[Photo]) -> Photo:
     if sizes := [view.size for view in views if view.size != views[0].size]:
         raise UnreadableImage("its views differ in size, {} x {} and {} x {}".format(*views[0].size, *sizes[0]))
     return replace(views[0], others=tuple(view.image for view in views[1:]))
@@ -239,7 +239,7 @@ def to_bytes(image: Image.Image, kind: str, quality: int = 92) -> bytes:
     return buffer.getvalue()
 
 
-def scaled(size: Size, factor: float) -> Size:
+def scale_size(size: Size, factor: float) -> Size:
     return max(1, round(size[0] * factor)), max(1, round(size[1] * factor))
 
 
@@ -248,10 +248,10 @@ def for_square(size: Size, input_side: int) -> Size:
     side = round(input_side * 8 / 7)
     if min(size) <= 1.5 * side and max(size) <= 3 * side:
         return size  # near enough: keeping the file is faster than encoding it again, and loses nothing
-    width, height = scaled(size, min(1, side / min(size)))
+    width, height = scale_size(size, min(1, side / min(size)))
     return min(width, 3 * side), min(height, 3 * side)
 
 
 def within(size: Size, side: int) -> Size:
     """The size, shrunk if need be so that its longer side is at most `side`."""
-    return scaled(size, min(1, side / max(size)))
+    return scale_size(size, min(1, side / max(size)))

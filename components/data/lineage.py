@@ -49,8 +49,8 @@ class Lineage:
                 metadata = file.metadata() or {}
         except safetensors.SafetensorError:  # loading the weights says what is wrong with them
             return Lineage()
-        fitted = _unpacked(metadata.get("fitted_images", ""))
-        embedded = Lineage(fitted | _unpacked(metadata.get("validation_images", "")), fitted)
+        fitted = _decode_hashes(metadata.get("fitted_images", ""))
+        embedded = Lineage(fitted | _decode_hashes(metadata.get("validation_images", "")), fitted)
         return embedded | Lineage.of_folder(path.parent)
 
     def with_copies(self, copy_groups: CopyGroups) -> "Lineage":
@@ -73,10 +73,13 @@ class Lineage:
         if len(self.seen) <= MAX_EMBEDDED:
             with safetensors.safe_open(weights, "np") as file:
                 metadata = file.metadata()
-            metadata |= {"fitted_images": _packed(self.fitted), "validation_images": _packed(self.seen - self.fitted)}
+            metadata |= {
+                "fitted_images": _encode_hashes(self.fitted),
+                "validation_images": _encode_hashes(self.seen - self.fitted),
+            }
             weights.write_bytes(safetensors.numpy.save(safetensors.numpy.load_file(weights), metadata))
 
-    def unlearnt(self, examples: Iterable[Example], copy_groups: CopyGroups) -> list[Example]:
+    def unseen(self, examples: Iterable[Example], copy_groups: CopyGroups) -> list[Example]:
         """The held-out examples of which no copy was learnt. An ancestor's validation images may validate again."""
         seen, fitted = ({copy_groups.get(content) for content in hashes} for hashes in (self.seen, self.fitted))
         return [
@@ -88,7 +91,7 @@ class Lineage:
     def held_out(self, data: Artifact, records: Artifact, split: str) -> list[Example]:
         """The readable examples of `val` or `test` that may be scored."""
         examples = readable(data, records, split)
-        if unlearnt := self.unlearnt(examples, read_copy_groups(data)):
+        if unlearnt := self.unseen(examples, read_copy_groups(data)):
             return unlearnt
         raise InputError(
             f"The model or its ancestors learnt from all {len(examples)} {split} images, such as {examples[0].path}.",
@@ -104,9 +107,9 @@ def _lines(path: Path) -> frozenset[str]:
     return frozenset(path.read_text().split() if path.exists() else ())
 
 
-def _packed(hashes: frozenset[str]) -> str:
+def _encode_hashes(hashes: frozenset[str]) -> str:
     return base64.b64encode(bytes.fromhex("".join(sorted(hashes)))).decode()
 
 
-def _unpacked(text: str) -> frozenset[str]:
+def _decode_hashes(text: str) -> frozenset[str]:
     return frozenset(base64.b64decode(text).hex(" ", HASH_BYTES).split())

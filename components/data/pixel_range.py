@@ -29,15 +29,15 @@ def extents(raster: Raster, bands: list[int] | None) -> list[Extent]:
     """For three channels. Empty if no pixel has data."""
     channels = raster.channels(bands)
     step = math.isqrt(channels[..., 0].size // MAX_SAMPLE) + 1
-    found = []
+    by_channel = []
     for channel in np.moveaxis(channels[::step, ::step], 2, 0):
         values = np.sort(channel[raster.is_valid(channel)])
         if not values.size:
             return []
         inner = values[values.searchsorted(values[0], "right") : values.searchsorted(values[-1])]
         low, high = _without_hot_pixels(values)
-        found.append(Extent(float(values[0]), low, *_without_hot_pixels(inner), high, float(values[-1])))
-    return found * (3 // len(found))
+        by_channel.append(Extent(float(values[0]), low, *_without_hot_pixels(inner), high, float(values[-1])))
+    return by_channel * (3 // len(by_channel))
 
 
 def _without_hot_pixels(ordered: np.ndarray) -> tuple[float, float]:
@@ -45,7 +45,7 @@ def _without_hot_pixels(ordered: np.ndarray) -> tuple[float, float]:
     return (float(ordered[cut]), float(ordered[-1 - cut])) if ordered.size else (math.nan, math.nan)
 
 
-def joined(lists: Iterable[list[list[Extent]]]) -> list[list[Extent]]:
+def concatenate(lists: Iterable[list[list[Extent]]]) -> list[list[Extent]]:
     """The Beam combiner. An image adds 18 numbers."""
     return [image for images in lists for image in images]
 

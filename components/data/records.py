@@ -18,7 +18,7 @@ HEADER_BYTES = 12
 
 
 @dataclass(frozen=True)
-class Piece:
+class RecordData:
     """What one record is made from."""
 
     photo: Photo
@@ -38,7 +38,7 @@ class Entry:
     summary: Any
 
 
-def framed(values: dict[str, Any], kinds: dict[str, Kind]) -> bytes:
+def frame_record(values: dict[str, Any], kinds: dict[str, Kind]) -> bytes:
     """One tf.train.Example, with the lengths and checksums that TFRecord puts round it."""
     example = tf_example_pb2.Example()
     for name, kind in kinds.items():
@@ -61,11 +61,11 @@ def _checksum(data: bytes) -> bytes:
 
 def entries(records: Artifact, split: str) -> list[Entry]:
     """A split's records in the order of their ids, which does not depend on how they were sharded."""
-    found = []
+    listed = []
     for shard in records.facts["shards"][split]:
         path = str(records.folder / shard)
-        found += [Entry(row[0], path, *row[1:]) for row in read_json(index_of(Path(path)))["rows"]]
-    return sorted(found, key=lambda entry: entry.id)
+        listed += [Entry(row[0], path, *row[1:]) for row in read_json(index_of(Path(path)))["rows"]]
+    return sorted(listed, key=lambda entry: entry.id)
 
 
 def index_of(shard: Path) -> Path:

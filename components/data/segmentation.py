@@ -8,12 +8,12 @@ from pycocotools import mask as rle
 
 from striate.components.data.images import Size
 
-Outline = Any
+Segmentation = Any
 
 warnings.filterwarnings("ignore", "__array__ implementation", DeprecationWarning)  # pycocotools under NumPy 2
 
 
-def runs(outline: Outline, size: Size) -> dict[str, Any]:
+def to_rle(outline: Segmentation, size: Size) -> dict[str, Any]:
     """Compressed run lengths, as JSON can hold them."""
     if isinstance(outline, list):
         outline = rle.merge(rle.frPyObjects(outline, size[1], size[0]))
@@ -26,28 +26,28 @@ def runs(outline: Outline, size: Size) -> dict[str, Any]:
     }
 
 
-def pixels(outline: Outline, size: Size) -> np.ndarray:
+def to_mask(outline: Segmentation, size: Size) -> np.ndarray:
     """uint8 [H, W] of 0 and 1."""
-    return rle.decode(runs(outline, size))
+    return rle.decode(to_rle(outline, size))
 
 
-def encoded(covered: np.ndarray) -> dict[str, Any]:
-    return runs(rle.encode(np.asfortranarray(covered, np.uint8)), covered.shape[::-1])
+def from_mask(covered: np.ndarray) -> dict[str, Any]:
+    return to_rle(rle.encode(np.asfortranarray(covered, np.uint8)), covered.shape[::-1])
 
 
-def bounds(outline: Outline, size: Size) -> list[float]:
+def bounding_box(outline: Segmentation, size: Size) -> list[float]:
     """x1, y1, x2, y2."""
     if isinstance(outline, list):
         points = np.concatenate(outline).reshape(-1, 2)
         return [*points.min(0).tolist(), *points.max(0).tolist()]
-    x, y, width, height = rle.toBbox(runs(outline, size)).tolist()
+    x, y, width, height = rle.toBbox(to_rle(outline, size)).tolist()
     return [x, y, x + width, y + height]
 
 
-def area(outline: Outline, size: Size) -> float:
-    return float(rle.area(runs(outline, size)))
+def area(outline: Segmentation, size: Size) -> float:
+    return float(rle.area(to_rle(outline, size)))
 
 
-def rectangle(box: list[float]) -> Outline:
+def rectangle(box: list[float]) -> Segmentation:
     left, top, right, bottom = box
     return [[left, top, right, top, right, bottom, left, bottom]]

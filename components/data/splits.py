@@ -103,11 +103,11 @@ def assign(
 
 def _units(examples: list[Example], shares: Shares, classes_of: Callable[[Example], Iterable[str]]) -> list[_Unit]:
     """In the order of their positions."""
-    gathered = defaultdict(list)
+    by_unit = defaultdict(list)
     for example in examples:
-        gathered[example.group or example.pixel_hash, example.position].append(example)
+        by_unit[example.group or example.pixel_hash, example.position].append(example)
     units = []
-    for (name, known), members in gathered.items():
+    for (name, known), members in by_unit.items():
         position = draw(name) if known is None else known
         classes = {None, *(label for example in members for label in classes_of(example))}
         units.append(_Unit(members, position, known is None, shares.split_at(position), classes))

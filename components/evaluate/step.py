@@ -28,7 +28,7 @@ def evaluate(
     examples = learnt.held_out(data, records, "test")
     scorer = open_scorer(exported.folder / version_files.MODEL, threads=1)
     scorer.calibrate(learnt.held_out(data, records, "val"), labels)
-    rows = judge_all(scorer, examples, labels, observer)
+    rows = evaluate_all(scorer, examples, labels, observer)
     write_json(out / version_files.RESULTS, rows)
     write_json(out / "sections.json", [asdict(section) for section in scorer.sections(rows, examples, labels)])
     return {
@@ -38,7 +38,7 @@ def evaluate(
         "direction": scorer.direction,
         "class_metric": scorer.class_metric,
         "interval": np.quantile(bootstrap(scorer.resampler(rows, labels), len(rows)), [0.025, 0.975]).tolist(),
-        "trivial": scorer.trivial(rows, labels),
+        "trivial": scorer.baseline_score(rows, labels),
         "latency_ms": latency(open_scorer(scorer.model.path), examples),
     }
 
@@ -48,9 +48,9 @@ def open_scorer(path: Path, threads: int = 0) -> Scorer:
     return tasks.scorer_type(model.task)(model)
 
 
-def judge_all(scorer: Scorer, examples: list[Example], labels: Labels, observer: Observer = SILENT) -> list[Row]:
+def evaluate_all(scorer: Scorer, examples: list[Example], labels: Labels, observer: Observer = SILENT) -> list[Row]:
     rows = []
-    for row in scorer.judged(examples, labels):
+    for row in scorer.evaluate_images(examples, labels):
         rows.append(row)
         observer.progress(len(rows), len(examples), "test images")
     return rows

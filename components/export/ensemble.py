@@ -4,41 +4,43 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from striate.components.data.flip_pairs import mirrored
+from striate.components.data.flip_pairs import flipped_classes
 from striate.components.tasks.learner import Learner, Tensors
 from striate.configs.schema import Export
 
 CROP_MARGIN = 16  # a crop leaves out two such parts of each side's length
 
 
-class Blend:
+class Ensemble:
     """Averages probabilities. Embeddings are averaged over views, and joined end to end over models."""
 
     def __init__(self, members: list[Learner], settings: Export) -> None:
         """The members have the same classes, in any order; the first's order is served."""
         self.members, self.settings = members, settings
-        self.setup, self.inputs, self.disagreement = members[0].setup, members[0].inputs, members[0].disagreement
+        self.setup, self.inputs, self.check_parity = members[0].setup, members[0].inputs, members[0].check_parity
 
     @property
     def weights(self) -> list[keras.Variable]:
         return [weight for member in self.members for weight in member.weights]
 
     def serve(self, image: tf.Tensor) -> Tensors:
-        found = [self._over_views(member, image) for member in self.members]
-        beliefs = {"probabilities": _mean([own["probabilities"] for own in found])}
-        if "embedding" in found[0]:
-            beliefs["embedding"] = tf.concat([own["embedding"] for own in found], 1)
-        return self.members[0].decide(beliefs, image)
+        outputs = [self._over_views(member, image) for member in self.members]
+        probabilities = {"probabilities": _mean([own["probabilities"] for own in outputs])}
+        if "embedding" in outputs[0]:
+            probabilities["embedding"] = tf.concat([own["embedding"] for own in outputs], 1)
+        return self.members[0].postprocess(probabilities, image)
 
     def _over_views(self, member: Learner, image: tf.Tensor) -> Tensors:
-        classes, found = member.setup.classes, []
+        classes, outputs = member.setup.classes, []
         order = np.array([classes.index(name) for name in self.setup.classes], np.int32)
         for view in _crops(image) if self.settings.crops else [image]:
-            found.append(_reordered(member.beliefs(view), order))
+            outputs.append(_reordered(member.probabilities(view), order))
             if self.settings.flip:
-                beliefs = _reordered(member.beliefs(view[:, :, ::-1]), np.array(mirrored(classes), np.int32)[order])
-                found.append({name: x[:, :, ::-1] if x.shape.rank == 4 else x for name, x in beliefs.items()})
-        return {name: _mean([beliefs[name] for beliefs in found]) for name in found[0]}
+                probabilities = _reordered(
+                    member.probabilities(view[:, :, ::-1]), np.array(flipped_classes(classes), np.int32)[order]
+                )
+                outputs.append({name: x[:, :, ::-1] if x.shape.rank == 4 else x for name, x in probabilities.items()})
+        return {name: _mean([probabilities[name] for probabilities in outputs]) for name in outputs[0]}
 
 
 def _crops(image: tf.Tensor) -> list[tf.Tensor]:
@@ -49,10 +51,10 @@ def _crops(image: tf.Tensor) -> list[tf.Tensor]:
     return [image, *(image[:, a[0] : b[0], a[1] : b[1]] for a, b in zip(corners, ends, strict=True))]
 
 
-def _reordered(beliefs: Tensors, order: np.ndarray) -> Tensors:
+def _reordered(probabilities: Tensors, order: np.ndarray) -> Tensors:
     if np.array_equal(order, np.arange(len(order))):
-        return beliefs
-    return beliefs | {"probabilities": tf.gather(beliefs["probabilities"], order, axis=-1)}
+        return probabilities
+    return probabilities | {"probabilities": tf.gather(probabilities["probabilities"], order, axis=-1)}
 
 
 def _mean(values: list[tf.Tensor]) -> tf.Tensor:

@@ -67,8 +67,8 @@ def fuse_hard_sigmoids(graph: GraphProto) -> None:
         node = made_by.get(name)
         if node is None or node.op_type != operator:
             return None
-        found = [scalars[name] for name in node.input if name in scalars]
-        fits = len(found) == len(constants) and np.allclose(found, constants)
+        values = [scalars[name] for name in node.input if name in scalars]
+        fits = len(values) == len(constants) and np.allclose(values, constants)
         return next(name for name in node.input if name not in scalars) if fits else None
 
     spare = set()

@@ -48,7 +48,7 @@ def quantise(tolerance: float, data: Artifact, records: Artifact, trained: Artif
         text = f"int8 is {before / after:.2f} times as fast"
         if before / after < MIN_SPEED_UP:
             return {"kept": False, "text": f"{text} on this machine, which is not worth having."}
-        floats, integers = (evaluate.judge_all(scorer, examples, labels) for scorer in scorers)
+        floats, integers = (evaluate.evaluate_all(scorer, examples, labels) for scorer in scorers)
         change, changes = evaluate.paired_change(scorers[0], integers, floats, labels)
         is_kept = bool(np.quantile(scorers[0].direction * changes, 1 - CONFIDENCE) >= -tolerance)
         if is_kept:

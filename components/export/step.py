@@ -14,7 +14,7 @@ from striate.components.core.artifact import Artifact
 from striate.components.data import images
 from striate.components.data import records as shards
 from striate.components.data.dataset import Labels
-from striate.components.export.ensemble import Blend
+from striate.components.export.ensemble import Ensemble
 from striate.components.export.onnx_operators import HANDLERS, fuse_hard_sigmoids
 from striate.components.inference import model_file
 from striate.components.tasks.learner import Learner, Setup
@@ -31,16 +31,18 @@ TRIALS = [(1, None), (1, (517, 333)), (3, (97, 130)), (1, (33, 20))]
 
 def export(settings: Export, labels: Labels, trained: Artifact, records: Artifact, out: Path) -> None:
     photos = [
-        images.together([*map(images.decode, shards.stored_views(e))]) for e in shards.entries(records, "val")[:6]
+        images.combine_views([*map(images.decode, shards.stored_views(e))]) for e in shards.entries(records, "val")[:6]
     ]
     with tf.device("/CPU:0"):  # a GPU's float32 products are rounded to fewer bits, which would fail the check
-        members = [restored(path) for path in version_files.all_weights(trained.folder)]
-        served = members[0] if len(members) == 1 and not (settings.flip or settings.crops) else Blend(members, settings)
+        members = [restore_learner(path) for path in version_files.all_weights(trained.folder)]
+        served = (
+            members[0] if len(members) == 1 and not (settings.flip or settings.crops) else Ensemble(members, settings)
+        )
         write(served, labels, out / version_files.MODEL)
         verify(served, out / version_files.MODEL, photos)
 
 
-def restored(path: Path) -> Learner:
+def restore_learner(path: Path) -> Learner:
     values, metadata = weights.read(path)
     if "setup" not in metadata:
         raise InputError(f"{path} was not written by Striate.", "Name a registered model, or its weights.safetensors.")
@@ -49,7 +51,7 @@ def restored(path: Path) -> Learner:
     return learner
 
 
-def write(learner: Learner | Blend, labels: Labels, path: Path) -> None:
+def write(learner: Learner | Ensemble, labels: Labels, path: Path) -> None:
     model, setup = convert(learner), learner.setup
     described = {
         "striate_format": model_file.FORMAT,
@@ -61,7 +63,7 @@ def write(learner: Learner | Blend, labels: Labels, path: Path) -> None:
     onnx.save(model, path)
 
 
-def convert(learner: Learner | Blend) -> onnx.ModelProto:
+def convert(learner: Learner | Ensemble) -> onnx.ModelProto:
     # tf2onnx holds dozens of copies of each constant: 20 GB for VGG. So huge kernels pass through it as inputs.
     huge = [weight for weight in learner.weights if np.prod(weight.shape) > HUGE_KERNEL]
     kernels = {f"kernel_{number}": weight for number, weight in enumerate(huge)}
@@ -96,7 +98,7 @@ def convert(learner: Learner | Blend) -> onnx.ModelProto:
     return model
 
 
-def verify(learner: Learner | Blend, path: Path, photos: list[images.Photo]) -> None:
+def verify(learner: Learner | Ensemble, path: Path, photos: list[images.Photo]) -> None:
     """Keras runs eagerly here, so a fault of tracing shows too."""
     exported, turn = model_file.ModelFile(path), 0
     for count, size in TRIALS:
@@ -106,7 +108,7 @@ def verify(learner: Learner | Blend, path: Path, photos: list[images.Photo]) -> 
         expected = {name: values.numpy() for name, values in learner.serve(*map(tf.constant, batches)).items()}
         actual = exported.run(*batches)
         is_alike = all(actual[name].shape == values.shape for name, values in expected.items())
-        if problem := learner.disagreement(expected, actual) if is_alike else "the outputs have other shapes":
+        if problem := learner.check_parity(expected, actual) if is_alike else "the outputs have other shapes":
             raise StriateError(
                 f"The ONNX file disagrees with Keras on images of the shape {batches[0].shape}: {problem}.",
                 "Nothing was registered. Install the library versions in uv.lock; if they are, please report this.",

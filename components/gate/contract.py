@@ -82,9 +82,9 @@ def keeps_meaning(scorer: Scorer, then: list[Row], now: list[Row], labels: Label
     images_kept, images_then, images_now = (scorer.class_support(rows) for rows in (kept_then, then, now))
     if shared:
         before, after = scorer.class_scores(kept_then, labels), scorer.class_scores(kept_now, labels)
-        halved = {name: after.get(name, 0) for name in before if _has_halved(before[name], after.get(name, 0))}
-        if any(images_kept[name] * (1 - score / before[name]) > FEW_IMAGES for name, score in halved.items()):
-            fallen = [f"{name} ({before[name]:.2f} to {score:.2f})" for name, score in halved.items()]
+        max_pool = {name: after.get(name, 0) for name in before if _has_halved(before[name], after.get(name, 0))}
+        if any(images_kept[name] * (1 - score / before[name]) > FEW_IMAGES for name, score in max_pool.items()):
+            fallen = [f"{name} ({before[name]:.2f} to {score:.2f})" for name, score in max_pool.items()]
             return Check(
                 "changed_labels",
                 False,

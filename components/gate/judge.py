@@ -18,7 +18,7 @@ from striate.configs.schema import Gate
 
 
 @dataclass(frozen=True)
-class Rivals:
+class Incumbents:
     """What the registry holds against a new model."""
 
     champion: Version | None
@@ -54,18 +54,18 @@ class Judge:
         tested = lineage.readable(done["ingest"], done["preprocess"], "test")
         self.examples = [example for example in tested if example.id in self.rows]
 
-    def verdict(self, rivals: Rivals) -> Verdict:
-        evaluation, champion = self.done["evaluate"].facts, rivals.champion
+    def verdict(self, incumbents: Incumbents) -> Verdict:
+        evaluation, champion = self.done["evaluate"].facts, incumbents.champion
         skill = limits.beats_baseline(evaluation)
         checks = [skill, *limits.within_limits(self.settings, evaluation, self.done["export"].facts["megabytes"])]
         is_champion = bool(champion and self._is_same_model(champion))
-        if not is_champion and (number := rivals.rolled_back.get(self.done["train"].facts["weights"])):
+        if not is_champion and (number := incumbents.rolled_back.get(self.done["train"].facts["weights"])):
             checks.append(
                 Check("rolled_back", False, f"these are the weights of version {number}, which was rolled back.")
             )
         if not champion:
             return Verdict(checks, None, f"there is no champion yet, and {skill.text}")
-        verdict = self._against(champion, [] if is_champion else rivals.earlier, is_champion)
+        verdict = self._against(champion, [] if is_champion else incumbents.earlier, is_champion)
         return replace(verdict, checks=checks + verdict.checks)
 
     def _is_same_model(self, version: Version) -> bool:
@@ -128,8 +128,8 @@ class Judge:
 
     def _results_of(self, version: Version, scorer: Scorer) -> list[Row]:
         """On those of today's test images that neither model has learnt from."""
-        fair = version.lineage.unlearnt(self.examples, self.copy_groups)
-        return evaluate.judge_all(scorer, fair, self.labels, self.observer)
+        fair = version.lineage.unseen(self.examples, self.copy_groups)
+        return evaluate.evaluate_all(scorer, fair, self.labels, self.observer)
 
     def _comparison(self, version: Version, scorer: Scorer, its_rows: list[Row]) -> Comparison:
         """Leaves out the classes that the version lacks, and the images that show only those."""

@@ -60,8 +60,8 @@ def _with_pixel_hashes(rows: list[Row], examples: list[Example]) -> list[Row]:
     for example in examples:
         if example.id not in old_ids:
             by_id |= {digest([example.hashes, label]): example.pixel_hash for label in old_labels}
-    found = (by_id.get(row["id"]) or (None if old_labels else by_path.get(row["file"])) for row in rows)
-    return [row | {"pixel_hash": pixels} for row, pixels in zip(rows, found, strict=True)]
+    pixel_hashes = (by_id.get(row["id"]) or (None if old_labels else by_path.get(row["file"])) for row in rows)
+    return [row | {"pixel_hash": pixels} for row, pixels in zip(rows, pixel_hashes, strict=True)]
 
 
 def graph_digest(model: Path) -> str:

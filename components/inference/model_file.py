@@ -26,9 +26,9 @@ class ModelFile:
                 f"{path} cannot be loaded as ONNX: {str(error)[-200:]}", "Name a file that Striate exported."
             ) from None
         self.path, self.metadata = path, self.session.get_modelmeta().custom_metadata_map
-        if (found := self.metadata.get("striate_format")) != FORMAT:
-            cure = "Upgrade Striate." if found else "Name a file that Striate exported."
-            raise InputError(f"{path} has the Striate format {found}, not {FORMAT}.", cure)
+        if (stated := self.metadata.get("striate_format")) != FORMAT:
+            cure = "Upgrade Striate." if stated else "Name a file that Striate exported."
+            raise InputError(f"{path} has the Striate format {stated}, not {FORMAT}.", cure)
         self.task: str = self.metadata["task"]
         if self.task not in TASKS:
             raise InputError(f"{path} does the task {self.task!r}, which is unknown.", "Upgrade Striate.")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from striate.components.core.files import read_bytes
-from striate.components.core.spreadsheets import inert, sheet
+from striate.components.core.spreadsheets import escape_formula, sheet
 from striate.components.tasks.scorer import Scorer
 from striate.configs.errors import InputError
 
@@ -22,7 +22,7 @@ def coco_image_ids(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not COCO JSON.", 'It needs a list "images", with id and file_name.') from None
 
 
-def written(
+def write_results(
     results: Iterable[dict[str, Any]], scorer: Scorer, folder: Path, image_ids: dict[str, Any]
 ) -> Iterator[dict[str, Any]]:
     """Passes the results on, leaving predictions.jsonl, predictions.csv and any coco_results.json in the folder."""
@@ -34,7 +34,7 @@ def written(
         for result in results:
             lines.write(json.dumps(result) + "\n")
             for row in [{}] if "error" in result else scorer.table_rows(result) or [{}]:
-                table.writerow({name: inert(cell) for name, cell in (result | row).items()})
+                table.writerow({name: escape_formula(cell) for name, cell in (result | row).items()})
             entries = None if "error" in result else scorer.coco_results(result)
             if entries is not None and coco is None:
                 coco = files.enter_context((folder / "coco_results.json").open("w"))

@@ -13,13 +13,13 @@ SOFT_ALPHA = 0.1  # real transparency is clear or opaque nearly everywhere; a ba
 MAX_GUESSED = 4  # bands; with more, as from a satellite, the first three are seldom red, green and blue
 
 
-def pixel_format(found: Thumbnails, paths: dict[str, str], data: Data, log: ReadLog) -> PixelFormat:
+def pixel_format(decoded: Thumbnails, paths: dict[str, str], data: Data, log: ReadLog) -> PixelFormat:
     """Its range is left for preprocessing to find, unless the config gives it."""
 
     def files(selected: np.ndarray) -> list[str]:
-        return sorted(paths[content] for content in found.hashes[selected])
+        return sorted(paths[content] for content in decoded.hashes[selected])
 
-    floats, integers = files(found.types == "f"), files(np.isin(found.types, ("u", "i")))
+    floats, integers = files(decoded.types == "f"), files(np.isin(decoded.types, ("u", "i")))
     if floats and integers and not data.pixel_range:
         raise InputError(
             f"{floats[0]} holds floats and {integers[0]} whole numbers, so they may be on different scales.",
@@ -27,22 +27,22 @@ def pixel_format(found: Thumbnails, paths: dict[str, str], data: Data, log: Read
         )
     low, high = ([value] * 3 for value in data.pixel_range) if data.pixel_range else (None, None)
     if data.bands:
-        counts = np.where(found.bands > 1, found.bands, 4 if not found.bands.any() else 3)
-        if short := files((counts < max(data.bands)) & (found.sizes[:, 0] > 0)):
+        counts = np.where(decoded.bands > 1, decoded.bands, 4 if not decoded.bands.any() else 3)
+        if short := files((counts < max(data.bands)) & (decoded.sizes[:, 0] > 0)):
             raise InputError(f"data.bands wants band {max(data.bands)}, which {some(short)} lack.", "Choose others.")
         return PixelFormat(data.bands, low, high)
-    has_alpha = ~np.isnan(found.alphas)
-    is_transparency = has_alpha & (np.mean(found.alphas[has_alpha]) < SOFT_ALPHA if has_alpha.any() else False)
-    shown = np.where(found.is_rgb, 3, 1) + is_transparency
-    if not (has_more := found.bands > shown).any():
+    has_alpha = ~np.isnan(decoded.alphas)
+    is_transparency = has_alpha & (np.mean(decoded.alphas[has_alpha]) < SOFT_ALPHA if has_alpha.any() else False)
+    shown = np.where(decoded.is_rgb, 3, 1) + is_transparency
+    if not (has_more := decoded.bands > shown).any():
         return PixelFormat(None, low, high)
-    if unclear := files(has_more & ~found.is_rgb & ((found.bands < 3) | (found.bands > MAX_GUESSED))):
+    if unclear := files(has_more & ~decoded.is_rgb & ((decoded.bands < 3) | (decoded.bands > MAX_GUESSED))):
         raise InputError(
             f"{unclear[0]} has several bands or pages, and does not say which of them to look at.",
             "Choose one or three, counted from 1, as in data.bands=[4,3,2].",
         )
     message = (
-        f"{has_more.sum()} images have up to {found.bands.max()} bands or pages: {some(files(has_more))}. "
+        f"{has_more.sum()} images have up to {decoded.bands.max()} bands or pages: {some(files(has_more))}. "
         "Bands 1, 2 and 3 are read as red, green and blue, and no other is used. Choose others with data.bands."
     )
     log.report("bands", message, files(has_more))

@@ -115,17 +115,17 @@ class Corrections:
     def _place_by_ending(self, paths: set[str]) -> None:
         """For rows whose file is not there as written: a bare name, another case, or an image that is missing."""
         wanted = {_plain(row.path) for row in self.unplaced}
-        found = defaultdict(list)
+        by_ending = defaultdict(list)
         for path in sorted(paths) if wanted else ():
             parts = _plain(path).split("/")
             for ending in wanted.intersection("/".join(parts[start:]) for start in range(len(parts))):
-                found[ending].append(path)
+                by_ending[ending].append(path)
         for row in self.unplaced:
-            if len(matches := found[_plain(row.path)]) > 1:
+            if len(matches := by_ending[_plain(row.path)]) > 1:
                 raise InputError(f"{row.origin} could mean {some(matches)}.", "Write the path with its folders.")
             if matches:
                 self._add(matches[0], row)
-        if lost := [row for row in self.unplaced if not found[_plain(row.path)]]:
+        if lost := [row for row in self.unplaced if not by_ending[_plain(row.path)]]:
             message = f"{len(lost)} corrections name files that are not in the data: "
             self.log.report("unused_correction", message + some(f"{row.path} ({row.origin})" for row in lost) + ".")
 

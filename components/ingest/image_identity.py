@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from striate.components.core.artifact import Artifact, read_json
 from striate.components.data.dataset import Example
-from striate.components.ingest.duplicates import near_duplicates as likeness
+from striate.components.ingest.duplicates import near_duplicates
 from striate.components.ingest.image_history import ImageHistory, KnownImage
 from striate.components.ingest.thumbnails import Thumbnails
 
@@ -28,7 +28,7 @@ def recall(history: ImageHistory, thumbnails: Thumbnails, previous: Thumbnails |
     pairs = zip(files, pixel_hashes, strict=True)
     new = [index for index, (file, pixels) in enumerate(pairs) if file not in known and pixels not in known]
     # A photo that was resized or recompressed in place has other pixels, and no file is left to compare it with.
-    originals = likeness.originals(thumbnails, new, previous)
+    originals = near_duplicates.originals(thumbnails, new, previous)
     replaced = {copy: original for copy, original in originals.items() if original not in known}
     known |= history.recall(replaced.values())
     return known | {copy: known[original] for copy, original in replaced.items() if original in known}

@@ -17,7 +17,7 @@ from striate.components.data.formats.read_log import ReadLog
 from striate.components.data.rasters import PLAIN
 from striate.components.ingest import audit, band_choice, groups, image_identity, sources, thumbnails
 from striate.components.ingest.corrections import Corrections
-from striate.components.ingest.duplicates.duplicate_groups import Relatives
+from striate.components.ingest.duplicates.duplicate_groups import DuplicateGroups
 from striate.components.ingest.image_history import ImageHistory
 from striate.components.ingest.thumbnails import Thumbnails
 from striate.configs.errors import InputError
@@ -64,16 +64,18 @@ def ingest(
     pixel_hashes = dict(zip(decoded.hashes.tolist(), decoded.pixel_hashes.tolist(), strict=True))
     for example in examples:
         example.pixel_hash = pixel_hashes[example.hashes["image"]]
-    relatives = Relatives(examples, paths, decoded, data.dedup, read_json(earlier.folder / PROOFS) if earlier else {})
+    duplicates = DuplicateGroups(
+        examples, paths, decoded, data.dedup, read_json(earlier.folder / PROOFS) if earlier else {}
+    )
     recalled = image_identity.recall(history, decoded, _thumbnails_of(previous)) if history else {}
-    copy_groups = image_identity.identify(relatives.copies(examples), recalled)
-    examples = relatives.without_leaks(examples, reader.classes_of, log)
-    relatives.group(examples)
-    obstacle = _split(examples, reader, labels, data, log)
-    if not obstacle:
-        relatives.report_across_splits(examples, log)
+    copy_groups = image_identity.identify(duplicates.copies(examples), recalled)
+    examples = duplicates.without_leaks(examples, reader.classes_of, log)
+    duplicates.group(examples)
+    error = _split(examples, reader, labels, data, log)
+    if not error:
+        duplicates.report_across_splits(examples, log)
         log.findings += audit.classes(examples, reader.classes_of)
-    if history and not obstacle:
+    if history and not error:
         image_identity.remember(history, examples, copy_groups, recalled)
     _identify(examples)
 
@@ -82,7 +84,7 @@ def ingest(
         _make_relative(examples, log, out)
     write_examples(out, examples)
     write_json(out / HASHES, known)
-    write_json(out / PROOFS, relatives.proofs)
+    write_json(out / PROOFS, duplicates.proofs)
     write_json(out / SEEN, [{path: then for path, then in log.stamps.items() if path not in known}, log.listings])
     write_json(out / image_identity.COPY_GROUPS, copy_groups)
     counts = Counter(example.split or "train" for example in examples)
@@ -96,7 +98,7 @@ def ingest(
         "choices": list(dict.fromkeys(log.choices)),
         "findings": [finding.as_fact() for finding in log.findings],
         "reviewed": corrections.reviewed,
-        "obstacle": obstacle,
+        "obstacle": error,
         "owns_files": owns_files,
         "has_deep_images": bool((decoded.types != "").any()),
         "copy_groups": digest(copy_groups),
@@ -164,7 +166,7 @@ def _hash_files(examples: list[Example], earlier: dict[str, list[str]]) -> dict[
     stamps = {path: stamp(path) for example in examples for path in example.files.values()}
     known = {path: earlier[path] for path, now in stamps.items() if path in earlier and earlier[path][0] == now}
     new = [path for path in stamps if path not in known]
-    for chunk in parallel.in_order(_hashes, [new[start : start + 64] for start in range(0, len(new), 64)]):
+    for chunk in parallel.parallel_map(_hashes, [new[start : start + 64] for start in range(0, len(new), 64)]):
         known.update({path: [stamps[path], content] for path, content in chunk.items()})
     for example in examples:
         example.hashes = {role: known[path][1] for role, path in example.files.items()}
@@ -172,13 +174,15 @@ def _hash_files(examples: list[Example], earlier: dict[str, list[str]]) -> dict[
 
 
 def _hashes(paths: list[str]) -> dict[str, str]:
-    found = {}
+    by_path = {}
     for path in paths:
         try:
-            found[path] = digest(images.contents(path))
+            by_path[path] = digest(images.contents(path))
         except images.UnreadableImage:
-            found[path] = MISSING_HASH + digest(path)[len(MISSING_HASH) :]  # preprocessing sets it aside, and says why
-    return found
+            by_path[path] = (
+                MISSING_HASH + digest(path)[len(MISSING_HASH) :]
+            )  # preprocessing sets it aside, and says why
+    return by_path
 
 
 def _identify(examples: list[Example]) -> None:

@@ -61,42 +61,42 @@ class Thumbnails:
 
 def of_files(paths: dict[str, str], earlier: Thumbnails | None) -> Thumbnails:
     """`paths` are by file hash. Those among the `earlier` ones are not decoded again."""
-    found = Thumbnails.blank(sorted(paths))
+    table = Thumbnails.blank(sorted(paths))
     if earlier:
-        _, here, there = np.intersect1d(found.hashes, earlier.hashes, assume_unique=True, return_indices=True)
-        for column in fields(found):
-            getattr(found, column.name)[here] = getattr(earlier, column.name)[there]
-    wanted = np.flatnonzero(found.sizes[:, 0] == 0)
+        _, here, there = np.intersect1d(table.hashes, earlier.hashes, assume_unique=True, return_indices=True)
+        for column in fields(table):
+            getattr(table, column.name)[here] = getattr(earlier, column.name)[there]
+    wanted = np.flatnonzero(table.sizes[:, 0] == 0)
 
     def fill(indexes: np.ndarray) -> None:
         for index in indexes:
             with contextlib.suppress(images.UnreadableImage):
-                _describe(images.contents(paths[found.hashes[index]]), found, index)
+                _describe(images.contents(paths[table.hashes[index]]), table, index)
 
-    list(parallel.in_order(fill, np.array_split(wanted, max(len(wanted) // TURN, min(len(wanted), 2 * TURN), 1))))
-    return found
+    list(parallel.parallel_map(fill, np.array_split(wanted, max(len(wanted) // TURN, min(len(wanted), 2 * TURN), 1))))
+    return table
 
 
-def _describe(data: bytes, found: Thumbnails, index: int) -> None:
+def _describe(data: bytes, table: Thumbnails, index: int) -> None:
     raster = None
     if jpeg := _decoded_jpeg(data):
-        pixels, found.encoders[index] = jpeg
+        pixels, table.encoders[index] = jpeg
     else:
         photo = images.decode(data, pixels=OWN_RANGE)
         pixels, raster = np.asarray(photo.image), photo.raster
-    found.pixels[index] = _coarse(pixels)
-    found.sizes[index] = pixels.shape[1::-1]
+    table.pixels[index] = _coarse(pixels)
+    table.sizes[index] = pixels.shape[1::-1]
     # What is shown of a raster would merge distinct images.
-    found.pixel_hashes[index] = _hash(_upright(raster.values, raster.orientation) if raster else pixels)
+    table.pixel_hashes[index] = _hash(_upright(raster.values, raster.orientation) if raster else pixels)
     if raster:
-        found.bands[index] = raster.values.shape[2]
-        found.types[index] = raster.values.dtype.kind if raster.is_deep else ""
-        found.is_rgb[index] = raster.is_rgb
+        table.bands[index] = raster.values.shape[2]
+        table.types[index] = raster.values.dtype.kind if raster.is_deep else ""
+        table.is_rgb[index] = raster.is_rgb
     if raster and raster.has_alpha:
         alpha = raster.values[::4, ::4, -1]
         opaque = np.iinfo(alpha.dtype).max if alpha.dtype.kind == "u" else alpha.max()
         is_soft = (alpha != 0) & (alpha != opaque) & (alpha != 255)
-        found.alphas[index] = is_soft.mean() if data.startswith(TIFF_SIGNATURES) else 0  # a PNG's is always alpha
+        table.alphas[index] = is_soft.mean() if data.startswith(TIFF_SIGNATURES) else 0  # a PNG's is always alpha
 
 
 def _coarse(pixels: np.ndarray) -> np.ndarray:

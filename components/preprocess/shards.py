@@ -43,7 +43,7 @@ def write_shard(job: str, folder: str, task: str, labels: Labels, image_size: in
         return [
             (
                 example.id,
-                records.framed({"id": example.id, "image": piece.photo.encoded(), **piece.values}, kinds),
+                records.frame_record({"id": example.id, "image": piece.photo.encoded(), **piece.values}, kinds),
                 piece.summary,
                 colour.moments_of(np.asarray(piece.photo.image)) if example.split == "train" else colour.NO_PIXELS,
             )
@@ -52,7 +52,7 @@ def write_shard(job: str, folder: str, task: str, labels: Labels, image_size: in
 
     total, turns = colour.NO_PIXELS, [examples[start : start + TURN] for start in range(0, len(examples), TURN)]
     with opened(f"{folder}/{shard}", "wb") as file:
-        for results in parallel.in_order(lambda turn: [row for example in turn for row in encode(example)], turns):
+        for results in parallel.parallel_map(lambda turn: [row for example in turn for row in encode(example)], turns):
             for example_id, record, summary, moments in results:
                 index["rows"].append([example_id, file.tell(), len(record), summary])
                 file.write(record)
@@ -76,7 +76,7 @@ def measure_ranges(job: str, folder: str, bands: list[int] | None) -> list[list[
                 return pixel_range.extents(stored, bands)
         return []
 
-    return list(filter(None, parallel.in_order(measure, _examples_of(job, folder))))
+    return list(filter(None, parallel.parallel_map(measure, _examples_of(job, folder))))
 
 
 def _examples_of(job: str, folder: str) -> list[Example]:
@@ -84,7 +84,7 @@ def _examples_of(job: str, folder: str) -> list[Example]:
         return [Example(**json.loads(line)) for line in file.read().splitlines()]
 
 
-def _lost_contrast(pieces: list[records.Piece]) -> tuple[str, str] | None:
+def _lost_contrast(pieces: list[records.RecordData]) -> tuple[str, str] | None:
     raster = pieces[0].photo.raster
     if not (raster and raster.is_deep):
         return None

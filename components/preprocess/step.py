@@ -80,7 +80,7 @@ def preprocess(
 
 def _with_range(pixels: PixelFormat, settings: Preprocess, jobs: list[Path], out: Path) -> Facts:
     """A first pass, since no image can be stored until the range of all is known. Test images have no say."""
-    extents = _run_beam(settings, jobs, out, shards.measure_ranges, (pixels.bands,), pixel_range.joined)
+    extents = _run_beam(settings, jobs, out, shards.measure_ranges, (pixels.bands,), pixel_range.concatenate)
     return {"pixels": asdict(PixelFormat(pixels.bands, *pixel_range.common_range(extents)))} if extents else {}
 
 

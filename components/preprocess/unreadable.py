@@ -10,10 +10,10 @@ from striate.configs.errors import InputError
 
 
 def findings(data: Artifact, records: Artifact) -> list[Finding]:
-    reasons, remarks, remarked, found = records.facts["unreadable"], records.facts["remarks"], defaultdict(list), []
+    reasons, remarks, remarked, set_aside = records.facts["unreadable"], records.facts["remarks"], defaultdict(list), []
     for example in sorted(read_examples(data), key=lambda example: example.path) if reasons or remarks else ():
         if example.id in reasons:
-            found.append(
+            set_aside.append(
                 Finding(
                     "unreadable",
                     f"{example.path} is unreadable: {reasons[example.id]}. It is set aside.",
@@ -22,14 +22,14 @@ def findings(data: Artifact, records: Artifact) -> list[Finding]:
             )
         elif example.id in remarks:
             remarked[tuple(remarks[example.id])].append(example.path)
-    return found + [
+    return set_aside + [
         Finding(kind, f"{len(paths)} images {text}: {some(paths)}.", paths) for (kind, text), paths in remarked.items()
     ]
 
 
-def require_few(found: list[Finding], counts: dict[str, int], max_share: float) -> None:
+def require_few(findings: list[Finding], counts: dict[str, int], max_share: float) -> None:
     """`counts` are of the images that were kept, by split."""
-    lost = [finding.message for finding in found if finding.kind == "unreadable"]
+    lost = [finding.message for finding in findings if finding.kind == "unreadable"]
     total, listing = len(lost) + sum(counts.values()), "".join(f"\n  {message}" for message in lost[:3])
     if len(lost) > math.ceil(max_share * total):
         raise InputError(

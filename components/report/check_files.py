@@ -8,7 +8,7 @@ from pathlib import Path
 from striate.components import tasks
 from striate.components.core.artifact import digest, read_json, write_json
 from striate.components.core.files import CHECK_MARKER, is_image
-from striate.components.core.spreadsheets import inert, sheet
+from striate.components.core.spreadsheets import escape_formula, sheet
 from striate.components.data.dataset import Example, Finding, Labels
 from striate.components.data.formats.place import Place
 from striate.components.data.formats.read_log import ReadLog
@@ -85,6 +85,6 @@ def write_draft(findings: list[Finding], data: Data, roots: list[Path], folder: 
             rows.setdefault(short(path), row | {"message": finding.message})  # type: ignore[arg-type]
     with sheet(folder / name, ["path", "action", "label", "finding", "score", "message"]) as table:
         for path, cells in rows.items():
-            table.writerow({column: inert(cell) for column, cell in {"path": path, **cells}.items()})
+            table.writerow({column: escape_formula(cell) for column, cell in {"path": path, **cells}.items()})
     own.record([name])
     return folder / name

@@ -12,7 +12,7 @@ from PIL import Image
 
 from striate.components import tasks
 from striate.components.core import parallel
-from striate.components.core.spreadsheets import inert, sheet
+from striate.components.core.spreadsheets import escape_formula, sheet
 from striate.components.data import images
 from striate.components.data.dataset import Example, Labels
 from striate.configs.errors import InputError
@@ -37,7 +37,7 @@ def samples(examples: list[Example], reader: tasks.Reading, labels: Labels, coun
     kinds = defaultdict(list)
     for example in examples:
         kinds[example.split, *labels_of(example, reader)].append(example)
-    in_turns = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*kinds.values())))
+    stratified_sample = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*kinds.values())))
 
     def sample(example: Example) -> Sample | None:
         with contextlib.suppress(images.UnreadableImage, InputError):  # findings say what is wrong with it
@@ -45,7 +45,7 @@ def samples(examples: list[Example], reader: tasks.Reading, labels: Labels, coun
             return Sample(example, photo.image, *reader.draw(example, photo, labels))
         return None
 
-    return filter(None, parallel.in_order(sample, itertools.islice(in_turns, count)))
+    return filter(None, parallel.parallel_map(sample, itertools.islice(stratified_sample, count)))
 
 
 def write(examples: list[Example], reader: tasks.Reading, labels: Labels, out: Path) -> list[str]:
@@ -66,7 +66,9 @@ def write(examples: list[Example], reader: tasks.Reading, labels: Labels, out: P
     with sheet(out / TABLE, ["path", "split", "labels", "sample"]) as table:
         for example in examples:
             row = {"path": example.path, "split": example.split, "labels": ";".join(labels_of(example, reader))}
-            table.writerow({column: inert(cell) for column, cell in (row | {"sample": names.get(example.id)}).items()})
+            table.writerow(
+                {column: escape_formula(cell) for column, cell in (row | {"sample": names.get(example.id)}).items()}
+            )
     if examples and isinstance(examples[0].target, dict):
         (out / ANNOTATIONS).write_text(json.dumps(_coco(examples, labels)))
         written.append(ANNOTATIONS)
@@ -81,16 +83,14 @@ def _coco(examples: list[Example], labels: Labels) -> dict[str, Any]:
         listed.append(
             {"id": number, "file_name": example.path, "width": width, "height": height, "split": example.split}
         )
-        for found in (found for found in example.target["objects"] if found["label"] in ids):
-            left, top, right, bottom = found["box"]
+        for obj in (obj for obj in example.target["objects"] if obj["label"] in ids):
+            left, top, right, bottom = obj["box"]
             annotation: dict[str, Any] = {
                 "id": len(annotations) + 1,
                 "image_id": number,
-                "category_id": ids[found["label"]],
+                "category_id": ids[obj["label"]],
             }
-            annotation |= {"bbox": [left, top, round(right - left, 3), round(bottom - top, 3)], "area": found["area"]}
-            annotations.append(
-                annotation | {"segmentation": found["segmentation"] or [], "iscrowd": int(found["crowd"])}
-            )
+            annotation |= {"bbox": [left, top, round(right - left, 3), round(bottom - top, 3)], "area": obj["area"]}
+            annotations.append(annotation | {"segmentation": obj["segmentation"] or [], "iscrowd": int(obj["crowd"])})
     categories = [{"id": number, "name": name} for name, number in ids.items()]
     return {"info": {}, "images": listed, "categories": categories, "annotations": annotations}

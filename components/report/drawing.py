@@ -15,28 +15,30 @@ def palette(count: int) -> list[list[int]]:
     return [[round(255 * part) for part in colorsys.hsv_to_rgb(0.6 + i * 0.382, *shades[i % 3])] for i in range(count)]
 
 
-def painted(labels: np.ndarray, colours: Colours) -> Image.Image:
+def palette_image(labels: np.ndarray, colours: Colours) -> Image.Image:
     """A palette image whose indexes are the labels. Those without a colour are black."""
     image = Image.fromarray(labels.astype(np.uint8, copy=False))
     image.putpalette([part for colour in colours for part in colour] + [0, 0, 0] * (256 - len(colours)))
     return image
 
 
-def tinted(image: Image.Image, labels: np.ndarray, colours: Colours) -> Image.Image:
-    return Image.blend(image, painted(labels, colours).resize(image.size, Image.Resampling.NEAREST).convert("RGB"), 0.5)
+def overlay_labels(image: Image.Image, labels: np.ndarray, colours: Colours) -> Image.Image:
+    return Image.blend(
+        image, palette_image(labels, colours).resize(image.size, Image.Resampling.NEAREST).convert("RGB"), 0.5
+    )
 
 
-def heated(values: np.ndarray) -> Image.Image:
+def heat_map(values: np.ndarray) -> Image.Image:
     """[H, W] from 0 to 1, as black through purple and orange to pale yellow."""
     stops = np.array([[0, 0, 0], [70, 20, 130], [200, 50, 90], [250, 150, 20], [255, 250, 190]])
     colours = np.stack([np.interp(np.linspace(0, 4, 256), range(5), part) for part in stops.T], 1).astype(int)
-    return painted(255 * np.nan_to_num(values).clip(0, 1), colours.tolist()).convert("RGB")
+    return palette_image(255 * np.nan_to_num(values).clip(0, 1), colours.tolist()).convert("RGB")
 
 
-def glowing(image: Image.Image, heat: np.ndarray) -> Image.Image:
+def overlay_heat_map(image: Image.Image, heat: np.ndarray) -> Image.Image:
     """A coarse map from 0 to 1, stretched over a photo."""
     stretched = Image.fromarray(heat.astype(np.float32)).resize(image.size, Image.Resampling.BILINEAR)
-    return Image.blend(image, heated(np.asarray(stretched)), 0.6)
+    return Image.blend(image, heat_map(np.asarray(stretched)), 0.6)
 
 
 def side_by_side(pictures: list[Image.Image]) -> Image.Image:
@@ -46,7 +48,7 @@ def side_by_side(pictures: list[Image.Image]) -> Image.Image:
     return sheet
 
 
-def outlined(
+def draw_boxes(
     image: Image.Image, boxes: np.ndarray, masks: Sequence[np.ndarray | None], captions: list[str], colours: Colours
 ) -> Image.Image:
     """Each object's mask, box and caption. A mask, from 0 to 1, is stretched over its box."""

@@ -17,7 +17,7 @@ def sections(findings: list[Finding]) -> list[Section]:
     by_kind = defaultdict(list)
     for finding in findings:
         by_kind[finding.kind].append(finding)
-    found = []
+    listed = []
     for kind, members in by_kind.items():
         shown = [
             (number, path)
@@ -30,9 +30,9 @@ def sections(findings: list[Finding]) -> list[Section]:
             with contextlib.suppress(images.UnreadableImage, ReadFault):
                 pictures.append((thumbnail(path, 200), f"{number}. {'/'.join(Path(path).parts[-3:])}"))
         items = [f"{number}. {finding.message}" for number, finding in enumerate(members[:MAX_ITEMS], 1)]
-        found.append(
+        listed.append(
             Section(
                 f"Finding: {kind.replace('_', ' ')} ({len(members)})", items=items, pictures=pictures, picture_width=120
             )
         )
-    return found
+    return listed

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from striate.components.analysis.model_summary import Layer
-from striate.components.report.page import Section, embedded, render
+from striate.components.report.page import Section, image_uri, render
 
 DEAD_SHARE = 0.3  # of a layer's units, beyond which the page remarks on it
 MAP_LAYERS, MAPS = 6, 16
@@ -26,19 +26,21 @@ def page(
     table: list[list[str]],
     layers: list[Layer],
     notes: list[str],
-    evidence: list[tuple[Image.Image, str]],
+    heat_maps: list[tuple[Image.Image, str]],
 ) -> bytes:
     text = "A multiply-add is two FLOPs. A receptive field, in pixels, leaves out gates that see the whole image."
     sections = [Section("Verdict", items=notes), Section("Layers", text, table=table)]
-    if evidence:
-        pictures = [(embedded(picture), caption) for picture, caption in evidence]
+    if heat_maps:
+        pictures = [(image_uri(picture), caption) for picture, caption in heat_maps]
         sections.append(Section("Grad-CAM", "Bright places led to the answer.", pictures=pictures, picture_width=200))
     for first in [layer for layer in layers if layer.kernel.ndim == 4 and layer.kernel.shape[2] == 3][:1]:
         filters = first.kernel.transpose(3, 0, 1, 2)[:128]
         sheet = _tiled(0.5 + filters / (2 * np.abs(filters).max((1, 2, 3), keepdims=True) + 1e-12), 44)
         text = "Well-trained filters are smooth edges and colour patches; noise suggests too little training."
         sections.append(
-            Section(f"Filters of {first.name}", text, pictures=[(embedded(sheet, 1100), "")], picture_width=sheet.width)
+            Section(
+                f"Filters of {first.name}", text, pictures=[(image_uri(sheet, 1100), "")], picture_width=sheet.width
+            )
         )
     if maps := list(filter(_is_map, layers)):
         pictures = []
@@ -48,7 +50,7 @@ def page(
             planes = (planes - planes.min((1, 2), keepdims=True)) / np.ptp(planes, axis=(1, 2), keepdims=True).clip(
                 1e-12
             )
-            pictures.append((embedded(_tiled(planes, 64), 1100), maps[index].name))
+            pictures.append((image_uri(_tiled(planes, 64), 1100), maps[index].name))
         sections.append(
             Section("Feature maps", "The liveliest, on the first image.", pictures=pictures, picture_width=MAPS * 66)
         )

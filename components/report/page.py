@@ -25,13 +25,13 @@ def data_uri(data: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
 
 
-def embedded(image: Image.Image, side: int = 320) -> str:
+def image_uri(image: Image.Image, side: int = 320) -> str:
     small = image.resize(images.within(image.size, side), Image.Resampling.BILINEAR, reducing_gap=2)
     return data_uri(images.to_bytes(small, "JPEG", quality=85), "jpeg")
 
 
 def thumbnail(path: str, side: int = 320) -> str:
-    return embedded(images.preview(path, side), side)
+    return image_uri(images.preview(path, side), side)
 
 
 def render(title: str, subtitle: str, figures: dict[str, str], sections: list[Section], lead: str = "") -> bytes:

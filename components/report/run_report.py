@@ -9,7 +9,7 @@ from striate.components.data.dataset import Finding
 from striate.components.report import charts
 from striate.components.report import findings as shown
 from striate.components.report.diagnosis import curve, diagnosis
-from striate.components.report.page import Section, embedded, render
+from striate.components.report.page import Section, image_uri, render
 
 
 def run_report(
@@ -32,7 +32,7 @@ def run_report(
         subtitle += f" {int8['text']}"
     figures = {name: f"{value:.3f}" for name, value in evaluation["metrics"].items()}
     figures |= {"ms an image": f"{evaluation['latency_ms']:.1f}", "MB": f"{done['export'].facts['megabytes']:.1f}"}
-    samples = [(embedded(Image.open(path)), "") for path in sorted(done["train"].folder.glob("sample-*.jpg"))]
+    samples = [(image_uri(Image.open(path)), "") for path in sorted(done["train"].folder.glob("sample-*.jpg"))]
     sections = [
         gate,
         _training(training),

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from striate.components.data.formats.place import Place
     from striate.components.data.formats.read_log import ReadLog
     from striate.components.data.images import Photo
-    from striate.components.data.records import Kind, Piece
+    from striate.components.data.records import Kind, RecordData
     from striate.components.tasks.learner import Learner
     from striate.components.tasks.scorer import Scorer
     from striate.configs.schema import Data
@@ -47,7 +47,7 @@ class Reading(Protocol):
 
     def encode(
         self, example: "Example", contents: dict[str, bytes], labels: "Labels", image_size: int
-    ) -> list["Piece"]:
+    ) -> list["RecordData"]:
         """The records of one example: usually one, but a large image may be cut up."""
 
     def draw(self, example: "Example", photo: "Photo", labels: "Labels") -> tuple["Image", "Image | None"]:

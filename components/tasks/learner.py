@@ -15,8 +15,8 @@ from pydantic import BaseModel
 
 from striate.configs.errors import InputError
 from striate.configs.schema import Augment, Model, Train
-from striate.models.backbones import UnfitBackbone, build_backbone
-from striate.models.backbones.base import Backbone, Options
+from striate.models.backbones import BackboneError, build_backbone
+from striate.models.backbones.base import Backbone, BackboneOptions
 from striate.models.layers.batch_norm import NormMode
 
 Tensors = dict[str, tf.Tensor]
@@ -61,7 +61,7 @@ class Learner(abc.ABC):
     backbone: Backbone
     # The axes that run over classes, by variable, so that an earlier model's classes can be matched by name.
     class_axes: ClassVar[dict[str, tuple[int, ...]]] = {}
-    compiles_measure: ClassVar[bool] = True  # under XLA
+    compiles_eval_step: ClassVar[bool] = True  # under XLA
     inputs: ClassVar[tuple[str, ...]] = ("image",)  # of the exported file
 
     def __init__(self, setup: Setup, replicas: int = 1) -> None:
@@ -78,9 +78,9 @@ class Learner(abc.ABC):
         options |= {"activation": settings.activation, "image_size": self.setup.image_size}
         try:
             self.backbone = build_backbone(
-                settings.backbone, Options("frozen" if is_frozen else self.norm_mode, **options)
+                settings.backbone, BackboneOptions("frozen" if is_frozen else self.norm_mode, **options)
             )
-        except UnfitBackbone as error:
+        except BackboneError as error:
             raise InputError(f"The backbone {error.args[0]}", error.args[1]) from None
         if self.setup.is_pretrained:
             self.backbone.freeze(settings.frozen_stages)
@@ -95,11 +95,11 @@ class Learner(abc.ABC):
         """A chance to fit a new head to plain views of training examples, before any update."""
 
     @abc.abstractmethod
-    def training_example(self, record: Tensors, seed: tf.Tensor) -> Tensors:
+    def train_transform(self, record: Tensors, seed: tf.Tensor) -> Tensors:
         """One augmented example of static shape, with a uint8 `image`."""
 
     @abc.abstractmethod
-    def plain_example(self, record: Tensors) -> Tensors:
+    def eval_transform(self, record: Tensors) -> Tensors:
         """One example of static shape, as the served model would see it."""
 
     @abc.abstractmethod
@@ -107,7 +107,7 @@ class Learner(abc.ABC):
         """Named losses [B]. None may depend on how many examples are on this device."""
 
     @abc.abstractmethod
-    def measure(self, batch: Tensors) -> Tensors:
+    def eval_step(self, batch: Tensors) -> Tensors:
         """What `score` needs from each plain example, [B, ...]."""
 
     @abc.abstractmethod
@@ -118,13 +118,13 @@ class Learner(abc.ABC):
     def serve(self, image: tf.Tensor) -> Tensors:
         """The exported function, from uint8 [B, H, W, 3] of any size for each of `inputs`."""
 
-    def beliefs(self, image: tf.Tensor) -> Tensors:
+    def probabilities(self, image: tf.Tensor) -> Tensors:
         """What can be averaged over models and views: `probabilities` [B, ..., C], and any `embedding` [B, D]."""
         raise NotImplementedError
 
-    def decide(self, beliefs: Tensors, image: tf.Tensor) -> Tensors:
+    def postprocess(self, probabilities: Tensors, image: tf.Tensor) -> Tensors:
         """The exported outputs, from averaged beliefs."""
-        return beliefs
+        return probabilities
 
     @property
     def probe_size(self) -> tuple[int, int]:
@@ -135,11 +135,11 @@ class Learner(abc.ABC):
         """Runs every layer that the exported file has, on a batch of `probe_size`."""
         return self.model(*pixels)
 
-    def evidence(self, pixels: tf.Tensor) -> tuple[list[str], np.ndarray] | None:
+    def grad_cam(self, pixels: tf.Tensor) -> tuple[list[str], np.ndarray] | None:
         """Each image's answer, and a map [B, h, w] from 0 to 1 of what led to it. None if the task has no such map."""
         return None
 
-    def disagreement(self, expected: Arrays, actual: Arrays) -> str | None:
+    def check_parity(self, expected: Arrays, actual: Arrays) -> str | None:
         """How the ONNX file's outputs differ from Keras's, if they do."""
         for name, values in expected.items():
             if not np.allclose(actual[name], values, rtol=1e-3, atol=1e-3 * max(1, np.abs(values).max(initial=0))):

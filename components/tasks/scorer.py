@@ -51,20 +51,20 @@ class Scorer(abc.ABC):
         """Makes `metric` the main one, to be compared with another model, if this model can be judged by it."""
         return metric == self.main_metric
 
-    def gather(self, paths: list[str]) -> list[list[str]]:
+    def group_views(self, paths: list[str]) -> list[list[str]]:
         """Sorts image files into the views of each input."""
         return [[path] for path in paths]
 
     def calibrate(self, validation: list[Example], labels: Labels) -> None:  # noqa: B027 (most tasks need not)
         """Settles what must not be chosen on test images, such as a threshold."""
 
-    def enough(self, size: images.Size) -> images.Size:
+    def min_decode_size(self, size: images.Size) -> images.Size:
         """The least that a photo of this size may be shrunk to before the model sees it."""
         return size
 
     def decode(self, data: bytes, max_pixels: int = images.MAX_PIXELS) -> Photo:
         """For prediction. A JPEG far larger than the network's input is decoded at a reduced scale, as for training."""
-        return images.decode_reduced(data, self.enough, max_pixels, self.model.pixels)
+        return images.decode_reduced(data, self.min_decode_size, max_pixels, self.model.pixels)
 
     def read(self, *views: str, side: int | None = None) -> Photo:
         """An input's files, with their values scaled as in training."""
@@ -104,19 +104,19 @@ class Scorer(abc.ABC):
     def save(self, prediction: Prediction, photo: Photo, stem: Path) -> None:  # noqa: B027 (not every task draws)
         """Write the pictures that `predict --out` gives, to files whose names start with `stem`."""
 
-    def judged(self, examples: list[Example], labels: Labels) -> Iterator[Row]:
+    def evaluate_images(self, examples: list[Example], labels: Labels) -> Iterator[Row]:
         """Each example's row, from its original files at their full size."""
 
         def row(example: Example) -> Row:
             photo = self.read(*example.views)
             named = {"id": example.id, "file": example.path} | ({"views": example.views} if photo.others else {})
             named |= {"pixel_hash": example.pixel_hash, "label_hash": example.label_hash}
-            return {**named, **self.judge(self.predict(photo), photo, example, labels)}
+            return {**named, **self.evaluate_image(self.predict(photo), photo, example, labels)}
 
-        return parallel.in_order(row, examples)
+        return parallel.parallel_map(row, examples)
 
     @abc.abstractmethod
-    def judge(self, prediction: Prediction, photo: Photo, example: Example, labels: Labels) -> Row:
+    def evaluate_image(self, prediction: Prediction, photo: Photo, example: Example, labels: Labels) -> Row:
         """Compare with the truth. The model may be an older one, whose classes differ from `labels`."""
 
     @abc.abstractmethod
@@ -147,7 +147,7 @@ class Scorer(abc.ABC):
         return 0.0
 
     @abc.abstractmethod
-    def trivial(self, rows: list[Row], labels: Labels) -> float:
+    def baseline_score(self, rows: list[Row], labels: Labels) -> float:
         """The main metric of the best predictor that never looks at the image."""
 
     @abc.abstractmethod

@@ -69,13 +69,13 @@ def within(size: tf.Tensor, side: int) -> tf.Tensor:
     return tf.maximum((size * side + longest // 2) // longest, 1)
 
 
-def padded(pixels: tf.Tensor, multiple: int, left: int = 0) -> tf.Tensor:
+def pad_to_multiple(pixels: tf.Tensor, multiple: int, left: int = 0) -> tf.Tensor:
     """Float [B, H, W, 3], with black below and to the right up to a multiple, and `left` more columns before."""
     spare = (multiple - tf.shape(pixels)[1:3] % multiple) % multiple
     return tf.pad(tf.cast(pixels, tf.float32), [[0, 0], [0, spare[0]], [left, spare[1]], [0, 0]])
 
 
-def repeated(values: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
+def resize_nearest(values: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
     """Stretches [B, h, w] to the image's size by nearest neighbour."""
     size, small = tf.shape(image)[1:3], tf.shape(values)[1:3]
     rows, columns = ((2 * tf.range(size[axis]) + 1) * small[axis] // (2 * size[axis]) for axis in (0, 1))
@@ -99,7 +99,7 @@ def random_view(
     return View(canvas, scale, shift, draws[4] < 0.5 if settings.flip else False)
 
 
-def rotated(pixels: tf.Tensor, degrees: float, seed: tf.Tensor, outside: int | None = None) -> tf.Tensor:
+def random_rotation(pixels: tf.Tensor, degrees: float, seed: tf.Tensor, outside: int | None = None) -> tf.Tensor:
     """Turns [H, W, C] by a random angle. A photo's corners are mirrored; a class map's are `outside`."""
     if not degrees:
         return pixels
@@ -116,13 +116,13 @@ def rotated(pixels: tf.Tensor, degrees: float, seed: tf.Tensor, outside: int | N
     )[0]
 
 
-def pca_shift(colour: dict[str, list], spread: float, seed: tf.Tensor) -> tf.Tensor:
+def pca_shift(colour: dict[str, list], stddev: float, seed: tf.Tensor) -> tf.Tensor:
     """The RGB offset of Krizhevsky and others (2012), in grey levels: sum(p_i * alpha_i * lambda_i)."""
-    weights = tf.random.stateless_normal([3], seed, stddev=spread) * np.array(colour["eigenvalues"], np.float32)
+    weights = tf.random.stateless_normal([3], seed, stddev=stddev) * np.array(colour["eigenvalues"], np.float32)
     return 255 * tf.linalg.matvec(np.array(colour["eigenvectors"], np.float32), weights, transpose_a=True)
 
 
-def recoloured(pixels: tf.Tensor, colour: dict[str, list], settings: Augment, seed: tf.Tensor) -> tf.Tensor:
+def colour_jitter(pixels: tf.Tensor, colour: dict[str, list], settings: Augment, seed: tf.Tensor) -> tf.Tensor:
     """Brightness, contrast, saturation and the PCA shift as one affine map, from float to uint8."""
     jitter_seed, pca_seed = seeds(seed, 2)
     brightness, contrast, saturation = tf.unstack(
@@ -131,10 +131,10 @@ def recoloured(pixels: tf.Tensor, colour: dict[str, list], settings: Augment, se
     matrix = brightness * contrast * (saturation * np.eye(3, dtype=np.float32) + (1 - saturation) * LUMA[:, None])
     grey = 255 * float(LUMA @ colour["mean"])
     offset = brightness * (1 - contrast) * grey + pca_shift(colour, settings.pca, pca_seed)
-    return as_bytes(tf.reshape(tf.nn.bias_add(tf.reshape(pixels, (-1, 3)) @ matrix, offset), pixels.shape))
+    return to_uint8(tf.reshape(tf.nn.bias_add(tf.reshape(pixels, (-1, 3)) @ matrix, offset), pixels.shape))
 
 
-def as_bytes(pixels: tf.Tensor) -> tf.Tensor:
+def to_uint8(pixels: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.clip_by_value(pixels + 0.5, 0, 255), tf.uint8)
 
 

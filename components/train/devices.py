@@ -50,15 +50,15 @@ class Devices:
 
         return self.strategy.distribute_datasets_from_function(build)
 
-    def chiefs(self, number: float) -> float:
+    def broadcast(self, number: float) -> float:
         """The chief's number, on every worker. Returns only once all have called it."""
-        return float(self._first(np.array([number], np.float64))[0])
+        return float(self._from_chief(np.array([number], np.float64))[0])
 
-    def chiefs_text(self, text: str) -> str:
-        codes = np.resize(np.frombuffer(text.encode(), np.uint8), int(self.chiefs(len(text.encode()))))
-        return self._first(codes.astype(np.int32)).astype(np.uint8).tobytes().decode()
+    def broadcast_text(self, text: str) -> str:
+        codes = np.resize(np.frombuffer(text.encode(), np.uint8), int(self.broadcast(len(text.encode()))))
+        return self._from_chief(codes.astype(np.int32)).astype(np.uint8).tobytes().decode()
 
-    def _first(self, values: np.ndarray) -> np.ndarray:
+    def _from_chief(self, values: np.ndarray) -> np.ndarray:
         if not self.has_workers:
             return values
         return self.strategy.gather(self.strategy.run(lambda: tf.constant(values)), 0).numpy()[: len(values)]

@@ -39,15 +39,13 @@ def summary_of(entry: Any) -> str:
     return str(entry.summary)
 
 
-def in_turns(items: Iterable[Item], most: int, kind_of: Callable[[Item], Hashable] = summary_of) -> list[Item]:
+def stratified_sample(items: Iterable[Item], most: int, kind_of: Callable[[Item], Hashable] = summary_of) -> list[Item]:
     """One of each kind in turn, so that a short pass still meets every class."""
     turn: dict[Hashable, Iterator[int]] = {}
     return sorted(items, key=lambda item: next(turn.setdefault(kind_of(item), itertools.count())))[:most]
 
 
-def training_examples(
-    learner: Learner, order: Order, first_step: int, global_batch: int, part: range
-) -> tf.data.Dataset:
+def train_dataset(learner: Learner, order: Order, first_step: int, global_batch: int, part: range) -> tf.data.Dataset:
     """The slots `part` of every global batch from `first_step` on."""
 
     def rows() -> Rows:
@@ -56,12 +54,12 @@ def training_examples(
 
     def example(record: Tensors, position: tf.Tensor) -> Tensors:
         seed = tf.stack([tf.constant(learner.setup.seed, tf.int64), position])
-        return {**learner.training_example(record, seed), "slot": position % global_batch}
+        return {**learner.train_transform(record, seed), "slot": position % global_batch}
 
     return _examples(learner, rows, example)
 
 
-def plain_examples(learner: Learner, entries: list[Entry], global_batch: int, part: range) -> tf.data.Dataset:
+def eval_dataset(learner: Learner, entries: list[Entry], global_batch: int, part: range) -> tf.data.Dataset:
     """Every entry once. The last batch is filled up with copies whose `is_real` is false."""
 
     def rows() -> Rows:
@@ -69,7 +67,7 @@ def plain_examples(learner: Learner, entries: list[Entry], global_batch: int, pa
             yield from ((entries[min(start + slot, len(entries) - 1)], start + slot) for slot in part)
 
     def example(record: Tensors, position: tf.Tensor) -> Tensors:
-        return {**learner.plain_example(record), "is_real": position < len(entries)}
+        return {**learner.eval_transform(record), "is_real": position < len(entries)}
 
     return _examples(learner, rows, example)
 
@@ -86,12 +84,12 @@ def _examples(
 
     signature = (tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.int64))
     convert = tf.autograph.experimental.do_not_convert(
-        lambda record, position: example(parsed(record, kinds), position)
+        lambda record, position: example(parse_record(record, kinds), position)
     )
     return tf.data.Dataset.from_generator(chunks, output_signature=signature).unbatch().map(convert, tf.data.AUTOTUNE)
 
 
-def parsed(record: tf.Tensor, kinds: dict[str, records.Kind]) -> Tensors:
+def parse_record(record: tf.Tensor, kinds: dict[str, records.Kind]) -> Tensors:
     specs = {
         "label": tf.io.FixedLenFeature([], tf.int64),
         "integers": tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True),

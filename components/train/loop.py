@@ -21,7 +21,7 @@ from striate.components.tasks.learner import Arrays, Tensors
 from striate.components.train import inputs, weights
 from striate.components.train.checkpoint import Checkpoints, Progress
 from striate.components.train.optimiser import TIMED_STEPS, hold_steps, learning_rate
-from striate.components.train.train_step import Stepper
+from striate.components.train.train_step import TrainStep
 from striate.configs.errors import Diverged, StriateError
 
 CURVE_POINTS = 100
@@ -32,37 +32,37 @@ GPU_READ_STEPS = 10  # reading a loss makes the host wait for the device, so it 
 class Loop:
     def __init__(
         self,
-        stepper: Stepper,
+        train_step: TrainStep,
         train: list[Entry],
         val: list[Entry],
         folder: Path,
         observer: Observer,
         name_of: Callable[[str], str],
     ) -> None:
-        self.stepper, self.devices, self.settings = stepper, stepper.devices, stepper.settings
+        self.train_step, self.devices, self.settings = train_step, train_step.devices, train_step.settings
         self.observer, self.name_of = observer, name_of
-        self.order = inputs.Order(train, stepper.learner.setup.seed)
-        self.checkpoints = Checkpoints(folder, stepper.optimiser.weights | stepper.optimiser.state)
+        self.order = inputs.Order(train, train_step.learner.setup.seed)
+        self.checkpoints = Checkpoints(folder, train_step.optimiser.weights | train_step.optimiser.state)
         self.progress, self.best = Progress(), Arrays()
         self._started = self._saved = time.monotonic()
         self._unread: list[Tensors] = []
         self.waited = 0.0  # for input
         val, val_batch = val[: self.settings.val_examples], self.settings.batch_size * self.devices.replicas
         self._val_batches = self.devices.batches(
-            lambda part: inputs.plain_examples(stepper.learner, val, val_batch, part), val_batch
+            lambda part: inputs.eval_dataset(train_step.learner, val, val_batch, part), val_batch
         )
 
     def run(self, initialise: Callable[[], None]) -> None:
         """Leaves the best weights in `best`. `initialise` is called on the chief, unless there is a checkpoint."""
         self._begin(initialise)
-        progress, stepper, timings = self.progress, self.stepper, list[float]()
+        progress, train_step, timings = self.progress, self.train_step, list[float]()
         first_step = progress.step
         batches = iter(
             self.devices.batches(
-                lambda part: inputs.training_examples(
-                    stepper.learner, self.order, first_step, stepper.global_batch, part
+                lambda part: inputs.train_dataset(
+                    train_step.learner, self.order, first_step, train_step.global_batch, part
                 ),
-                stepper.global_batch,
+                train_step.global_batch,
             )
         )
         with _termination() as is_terminated:
@@ -70,9 +70,9 @@ class Loop:
                 before = time.monotonic()
                 batch = next(batches)
                 self.waited += time.monotonic() - before
-                rate = learning_rate(self.settings, progress.step, progress.total, stepper.batches)
+                rate = learning_rate(self.settings, progress.step, progress.total, train_step.batches)
                 step, stop = tf.constant(progress.step, tf.int64), tf.constant(is_terminated.is_set())
-                self._unread.append(stepper.update(batch, step, tf.constant(rate), stop))
+                self._unread.append(train_step.update(batch, step, tf.constant(rate), stop))
                 progress.step += 1
                 if (
                     self.devices.on_gpu
@@ -102,33 +102,33 @@ class Loop:
                 self.observer.note(f"Resuming from step {self.progress.step}.")
             else:
                 initialise()
-                self.stepper.optimiser.start_averages()
+                self.train_step.optimiser.start_averages()
                 total = self.settings.steps or (None if self.settings.minutes else self._steps_of_epochs())
-                total = total if self.stepper.optimiser.trained else 0
+                total = total if self.train_step.optimiser.trained else 0
                 self.progress = Progress(total=total, validations=self.settings.validations)
                 self._save()
         if self.devices.has_workers:
             self.devices.copy_from_chief(list(self.checkpoints.variables.values()))
-            self.progress = Progress(**json.loads(self.devices.chiefs_text(json.dumps(asdict(self.progress)))))
+            self.progress = Progress(**json.loads(self.devices.broadcast_text(json.dumps(asdict(self.progress)))))
         self._started = time.monotonic() - self.progress.seconds
         if self.progress.best_score is None:
             self._validate()  # loaded weights may already be the best; and planning needs to know the cost
 
     def _steps_of_epochs(self) -> int:
-        steps = math.ceil((self.settings.epochs or 1) * len(self.order.entries) / self.stepper.global_batch)
+        steps = math.ceil((self.settings.epochs or 1) * len(self.order.entries) / self.train_step.global_batch)
         return max(steps, self.settings.min_steps or 1)
 
     def _plan(self, timings: list[float]) -> None:
         """Turns minutes into steps, from the steps timed so far. The rate has not depended on it until now."""
         progress, budget = self.progress, 60 * (self.settings.minutes or 0)
-        spent = self.devices.chiefs(time.monotonic() - self._started)
-        timed = self.devices.chiefs(sum(timings[1:]))
+        spent = self.devices.broadcast(time.monotonic() - self._started)
+        timed = self.devices.broadcast(sum(timings[1:]))
         is_sure = len(timings) >= TIMED_STEPS and timed > 0.1 * budget
         if not (is_sure or spent >= budget or progress.step >= hold_steps(self.settings)):
             return
         # The first step is mostly tracing.
-        step_seconds = self.devices.chiefs(statistics.median(timings[len(timings) // 2 :]))
-        validation = self.devices.chiefs(progress.validation_seconds)
+        step_seconds = self.devices.broadcast(statistics.median(timings[len(timings) // 2 :]))
+        validation = self.devices.broadcast(progress.validation_seconds)
         progress.validations = int(np.clip(VALIDATION_SHARE * budget / validation, 1, self.settings.validations))
         progress.total = progress.step + max(
             0, int((budget - spent - progress.validations * validation) / step_seconds)
@@ -168,13 +168,13 @@ class Loop:
         return total is not None and step * count // total > (step - 1) * count // total
 
     def _validate(self) -> None:
-        progress, optimiser = self.progress, self.stepper.optimiser
+        progress, optimiser = self.progress, self.train_step.optimiser
         live = weights.snapshot({name: optimiser.weights[name] for name in optimiser.averages})
         weights.assign(optimiser.weights, weights.snapshot(optimiser.averages))
         if progress.best_score is None:
-            self.stepper.measure([next(iter(self._val_batches))])  # traces, so that the timing below does not
+            self.train_step.eval_step([next(iter(self._val_batches))])  # traces, so that the timing below does not
         before = time.monotonic()
-        figures = self.stepper.learner.score(self.stepper.measure(self._val_batches))
+        figures = self.train_step.learner.score(self.train_step.eval_step(self._val_batches))
         progress.validation_seconds = time.monotonic() - before
         progress.history.append({"step": progress.step, **{f"val_{name}": value for name, value in figures.items()}})
         self.observer.curves(progress.history)

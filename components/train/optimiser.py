@@ -62,7 +62,7 @@ class Optimiser:
         """Updates this replica from gradients already summed over all. Says whether they were usable."""
         if self.loss_scale is not None:
             gradients = [gradient / self.loss_scale for gradient in gradients]
-        gradients = [self._penalised(*pair) for pair in zip(gradients, self.trained, strict=True)]
+        gradients = [self._regularise(*pair) for pair in zip(gradients, self.trained, strict=True)]
         norm = tf.linalg.global_norm(gradients)
         if self.settings.clip_norm:
             shrink = self.settings.clip_norm / tf.maximum(norm, self.settings.clip_norm)
@@ -77,7 +77,7 @@ class Optimiser:
         assign_here(self.loss_scale, scale)
         return scale > 2.0**-10
 
-    def _penalised(self, gradient: tf.Tensor, weight: tf.Variable) -> tf.Tensor:
+    def _regularise(self, gradient: tf.Tensor, weight: tf.Variable) -> tf.Tensor:
         settings = self.settings
         if weight.shape.rank > 1:
             if linear := 2 * settings.l2 + (settings.weight_decay if settings.optimizer == "sgd" else 0):

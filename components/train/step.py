@@ -19,7 +19,7 @@ from striate.components.tasks.learner import WARM_START_EXAMPLES, Learner, Setup
 from striate.components.train import inputs, weights
 from striate.components.train.devices import Devices
 from striate.components.train.loop import Loop
-from striate.components.train.train_step import Stepper
+from striate.components.train.train_step import TrainStep
 from striate.configs.errors import StriateError
 from striate.configs.schema import Augment, Model, Train
 
@@ -39,11 +39,11 @@ def train(
     weights_file: Path | None = None,
     observer: Observer = SILENT,
     name_of: Callable[[str], str] = str,
-    learnt_val: Collection[str] = (),
+    excluded_val_ids: Collection[str] = (),
 ) -> Facts:
     """Goes on from a checkpoint in `out`, if there is one. `name_of` turns an example's id into its file's name.
 
-    `learnt_val` are the ids of the validation examples that the starting weights were fitted to. They are left out.
+    `excluded_val_ids` are the ids of the validation examples that the starting weights were fitted to. They are left out.
     """
     devices = Devices(settings)
     if model.weights == "imagenet" and devices.is_chief:
@@ -53,20 +53,20 @@ def train(
     with devices.strategy.scope():
         learner = build_learner(setup, devices.policy, devices.replicas)
     observer.note(f"Training {model.backbone} on {devices.describe()}.")
-    stepper = Stepper(learner, devices)
-    validation = [entry for entry in shards.entries(records, "val") if entry.id not in learnt_val]
-    loop = Loop(stepper, entries, validation, out, observer, name_of)
+    train_step = TrainStep(learner, devices)
+    validation = [entry for entry in shards.entries(records, "val") if entry.id not in excluded_val_ids]
+    loop = Loop(train_step, entries, validation, out, observer, name_of)
 
     def initialise() -> None:
         if weights_file is None:
             learner.backbone.adapt(setup.colour["mean"], np.sqrt(np.diag(setup.colour["covariance"])).clip(0.01))
-        if not (weights_file and weights.load(learner, weights_file) and stepper.optimiser.trained):
-            learner.warm_start(_plain_batches(learner, entries, observer))
+        if not (weights_file and weights.load(learner, weights_file) and train_step.optimiser.trained):
+            learner.warm_start(_eval_batches(learner, entries, observer))
 
     try:
         loop.run(initialise)
     except tf.errors.OpError as error:
-        raise _explained(error, devices) from None
+        raise _user_error(error, devices) from None
     if not devices.is_chief:
         return {}
     weights.save(out / version_files.WEIGHTS, loop.best, setup)
@@ -82,11 +82,11 @@ def train(
         "steps": progress.step,
         "planned_steps": progress.total,
         "best_step": progress.best_step,
-        "epochs": progress.step * stepper.global_batch / len(entries),
+        "epochs": progress.step * train_step.global_batch / len(entries),
         "seconds": progress.seconds,
         "input_wait_seconds": loop.waited,
         "input_rate": input_rate,
-        "training_rate": progress.step * stepper.global_batch / progress.seconds,
+        "training_rate": progress.step * train_step.global_batch / progress.seconds,
         "devices": devices.describe(),
         "parameters": sum(int(np.prod(weight.shape)) for weight in learner.model.weights),
         "study": setup.study,
@@ -96,7 +96,7 @@ def train(
 
 def _sample_inputs(learner: Learner, order: inputs.Order, out: Path) -> float:
     """Draws the first examples, and returns how many a second the input pipeline gives when nothing else runs."""
-    batches = inputs.training_examples(learner, order, 0, SAMPLES, range(SAMPLES)).batch(SAMPLES).as_numpy_iterator()
+    batches = inputs.train_dataset(learner, order, 0, SAMPLES, range(SAMPLES)).batch(SAMPLES).as_numpy_iterator()
     first, count, started = next(batches), 0, time.monotonic()
     while (seconds := time.monotonic() - started) < RATE_SECONDS:
         count += len(next(batches)["slot"])
@@ -106,7 +106,7 @@ def _sample_inputs(learner: Learner, order: inputs.Order, out: Path) -> float:
     return count / seconds
 
 
-def _explained(error: tf.errors.OpError, devices: Devices) -> Exception:
+def _user_error(error: tf.errors.OpError, devices: Devices) -> Exception:
     if isinstance(error, tf.errors.ResourceExhaustedError):
         return StriateError(
             "The device ran out of memory.", "Lower train.batch_size, and raise train.accumulate to match."
@@ -146,14 +146,14 @@ def _policy(name: str) -> Iterator[None]:
         keras.config.set_dtype_policy(usual)
 
 
-def _plain_batches(learner: Learner, entries: list[shards.Entry], observer: Observer) -> Iterator[Tensors]:
+def _eval_batches(learner: Learner, entries: list[shards.Entry], observer: Observer) -> Iterator[Tensors]:
     """Training examples without augmentation, for as long as `train.minutes` allows."""
     settings = learner.setup.train
-    entries, size = inputs.in_turns(entries, WARM_START_EXAMPLES), settings.batch_size
+    entries, size = inputs.stratified_sample(entries, WARM_START_EXAMPLES), settings.batch_size
     kinds = len(set(map(inputs.summary_of, entries)))
     deadline = time.monotonic() + WARM_START_SHARE * 60 * (settings.minutes or np.inf)
     for done, batch in enumerate(
-        inputs.plain_examples(learner, entries, size, range(size)).batch(size, True).prefetch(2), 1
+        inputs.eval_dataset(learner, entries, size, range(size)).batch(size, True).prefetch(2), 1
     ):
         yield batch
         observer.progress(min(done * size, len(entries)), len(entries), "head warm-up")

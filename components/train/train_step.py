@@ -13,7 +13,7 @@ from striate.components.train.weights import named_weights
 from striate.models.layers.variables import key_of
 
 
-class Stepper:
+class TrainStep:
     def __init__(self, learner: Learner, devices: Devices) -> None:
         self.learner, self.devices, self.settings = learner, devices, learner.setup.train
         self.batches = devices.replicas * self.settings.accumulate
@@ -33,9 +33,9 @@ class Stepper:
         )
         self.gradients = self._gradients if is_synced else self._compiled(self._gradients)
         self._apply = self._compiled(self.optimiser.apply)
-        self._measure = self._compiled(learner.measure) if learner.compiles_measure else learner.measure
+        self._eval_step = self._compiled(learner.eval_step) if learner.compiles_eval_step else learner.eval_step
         self.update = tf.function(self._update, autograph=False)
-        self._validate = tf.function(self._measured, autograph=False)
+        self._validate = tf.function(self._distributed_eval_step, autograph=False)
 
     def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return tf.function(function, jit_compile=True, autograph=False) if self.devices.xla else function
@@ -48,8 +48,12 @@ class Stepper:
             for start in range(0, size * self.settings.accumulate, size):
                 with tf.control_dependencies(gradients):  # one batch's activations in memory at a time
                     part = {name: values[start : start + size] for name, values in batch.items()}
-                found, losses = self.gradients(part, step)
-                gradients = [old + new for old, new in zip(gradients, found, strict=True)] if gradients else found
+                part_gradients, losses = self.gradients(part, step)
+                gradients = (
+                    [old + new for old, new in zip(gradients, part_gradients, strict=True)]
+                    if gradients
+                    else part_gradients
+                )
                 parts.append(losses)
             results = {
                 name: tf.scatter_nd(
@@ -63,7 +67,7 @@ class Stepper:
             return {**results, "is_usable": self._apply(gradients, rate, step)}
 
         strategy = self.devices.strategy
-        return strategy.experimental_local_results(strategy.run(_as_written(on_replica), (batch,)))[0]
+        return strategy.experimental_local_results(strategy.run(_no_autograph(on_replica), (batch,)))[0]
 
     def _gradients(self, batch: Tensors, step: tf.Tensor) -> tuple[list[tf.Tensor], Tensors]:
         seed = tf.stack([tf.constant(self.learner.setup.seed, tf.int64), step])
@@ -76,15 +80,15 @@ class Stepper:
         gradients = tape.gradient(objective, self.optimiser.trained, unconnected_gradients="zero")
         return [tf.convert_to_tensor(gradient) for gradient in gradients], losses
 
-    def _measured(self, batch: Any) -> Tensors:
+    def _distributed_eval_step(self, batch: Any) -> Tensors:
         strategy = self.devices.strategy
-        found = strategy.run(
-            _as_written(lambda batch: {**self._measure(batch), "is_real": tf.cast(batch["is_real"], tf.float32)}),
+        outputs = strategy.run(
+            _no_autograph(lambda batch: {**self._eval_step(batch), "is_real": tf.cast(batch["is_real"], tf.float32)}),
             (batch,),
         )
-        return {name: strategy.gather(values, 0) for name, values in found.items()}
+        return {name: strategy.gather(values, 0) for name, values in outputs.items()}
 
-    def measure(self, batches: Any) -> Arrays:
+    def eval_step(self, batches: Any) -> Arrays:
         """What the learner measures of every real example, in order."""
         parts = [self._validate(batch) for batch in batches]
         joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -92,4 +96,4 @@ class Stepper:
         return {name: values[is_real] for name, values in joined.items()}
 
 
-_as_written = tf.autograph.experimental.do_not_convert  # rewriting Python control flow only makes tracing slow
+_no_autograph = tf.autograph.experimental.do_not_convert  # rewriting Python control flow only makes tracing slow

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from striate.models.backbones.base import Backbone, Options
+    from striate.models.backbones.base import Backbone, BackboneOptions
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ BACKBONES = {
 IMPORT_PATH = re.compile(r"(?P<module>\w+(\.\w+)*):(?P<function>\w+)")  # of a user's own network
 
 
-class UnfitBackbone(Exception):
+class BackboneError(Exception):
     """Says what is wrong with a user's own network, and then how to mend it."""
 
 
@@ -52,6 +52,6 @@ def entry_for(name: str) -> Entry:
     return BACKBONES[name]
 
 
-def build_backbone(name: str, options: "Options") -> "Backbone":
+def build_backbone(name: str, options: "BackboneOptions") -> "Backbone":
     entry = entry_for(name)
     return importlib.import_module(entry.module).build(options, **entry.arguments)

@@ -6,21 +6,21 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from striate.models.backbones import UnfitBackbone
-from striate.models.backbones.base import STAGES, Backbone, Options, Pyramid
-from striate.models.layers.containers import Chain
-from striate.models.layers.functional import global_mean
+from striate.models.backbones import BackboneError
+from striate.models.backbones.base import STAGES, Backbone, BackboneOptions, Pyramid
+from striate.models.layers.containers import Sequential
+from striate.models.layers.functional import global_avg_pool
 
 PROBE_SIDE = 128
 CURE = "It must take no arguments, and return a Keras model of images [B, H, W, 3]."
 
 
-class Plugged(Backbone):
-    def __init__(self, network: keras.Layer, options: Options) -> None:
+class CustomBackbone(Backbone):
+    def __init__(self, network: keras.Layer, options: BackboneOptions) -> None:
         side = options.image_size if options.top else PROBE_SIDE
         outputs = keras.tree.flatten(network(tf.zeros((2, side, side + (0 if options.top else 64), 3))))
         last = outputs[-1]
-        top = Chain(*[global_mean] * (len(last.shape) == 4)) if options.top else None
+        top = Sequential(*[global_avg_pool] * (len(last.shape) == 4)) if options.top else None
         super().__init__([], top, last.shape[-1])
         self.network, self.places = network, {STAGES: len(outputs) - 1}  # which output is each level
         if not options.top:
@@ -34,7 +34,7 @@ class Plugged(Backbone):
             weight.key = f"own.{number}.{weight.name.replace('moving_', 'running_')}"
 
     def call(self, pixels: tf.Tensor, training: bool = False) -> Pyramid:
-        outputs = keras.tree.flatten(self.network(self.standardised(pixels)))
+        outputs = keras.tree.flatten(self.network(self.standardise(pixels)))
         return {level: tf.cast(outputs[place], self.compute_dtype) for level, place in self.places.items()}
 
     def adapt(self, mean: Any, std: Any) -> None:
@@ -45,14 +45,14 @@ class Plugged(Backbone):
             self.network.trainable = False
 
 
-def build(options: Options, module: str, function: str) -> Backbone:
+def build(options: BackboneOptions, module: str, function: str) -> Backbone:
     if options.output_stride != 32:
-        raise UnfitBackbone(f"{module}:{function} cannot be dilated.", "Choose another model.decoder.")
+        raise BackboneError(f"{module}:{function} cannot be dilated.", "Choose another model.decoder.")
     try:
         network = getattr(importlib.import_module(module), function)()
         if not isinstance(network, keras.Layer):
             raise TypeError(f"it returns a {type(network).__name__}")
-        return Plugged(network, options)
+        return CustomBackbone(network, options)
     except Exception as error:  # whatever the user's code raises
         cause = " ".join(str(error).split())[:400]
-        raise UnfitBackbone(f"{module}:{function} cannot be used: {type(error).__name__}: {cause}.", CURE) from error
+        raise BackboneError(f"{module}:{function} cannot be used: {type(error).__name__}: {cause}.", CURE) from error

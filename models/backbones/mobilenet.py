@@ -5,11 +5,11 @@ import functools
 import keras
 import tensorflow as tf
 
-from striate.models.backbones.base import Backbone, Options
+from striate.models.backbones.base import Backbone, BackboneOptions
 from striate.models.layers.activations import hard_sigmoid, hard_swish
-from striate.models.layers.containers import Chain, Residual
+from striate.models.layers.containers import Residual, Sequential
 from striate.models.layers.conv2d import Conv
-from striate.models.layers.functional import global_mean
+from striate.models.layers.functional import global_avg_pool
 
 # By pyramid level: (timm's block name, kernel, expanded width, output width, squeezed width or 0).
 BLOCKS = {
@@ -35,24 +35,24 @@ class SqueezeExcite(keras.Layer):
         self.built = True
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        return x * self.expand(self.reduce(_pooled(x)))
+        return x * self.expand(self.reduce(_squeeze(x)))
 
 
-def build(options: Options) -> Backbone:
+def build(options: BackboneOptions) -> Backbone:
     conv = functools.partial(Conv, norm_mode=options.norm_mode)
-    early, late = options.rectifier, options.activation or hard_swish
-    first = Chain(
+    early, late = options.relu_or_override, options.activation or hard_swish
+    first = Sequential(
         conv("blocks.0.0.conv_dw", 16, 16, 3, depthwise=True, norm="blocks.0.0.bn1", activation=early),
         conv("blocks.0.0.conv_pw", 16, 16, norm="blocks.0.0.bn2"),
     )
-    stages = [(Chain(conv("conv_stem", 3, 16, 3, stride=2, norm="bn1", activation=late), Residual(first)), 16)]
+    stages = [(Sequential(conv("conv_stem", 3, 16, 3, stride=2, norm="bn1", activation=late), Residual(first)), 16)]
     width = 16
     for level, rows in BLOCKS.items():
         stride, first_dilation, dilation = options.stride_and_dilations(level)
         activation, blocks = early if level < 4 else late, []
         for index, (number, size, wide, outputs, squeezed) in enumerate(rows):
             name = f"blocks.{number}"
-            body = Chain(
+            body = Sequential(
                 conv(f"{name}.conv_pw", width, wide, norm=f"{name}.bn1", activation=activation),
                 conv(
                     f"{name}.conv_dw",
@@ -73,10 +73,10 @@ def build(options: Options) -> Backbone:
         if level == 5:
             blocks.append(conv("blocks.6.0.conv", width, 960, norm="blocks.6.0.bn1", activation=late))
             width = 960
-        stages.append((Chain(*blocks), width))
-    top = Chain(_pooled, Conv("conv_head", 960, 1280, activation=late), global_mean) if options.top else None
+        stages.append((Sequential(*blocks), width))
+    top = Sequential(_squeeze, Conv("conv_head", 960, 1280, activation=late), global_avg_pool) if options.top else None
     return Backbone(stages, top, 1280)
 
 
-def _pooled(x: tf.Tensor) -> tf.Tensor:
+def _squeeze(x: tf.Tensor) -> tf.Tensor:
     return tf.reduce_mean(x, (1, 2), keepdims=True)

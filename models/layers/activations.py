@@ -23,7 +23,7 @@ def maxout(x: tf.Tensor) -> tf.Tensor:
     return tf.maximum(x[..., ::2], x[..., 1::2])
 
 
-class Parametric(keras.Layer):
+class PReLU(keras.Layer):
     """A leaky ReLU that learns each channel's slope (He and others, 2015)."""
 
     def __init__(self, name: str, width: int) -> None:
@@ -47,23 +47,23 @@ FIXED: dict[str, Activation] = {
 }
 
 
-def resolved(kind: Activation | str | None, name: str, width: int) -> Activation | None:
+def resolve(kind: Activation | str | None, name: str, width: int) -> Activation | None:
     """The activation of the layer `name`. A function stands for itself."""
     if not isinstance(kind, str):
         return kind
-    return Parametric(name, width) if kind == "prelu" else FIXED[kind]
+    return PReLU(name, width) if kind == "prelu" else FIXED[kind]
 
 
-def pieces(kind: Activation | str | None) -> int:
+def outputs_per_unit(kind: Activation | str | None) -> int:
     """How many linear outputs make one unit."""
     return 2 if kind == "maxout" else 1
 
 
-def alone(kind: str, name: str, width: int) -> Activation | None:
+def standalone(kind: str, name: str, width: int) -> Activation | None:
     """For a place that no linear layer precedes, such as after a residual sum. Maxout has nothing to choose there."""
-    return None if kind == "maxout" else resolved(kind, name, width)
+    return None if kind == "maxout" else resolve(kind, name, width)
 
 
-def variance_gain(kind: Activation | str | None) -> float:
+def he_gain(kind: Activation | str | None) -> float:
     """He's factor of two makes up for the half of the signal that a rectifier drops."""
     return 1.0 if kind in ("tanh", "maxout") else 2.0

@@ -6,63 +6,63 @@ import keras
 import tensorflow as tf
 
 from striate.models.layers import activations
-from striate.models.layers.variables import Weighted, assign_here
+from striate.models.layers.variables import WeightedLayer, assign_here
 
 NormMode = Literal["frozen", "train", "sync"]
 EPSILON = 1e-5  # PyTorch's, which timm's weights need
 MOMENTUM = 0.9
 
 
-class Normalising(Weighted):
+class BatchNormLayer(WeightedLayer):
     """The batch norm of a layer that has one."""
 
     norm_mode: NormMode | None = None
 
-    def add_norm(self, name: str, width: int, mode: NormMode, gain: float = 1.0, bias: float = 0.0) -> None:
+    def add_norm(self, name: str, width: int, mode: NormMode, gamma: float = 1.0, bias: float = 0.0) -> None:
         self.norm_mode = mode
         self.bias = self.variable(f"{name}.bias", (width,), keras.initializers.Constant(bias))
-        self.gain = self.variable(f"{name}.weight", (width,), keras.initializers.Constant(gain))
+        self.gamma = self.variable(f"{name}.weight", (width,), keras.initializers.Constant(gamma))
         self.mean = self.variable(f"{name}.running_mean", (width,), "zeros", trainable=False)
         self.variance = self.variable(f"{name}.running_var", (width,), "ones", trainable=False)
 
-    def learns_statistics(self, training: bool) -> bool:
+    def uses_batch_statistics(self, training: bool) -> bool:
         return training and self.trainable and self.norm_mode in ("train", "sync")
 
-    def folded(self) -> tuple[tf.Tensor, tf.Tensor]:
+    def fold_norm(self) -> tuple[tf.Tensor, tf.Tensor]:
         """The scale and offset that the norm comes to while its statistics stand still."""
-        scale = self.gain.value * tf.math.rsqrt(self.variance.value + EPSILON)
+        scale = self.gamma.value * tf.math.rsqrt(self.variance.value + EPSILON)
         return scale, self.bias.value - self.mean.value * scale
 
     def normalise(self, x: tf.Tensor) -> tf.Tensor:
         """By the statistics of this batch, [B, H, W, C]."""
-        gain, bias = self.gain.value, self.bias.value
+        gamma, bias = self.gamma.value, self.bias.value
         if self.norm_mode == "sync":
             replica, wide = tf.distribute.get_replica_context(), tf.cast(x, tf.float32)
             mean = replica.all_reduce("MEAN", tf.reduce_mean(wide, (0, 1, 2)))
             variance = replica.all_reduce("MEAN", tf.reduce_mean(tf.square(wide - mean), (0, 1, 2)))
-            y = tf.cast(tf.nn.batch_normalization(wide, mean, variance, bias, gain, EPSILON), x.dtype)
+            y = tf.cast(tf.nn.batch_normalization(wide, mean, variance, bias, gamma, EPSILON), x.dtype)
             count = tf.cast(tf.reduce_prod(tf.shape(x)[:3]) * replica.num_replicas_in_sync, tf.float32)
             variance *= count / tf.maximum(count - 1, 1)  # as the fused kernel reports it
         else:  # Keras's own layer does not reach the fused kernel
-            y, mean, variance = tf.compat.v1.nn.fused_batch_norm(x, gain, bias, epsilon=EPSILON)
+            y, mean, variance = tf.compat.v1.nn.fused_batch_norm(x, gamma, bias, epsilon=EPSILON)
         for running, value in ((self.mean.value, mean), (self.variance.value, variance)):
             assign_here(running, MOMENTUM * running + (1 - MOMENTUM) * value)
         return y
 
 
-class Norm(Normalising):
+class BatchNorm(BatchNormLayer):
     """Batch norm and an activation, for networks that put them before a convolution."""
 
     def __init__(self, name: str, width: int, mode: NormMode, activation: str) -> None:
         super().__init__(name=name)
         self.add_norm(name, width, mode)
-        self.activation = activations.alone(activation, name, width)
+        self.activation = activations.standalone(activation, name, width)
         self.built = True
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        if self.learns_statistics(training):
+        if self.uses_batch_statistics(training):
             x = self.normalise(x)
         else:
-            statistics = (weight.value for weight in (self.gain, self.bias, self.mean, self.variance))
+            statistics = (weight.value for weight in (self.gamma, self.bias, self.mean, self.variance))
             x = tf.compat.v1.nn.fused_batch_norm(x, *statistics, epsilon=EPSILON, is_training=False)[0]
         return self.activation(x) if self.activation else x

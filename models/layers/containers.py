@@ -9,22 +9,22 @@ from striate.models.layers.activations import Activation
 from striate.models.layers.conv2d import Conv
 
 
-class Chain(keras.Layer):
+class Sequential(keras.Layer):
     """Layers, or plain functions, applied in turn."""
 
     def __init__(self, *steps: Callable[[tf.Tensor], tf.Tensor]) -> None:
         super().__init__()
-        self.steps = list(steps)
+        self.layers = list(steps)
         self.built = True
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        for step in self.steps:
+        for step in self.layers:
             x = step(x)  # Keras passes `training` down by itself
         return x
 
 
 class Residual(keras.Layer):
-    def __init__(self, body: Chain, shortcut: Conv | None = None, activation: Activation | None = None) -> None:
+    def __init__(self, body: Sequential, shortcut: Conv | None = None, activation: Activation | None = None) -> None:
         super().__init__()
         self.body, self.shortcut, self.activation = body, shortcut, activation
         self.built = True

@@ -8,11 +8,11 @@ import tensorflow as tf
 
 from striate.models.layers import activations
 from striate.models.layers.activations import Activation
-from striate.models.layers.batch_norm import Normalising, NormMode
-from striate.models.layers.convolution import convolved
+from striate.models.layers.batch_norm import BatchNormLayer, NormMode
+from striate.models.layers.convolution import conv2d
 
 
-class Conv(Normalising):
+class Conv(BatchNormLayer):
     """A convolution with symmetric padding, then batch norm (named by `norm`) or a bias, then an activation.
 
     Unless batch statistics are being learnt, the norm is folded into the kernel, which saves a pass over the
@@ -35,18 +35,18 @@ class Conv(Normalising):
         activation: Activation | str | None = None,
         kernel: Any = None,
         bias: float | None = 0.0,
-        gain: float = 1.0,
+        gamma: float = 1.0,
     ) -> None:
         super().__init__(name=name)
         self.stride, self.dilation, self.depthwise = stride, dilation, depthwise
-        self.activation = activations.resolved(activation, name, outputs)
-        self.margin = dilation * (size // 2) if padded else 0
-        outputs *= activations.pieces(activation)
-        spread = np.sqrt(activations.variance_gain(activation) / (size * size * (1 if depthwise else inputs)))
+        self.activation = activations.resolve(activation, name, outputs)
+        self.padding = dilation * (size // 2) if padded else 0
+        outputs *= activations.outputs_per_unit(activation)
+        stddev = np.sqrt(activations.he_gain(activation) / (size * size * (1 if depthwise else inputs)))
         shape = (size, size, inputs, outputs // inputs if depthwise else outputs)
-        self.kernel = self.variable(f"{name}.weight", shape, kernel or keras.initializers.RandomNormal(stddev=spread))
+        self.kernel = self.variable(f"{name}.weight", shape, kernel or keras.initializers.RandomNormal(stddev=stddev))
         if norm:
-            self.add_norm(norm, outputs, norm_mode, gain, bias or 0.0)
+            self.add_norm(norm, outputs, norm_mode, gamma, bias or 0.0)
         elif bias is None:
             self.bias = None
         else:
@@ -55,11 +55,11 @@ class Conv(Normalising):
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         kernel, bias = self.kernel.value, None if self.bias is None else self.bias.value
-        if self.learns_statistics(training):
+        if self.uses_batch_statistics(training):
             x = self.normalise(self._convolve(x, kernel, True))
         else:
             if self.norm_mode:
-                scale, bias = self.folded()
+                scale, bias = self.fold_norm()
                 kernel = kernel * (tf.reshape(scale, kernel.shape[2:]) if self.depthwise else scale)
             x = self._convolve(x, kernel, training and self.trainable)
             x = x if bias is None else tf.nn.bias_add(x, tf.cast(bias, x.dtype))
@@ -67,4 +67,4 @@ class Conv(Normalising):
 
     def _convolve(self, x: tf.Tensor, kernel: tf.Tensor, is_learning: bool) -> tf.Tensor:
         way = {"depthwise": self.depthwise, "on_cpu": "CPU" in self.kernel.value.device, "is_learning": is_learning}
-        return convolved(x, kernel, self.stride, self.dilation, self.margin, **way)
+        return conv2d(x, kernel, self.stride, self.dilation, self.padding, **way)

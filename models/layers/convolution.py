@@ -12,65 +12,65 @@ MIN_PATCH_DEPTH = 32  # gathering narrower cells costs more than it saves
 MAX_PATCH_NUMBERS = 2**25
 
 
-def convolved(
+def conv2d(
     x: tf.Tensor,
     kernel: tf.Tensor,
     stride: int = 1,
     dilation: int = 1,
-    margin: int = 0,
+    padding: int = 0,
     *,
     depthwise: bool = False,
     on_cpu: bool = True,
     is_learning: bool = False,
 ) -> tf.Tensor:
-    """Of [B, H, W, C] with `margin` zeros on every side. The margin is none, or the one that keeps the size."""
+    """Of [B, H, W, C] with `padding` zeros on every side. The margin is none, or the one that keeps the size."""
     if x.shape[0] == 1 and on_cpu:
         # On AVX2, oneDNN gives a batch of one to its reference kernel, which is over 100 times slower.
         pair = tf.concat([x, x], 0)
-        return convolved(pair, kernel, stride, dilation, margin, depthwise=depthwise, is_learning=is_learning)[:1]
-    kernel, side = tf.cast(tf.convert_to_tensor(kernel), x.dtype), kernel.shape[0]
+        return conv2d(pair, kernel, stride, dilation, padding, depthwise=depthwise, is_learning=is_learning)[:1]
+    kernel, size = tf.cast(tf.convert_to_tensor(kernel), x.dtype), kernel.shape[0]
     is_dense = is_learning and not depthwise and x.shape.is_fully_defined()
-    if is_dense and side == stride == 1:
+    if is_dense and size == stride == 1:
         # As a matrix product, the gradients need none of the layout changes that oneDNN's convolutions do.
         product = tf.reshape(x, (-1, x.shape[3])) @ tf.reshape(kernel, kernel.shape[2:])
         return tf.reshape(product, (*x.shape[:3], kernel.shape[3]))
     if depthwise and dilation > 1:  # TensorFlow's CPU kernel cannot dilate, so spread the taps out
-        spread = np.eye(2 * margin + 1, dtype=np.float32)[:, ::dilation]
-        kernel, dilation = tf.einsum("ai,bj,ijcm->abcm", *[tf.cast(spread, x.dtype)] * 2, kernel), 1
+        dilate = np.eye(2 * padding + 1, dtype=np.float32)[:, ::dilation]
+        kernel, dilation = tf.einsum("ai,bj,ijcm->abcm", *[tf.cast(dilate, x.dtype)] * 2, kernel), 1
     # SAME pads unevenly when striding, and tf2onnx cannot convert it when dilating.
-    if margin and not stride == dilation == 1:
-        x, margin = _bordered(x, margin), 0
-    options: dict[str, Any] = {"strides": [1, stride, stride, 1], "padding": "SAME" if margin else "VALID"}
+    if padding and not stride == dilation == 1:
+        x, padding = _zero_pad(x, padding), 0
+    options: dict[str, Any] = {"strides": [1, stride, stride, 1], "padding": "SAME" if padding else "VALID"}
     if depthwise:
         return tf.nn.depthwise_conv2d(x, kernel, **options)
     options["dilations"] = [1, dilation, dilation, 1]
     is_wide = is_dense and on_cpu and x.dtype == tf.float32 and x.shape[3] >= MIN_PATCH_DEPTH
-    if not is_wide or x.shape.num_elements() * (side / stride) ** 2 > MAX_PATCH_NUMBERS:
+    if not is_wide or x.shape.num_elements() * (size / stride) ** 2 > MAX_PATCH_NUMBERS:
         return tf.nn.conv2d(x, kernel, **options)
 
     @tf.custom_gradient
     def with_patch_gradient(x: tf.Tensor, kernel: tf.Tensor) -> tuple:
         """oneDNN takes up to twice as long over a kernel's gradient as one product of gathered patches does."""
 
-        def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            patches = _patches(_bordered(x, margin), side, stride, dilation)
-            by_kernel = tf.matmul(patches, tf.reshape(upstream, (-1, kernel.shape[3])), transpose_a=True)
-            by_input = tf.compat.v1.nn.conv2d_backprop_input(x.shape, kernel, upstream, **options)
-            return by_input, tf.reshape(by_kernel, kernel.shape)
+        def gradients(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            patches = _patches(_zero_pad(x, padding), size, stride, dilation)
+            d_kernel = tf.matmul(patches, tf.reshape(dy, (-1, kernel.shape[3])), transpose_a=True)
+            d_input = tf.compat.v1.nn.conv2d_backprop_input(x.shape, kernel, dy, **options)
+            return d_input, tf.reshape(d_kernel, kernel.shape)
 
         return tf.nn.conv2d(x, kernel, **options), gradients
 
     return with_patch_gradient(x, kernel)
 
 
-def _bordered(x: tf.Tensor, margin: int) -> tf.Tensor:
-    return tf.pad(x, [[0, 0], [margin, margin], [margin, margin], [0, 0]]) if margin else x
+def _zero_pad(x: tf.Tensor, padding: int) -> tf.Tensor:
+    return tf.pad(x, [[0, 0], [padding, padding], [padding, padding], [0, 0]]) if padding else x
 
 
-def _patches(x: tf.Tensor, side: int, stride: int, dilation: int) -> tf.Tensor:
+def _patches(x: tf.Tensor, size: int, stride: int, dilation: int) -> tf.Tensor:
     """[B h w, K K C]: what each output cell sees."""
     count, height, width, depth = x.shape
-    taps = dilation * np.arange(side, dtype=np.int32)
-    rows, columns = (np.arange(0, n - taps[-1], stride, dtype=np.int32)[:, None] + taps for n in (height, width))
+    offsets = dilation * np.arange(size, dtype=np.int32)
+    rows, columns = (np.arange(0, n - offsets[-1], stride, dtype=np.int32)[:, None] + offsets for n in (height, width))
     cells = rows[:, None, :, None] * width + columns[None, :, None, :]
-    return tf.reshape(tf.gather(tf.reshape(x, (count, -1, depth)), cells.ravel(), axis=1), (-1, side * side * depth))
+    return tf.reshape(tf.gather(tf.reshape(x, (count, -1, depth)), cells.ravel(), axis=1), (-1, size * size * depth))

@@ -5,18 +5,18 @@ import numpy as np
 import tensorflow as tf
 
 from striate.models.layers import activations
-from striate.models.layers.variables import Weighted
+from striate.models.layers.variables import WeightedLayer
 
 
-class Dense(Weighted):
+class Dense(WeightedLayer):
     def __init__(
-        self, name: str, inputs: int, outputs: int, *, activation: str | None = None, spread: float | None = None
+        self, name: str, inputs: int, outputs: int, *, activation: str | None = None, stddev: float | None = None
     ) -> None:
         super().__init__(name=name)
-        self.activation = activations.resolved(activation, name, outputs)
-        outputs *= activations.pieces(activation)
-        spread = spread or np.sqrt(activations.variance_gain(activation) / inputs)
-        initializer = keras.initializers.RandomNormal(stddev=spread)
+        self.activation = activations.resolve(activation, name, outputs)
+        outputs *= activations.outputs_per_unit(activation)
+        stddev = stddev or np.sqrt(activations.he_gain(activation) / inputs)
+        initializer = keras.initializers.RandomNormal(stddev=stddev)
         self.kernel = self.variable(f"{name}.weight", (inputs, outputs), initializer)
         self.bias = self.variable(f"{name}.bias", (outputs,), "zeros")
         self.built = True

@@ -4,13 +4,13 @@ import numpy as np
 import tensorflow as tf
 
 
-def resized_like(x: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
+def resize_like(x: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
     """Bilinear, in float32: XLA cannot take the gradient in any other type."""
     size = other.shape[1:3] if other.shape[1:3].is_fully_defined() else tf.shape(other)[1:3]
     return tf.cast(tf.image.resize(tf.cast(x, tf.float32), size), x.dtype)
 
 
-def doubled(x: tf.Tensor, training: bool) -> tf.Tensor:
+def upsample2x(x: tf.Tensor, training: bool) -> tf.Tensor:
     """Nearest-neighbour upsampling. XLA has no gradient for the operator, which is the better one to export."""
     _, height, width, depth = x.shape
     if not training:
@@ -21,16 +21,16 @@ def doubled(x: tf.Tensor, training: bool) -> tf.Tensor:
     return tf.reshape(tf.concat([rows, rows], 1), (-1, 2 * height, 2 * width, depth))
 
 
-def halved(x: tf.Tensor) -> tf.Tensor:
+def max_pool(x: tf.Tensor) -> tf.Tensor:
     return tf.nn.max_pool2d(x, 2, 2, "SAME")
 
 
-def overlapping_pool(x: tf.Tensor) -> tf.Tensor:
+def max_pool_3x3(x: tf.Tensor) -> tf.Tensor:
     """3 x 3, halving. Zeros never win over what a ReLU gives, so they serve as padding."""
     return tf.nn.max_pool2d(tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]]), 3, 2, "VALID")
 
 
-def on_grid(x: tf.Tensor, rows: int, columns: int) -> tf.Tensor:
+def adaptive_avg_pool(x: tf.Tensor, rows: int, columns: int) -> tf.Tensor:
     """Averages a map of any static size onto so many cells, as PyTorch's adaptive pooling does."""
     for axis, cells in ((1, rows), (2, columns)):
         if (side := x.shape[axis]) != cells:
@@ -43,14 +43,14 @@ def on_grid(x: tf.Tensor, rows: int, columns: int) -> tf.Tensor:
     return x
 
 
-def sides_of(x: tf.Tensor) -> list:
+def shape_of(x: tf.Tensor) -> list:
     """Its shape: numbers where they are known, and tensors elsewhere."""
     return [side or tf.shape(x)[axis] for axis, side in enumerate(x.shape)]
 
 
-def flattened(x: tf.Tensor) -> tf.Tensor:
+def flatten(x: tf.Tensor) -> tf.Tensor:
     return tf.reshape(x, (-1, x.shape[1:].num_elements()))
 
 
-def global_mean(x: tf.Tensor) -> tf.Tensor:
+def global_avg_pool(x: tf.Tensor) -> tf.Tensor:
     return tf.reduce_mean(x, (1, 2))

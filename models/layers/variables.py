@@ -20,7 +20,7 @@ def assign_here(variable: tf.Variable, value: tf.Tensor) -> None:
     tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)
 
 
-class Weighted(keras.Layer):
+class WeightedLayer(keras.Layer):
     """A layer whose variables stay float32 under mixed precision until it casts them itself."""
 
     def variable(self, key: str, shape: tuple[int, ...], initializer: Any, trainable: bool = True) -> keras.Variable:

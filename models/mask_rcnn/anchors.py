@@ -24,12 +24,14 @@ def plan(sizes: np.ndarray, finest_level: int, coarsest_level: int) -> dict[str,
     }
 
 
-def grid(planned: dict[str, Any], canvas: tuple[int, int]) -> np.ndarray:
+def grid(anchor_plan: dict[str, Any], canvas: tuple[int, int]) -> np.ndarray:
     """[A, 4], by level, row, column and shape: the order in which the proposal network answers."""
     levels = []
-    for level, scales in enumerate(planned["scales"], planned["finest_level"]):
+    for level, scales in enumerate(anchor_plan["scales"], anchor_plan["finest_level"]):
         halves = (
-            np.array([(scale * aspect**0.5, scale / aspect**0.5) for scale in scales for aspect in planned["aspects"]])
+            np.array(
+                [(scale * aspect**0.5, scale / aspect**0.5) for scale in scales for aspect in anchor_plan["aspects"]]
+            )
             / 2
         )
         rows, columns = ((np.arange(-(-side // 2**level)) + 0.5) * 2**level for side in canvas)

@@ -18,13 +18,13 @@ class BoxHead(keras.Layer):
     def __init__(self, preset: Preset, classes: int, scene_width: int, canvas: tuple[int, int]) -> None:
         super().__init__(autocast=False)
         self.preset, self.classes, self.canvas, width = preset, classes, canvas, preset.box_width
-        self.first = Dense("box.first", SIZE * SIZE * preset.width, width, spread=(SIZE * SIZE * preset.width) ** -0.5)
+        self.first = Dense("box.first", SIZE * SIZE * preset.width, width, stddev=(SIZE * SIZE * preset.width) ** -0.5)
         self.second = Dense("box.second", width, width)
         if preset.has_context:
-            self.scene = Dense("box.scene", scene_width, width, spread=0.01)
-            self.place = Dense("box.place", 6, width, spread=0.5)
-        self.logits = Dense("box.logits", width, classes + 1, spread=0.01)
-        self.deltas = Dense("box.deltas", width, 4, spread=0.001)
+            self.scene = Dense("box.scene", scene_width, width, stddev=0.01)
+            self.place = Dense("box.place", 6, width, stddev=0.5)
+        self.logits = Dense("box.logits", width, classes + 1, stddev=0.01)
+        self.deltas = Dense("box.deltas", width, 4, stddev=0.001)
         self.built = True
 
     def call(self, pooled: tf.Tensor, regions: tf.Tensor, scene: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -47,15 +47,20 @@ class BoxHead(keras.Layer):
             x = tf.cast(centred * tf.math.rsqrt(tf.reduce_mean(centred * centred, 1, keepdims=True) + 1e-5), x.dtype)
         return tf.nn.relu(x)
 
-    def losses_for(
-        self, logits: tf.Tensor, deltas: tf.Tensor, regions: tf.Tensor, chosen: matching.Sample, truth: matching.Truth
+    def compute_losses(
+        self,
+        logits: tf.Tensor,
+        deltas: tf.Tensor,
+        regions: tf.Tensor,
+        sampled: matching.Sample,
+        targets: matching.Targets,
     ) -> dict[str, tf.Tensor]:
-        is_used, is_positive = tf.cast(chosen.is_used, tf.float32), tf.cast(chosen.is_positive, tf.float32)
-        classes = tf.where(chosen.is_positive, tf.gather(truth.classes, chosen.match, batch_dims=1), self.classes)
-        naming = -tf.reduce_sum(tf.one_hot(classes, self.classes + 1) * tf.nn.log_softmax(logits), 2)
-        wanted = boxes.encode(tf.gather(truth.boxes, chosen.match, batch_dims=1), regions, WEIGHTS)
-        error, used = tf.reduce_sum(tf.abs(deltas - wanted), 2), tf.maximum(tf.reduce_sum(is_used, 1), 1)
+        is_used, is_positive = tf.cast(sampled.is_used, tf.float32), tf.cast(sampled.is_positive, tf.float32)
+        classes = tf.where(sampled.is_positive, tf.gather(targets.classes, sampled.match, batch_dims=1), self.classes)
+        cross_entropy = -tf.reduce_sum(tf.one_hot(classes, self.classes + 1) * tf.nn.log_softmax(logits), 2)
+        expected = boxes.encode(tf.gather(targets.boxes, sampled.match, batch_dims=1), regions, WEIGHTS)
+        error, used = tf.reduce_sum(tf.abs(deltas - expected), 2), tf.maximum(tf.reduce_sum(is_used, 1), 1)
         return {
-            "class": tf.reduce_sum(naming * is_used, 1) / used,
+            "class": tf.reduce_sum(cross_entropy * is_used, 1) / used,
             "box": self.preset.box_weight * tf.reduce_sum(error * is_positive, 1) / used,
         }

@@ -25,8 +25,8 @@ def intersections(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
 
 
 def pairwise_iou(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
-    shared = intersections(first, second)
-    return shared / tf.maximum(areas(first)[..., None] + areas(second)[..., None, :] - shared, TINY**2)
+    intersection = intersections(first, second)
+    return intersection / tf.maximum(areas(first)[..., None] + areas(second)[..., None, :] - intersection, TINY**2)
 
 
 def encode(boxes: tf.Tensor, references: tf.Tensor, weights: tuple[float, ...]) -> tf.Tensor:

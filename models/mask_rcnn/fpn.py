@@ -6,7 +6,7 @@ import tensorflow as tf
 from striate.models.backbones.base import Pyramid
 from striate.models.layers.batch_norm import NormMode
 from striate.models.layers.conv2d import Conv
-from striate.models.layers.functional import doubled
+from striate.models.layers.functional import upsample2x
 from striate.models.mask_rcnn.presets import Preset
 
 LEVELS = (2, 3, 4, 5)
@@ -41,7 +41,7 @@ class FeaturePyramid(keras.Layer):
         for level, lateral in zip(LEVELS[::-1], self.laterals[::-1], strict=True):
             merged = lateral(pyramid[level])
             if above is not None:
-                merged += doubled(above, training)
+                merged += upsample2x(above, training)
             outputs[level] = smooths.pop()(merged) if smooths else merged
             # Passing the smoothed map down gives the finest level depth without a convolution of its own.
             above = outputs[level] if self.is_chained else merged

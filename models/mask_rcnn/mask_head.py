@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from striate.models.layers.containers import Chain
+from striate.models.layers.containers import Sequential
 from striate.models.layers.conv2d import Conv
 from striate.models.mask_rcnn import boxes
 from striate.models.mask_rcnn.presets import Preset
@@ -22,7 +22,7 @@ class MaskHead(keras.Layer):
             Conv(f"mask.conv{index}", width, width, 3, activation=tf.nn.relu) for index in range(preset.mask_convs)
         ]
         # A 2 x 2 transposed convolution of stride 2 is a 1 x 1 convolution to four pixels' worth of channels.
-        self.body = Chain(*convs, Conv("mask.up", width, 4 * self.fine_width, activation=tf.nn.relu))
+        self.body = Sequential(*convs, Conv("mask.up", width, 4 * self.fine_width, activation=tf.nn.relu))
         self.logits = Conv("mask.logits", self.fine_width, classes, kernel=keras.initializers.RandomNormal(stddev=0.01))
         # What all classes' masks have in common is learnt from every object, however rare its class.
         self.shared = Conv("mask.shared", self.fine_width, 1, kernel=keras.initializers.RandomNormal(stddev=0.01))
@@ -37,7 +37,7 @@ class MaskHead(keras.Layer):
         return tf.reshape(tf.transpose(tf.reshape(logits, (-1, SIZE, SIZE, 2, 2)), (0, 1, 3, 2, 4)), (-1, SIDE, SIDE))
 
 
-def targets(masks: tf.Tensor, whole_boxes: tf.Tensor, regions: tf.Tensor) -> tf.Tensor:
+def mask_targets(masks: tf.Tensor, whole_boxes: tf.Tensor, regions: tf.Tensor) -> tf.Tensor:
     """True masks [N, m, m], each stretched over its own box, as the regions [N, 4] see them: [N, 28, 28], 0 to 1."""
     stored = masks.shape[1]
     points = regions[:, :2, None] + boxes.sizes(regions)[..., None] * ((np.arange(SIDE, dtype=np.float32) + 0.5) / SIDE)

@@ -7,7 +7,7 @@ import tensorflow as tf
 from striate.models.mask_rcnn import boxes as geometry
 
 
-class Truth(NamedTuple):
+class Targets(NamedTuple):
     boxes: tf.Tensor  # [B, G, 4], within the canvas
     classes: tf.Tensor  # [B, G]
     is_object: tf.Tensor  # [B, G]; false for padding and ignore regions
@@ -26,23 +26,25 @@ class Sample(NamedTuple):
 
 
 def match(
-    candidates: tf.Tensor, truth: Truth, low: float, high: float, keep_best: bool = False
+    candidates: tf.Tensor, targets: Targets, low: float, high: float, keep_best: bool = False
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """For candidates [B or 1, N, 4]: the best object of each, whether it is a positive, and whether a negative."""
-    shared = geometry.intersections(truth.boxes, candidates)  # [B, G, N], so that the long axis is innermost
+    intersection = geometry.intersections(targets.boxes, candidates)  # [B, G, N], so that the long axis is innermost
     own_areas = tf.maximum(geometry.areas(candidates), geometry.TINY**2)[:, None]
     # Padding overlaps nothing, so it would tie as every candidate's best match.
     overlap = (
-        shared
-        * tf.cast(truth.is_object, tf.float32)[..., None]
-        / (geometry.areas(truth.boxes)[..., None] + own_areas - shared)
+        intersection
+        * tf.cast(targets.is_object, tf.float32)[..., None]
+        / (geometry.areas(targets.boxes)[..., None] + own_areas - intersection)
     )
     best = tf.reduce_max(overlap, 1)
     is_positive = best >= high
     if keep_best:  # an object that no anchor fits well still gets the ones that fit it best
         top = tf.maximum(tf.reduce_max(overlap, 2, keepdims=True), 1e-6)
         is_positive |= tf.reduce_max(overlap - top, 1) >= 0
-    in_ignored = tf.reduce_max(shared * tf.cast(truth.is_ignored, tf.float32)[..., None], 1) > 0.5 * own_areas[:, 0]
+    in_ignored = (
+        tf.reduce_max(intersection * tf.cast(targets.is_ignored, tf.float32)[..., None], 1) > 0.5 * own_areas[:, 0]
+    )
     return tf.argmax(overlap, 1, tf.int32), is_positive, (best < low) & ~is_positive & ~in_ignored
 
 
@@ -53,5 +55,5 @@ def sample(
     count = min(count, draws.shape[1])
     lowest = tf.math.top_k(tf.where(is_positive, draws, -1.0), min(positives, count)).values[:, -1:]
     priority = tf.where(is_positive & (draws >= lowest), 2 + draws, tf.where(is_negative, draws, -1.0))
-    chosen, index = tf.math.top_k(priority, count)
-    return Sample(index, tf.gather(matched, index, batch_dims=1), chosen >= 2, chosen >= 0)
+    sampled, index = tf.math.top_k(priority, count)
+    return Sample(index, tf.gather(matched, index, batch_dims=1), sampled >= 2, sampled >= 0)

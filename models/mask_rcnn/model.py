@@ -9,11 +9,11 @@ import tensorflow as tf
 
 from striate.models.backbones.base import Backbone, Pyramid
 from striate.models.layers.batch_norm import NormMode
-from striate.models.layers.functional import global_mean
+from striate.models.layers.functional import global_avg_pool
 from striate.models.mask_rcnn import box_head, boxes, mask_head, matching, nms, roi_align
 from striate.models.mask_rcnn.fpn import LEVELS, FeaturePyramid
 from striate.models.mask_rcnn.presets import Preset
-from striate.models.mask_rcnn.rpn import ProposalNetwork
+from striate.models.mask_rcnn.rpn import RegionProposalNetwork
 
 REGION_IOU = 0.5
 NMS_IOU, MIN_SCORE = 0.5, 0.05
@@ -36,7 +36,7 @@ class MaskRCNN(keras.Model):
         super().__init__(name="mask_rcnn", autocast=False)
         self.backbone, self.preset, self.canvas = backbone, preset, canvas
         self.fpn = FeaturePyramid(backbone.channels, preset, mode)
-        self.rpn = ProposalNetwork(preset, anchors, canvas)
+        self.rpn = RegionProposalNetwork(preset, anchors, canvas)
         self.box_head = box_head.BoxHead(preset, classes, backbone.channels[5], canvas)
         self.mask_head = mask_head.MaskHead(preset, classes) if has_masks else None
         self.built = True
@@ -45,87 +45,93 @@ class MaskRCNN(keras.Model):
         """The first stage: the pyramid, the scene's pooled features and every anchor's answer."""
         pyramid = self.backbone(pixels)
         features = self.fpn(pyramid)
-        return features, global_mean(pyramid[5]), self.rpn(features)
+        return features, global_avg_pool(pyramid[5]), self.rpn(features)
 
     def _levels(self, regions: tf.Tensor) -> tf.Tensor:
-        return roi_align.levels_of(regions, self.canvas, list(LEVELS))
+        return roi_align.assign_levels(regions, self.canvas, list(LEVELS))
 
-    def losses_for(self, pixels: tf.Tensor, truth: matching.Truth, uniform: Callable[..., tf.Tensor]) -> Tensors:
+    def compute_losses(
+        self, pixels: tf.Tensor, targets: matching.Targets, uniform: Callable[..., tf.Tensor]
+    ) -> Tensors:
         """[B] each. `uniform(*shape)` gives random numbers [B, *shape]."""
-        preset, (features, scene, answers) = self.preset, self(pixels, training=True)
-        losses = self.rpn.losses_for(answers, truth, uniform(answers.shape[1]))
-        candidates = tf.concat([self.rpn.proposals(answers, training=True), self._given_regions(truth, uniform)], 1)
-        matched, is_positive, is_negative = matching.match(candidates, truth, REGION_IOU, REGION_IOU)
+        preset, (features, scene, rpn_outputs) = self.preset, self(pixels, training=True)
+        losses = self.rpn.compute_losses(rpn_outputs, targets, uniform(rpn_outputs.shape[1]))
+        candidates = tf.concat(
+            [self.rpn.proposals(rpn_outputs, training=True), self._given_regions(targets, uniform)], 1
+        )
+        matched, is_positive, is_negative = matching.match(candidates, targets, REGION_IOU, REGION_IOU)
         is_negative &= boxes.areas(candidates) > 0
-        chosen = matching.sample(
+        sampled = matching.sample(
             matched, is_positive, is_negative, uniform(candidates.shape[1]), preset.regions, preset.positives
         )
-        regions = tf.gather(candidates, chosen.index, batch_dims=1)
-        pooled = roi_align.gathered(features, regions, self._levels(regions), box_head.SIZE, preset.samples)
+        regions = tf.gather(candidates, sampled.index, batch_dims=1)
+        pooled = roi_align.roi_align(features, regions, self._levels(regions), box_head.SIZE, preset.samples)
         logits, deltas = self.box_head(pooled, regions, scene)
-        losses |= self.box_head.losses_for(logits, deltas, regions, chosen, truth)
+        losses |= self.box_head.compute_losses(logits, deltas, regions, sampled, targets)
         if self.mask_head:
-            first = matching.Sample(*(values[:, : preset.masked] for values in chosen))  # positives come first
-            losses["mask"] = self._mask_loss(features, regions[:, : preset.masked], first, truth)
+            first = matching.Sample(*(values[:, : preset.masked] for values in sampled))  # positives come first
+            losses["mask"] = self._mask_loss(features, regions[:, : preset.masked], first, targets)
         return losses
 
-    def _given_regions(self, truth: matching.Truth, uniform: Callable[..., tf.Tensor]) -> tf.Tensor:
+    def _given_regions(self, targets: matching.Targets, uniform: Callable[..., tf.Tensor]) -> tf.Tensor:
         """The true boxes, and shaken copies of random ones among them."""
-        exact = truth.boxes * tf.cast(truth.is_object, tf.float32)[..., None]
+        exact = targets.boxes * tf.cast(targets.is_object, tf.float32)[..., None]
         if not self.preset.jittered:
             return exact
-        picks = uniform(self.preset.jittered, exact.shape[1]) + tf.cast(truth.is_object, tf.float32)[:, None]
+        picks = uniform(self.preset.jittered, exact.shape[1]) + tf.cast(targets.is_object, tf.float32)[:, None]
         picked = tf.gather(exact, tf.argmax(picks, 2), batch_dims=1)
-        shaken = boxes.decode((2 * uniform(self.preset.jittered, 4) - 1) * JITTER, picked, (1.0,) * 4)
-        return tf.concat([exact, boxes.clip(shaken, self.canvas)], 1)
+        jittered_boxes = boxes.decode((2 * uniform(self.preset.jittered, 4) - 1) * JITTER, picked, (1.0,) * 4)
+        return tf.concat([exact, boxes.clip(jittered_boxes, self.canvas)], 1)
 
     def _mask_loss(
-        self, features: Pyramid, regions: tf.Tensor, chosen: matching.Sample, truth: matching.Truth
+        self, features: Pyramid, regions: tf.Tensor, sampled: matching.Sample, targets: matching.Targets
     ) -> tf.Tensor:
         assert self.mask_head
 
         def matched(values: tf.Tensor) -> tf.Tensor:
-            return tf.reshape(tf.gather(values, chosen.match, batch_dims=1), (-1, *values.shape[2:]))
+            return tf.reshape(tf.gather(values, sampled.match, batch_dims=1), (-1, *values.shape[2:]))
 
-        pooled = roi_align.gathered(features, regions, self._levels(regions), mask_head.SIZE, self.preset.samples)
-        logits = self.mask_head(pooled, matched(truth.classes), training=True)
-        wanted = mask_head.targets(matched(truth.masks), matched(truth.whole_boxes), tf.reshape(regions, (-1, 4)))
+        pooled = roi_align.roi_align(features, regions, self._levels(regions), mask_head.SIZE, self.preset.samples)
+        logits = self.mask_head(pooled, matched(targets.classes), training=True)
+        expected = mask_head.mask_targets(
+            matched(targets.masks), matched(targets.whole_boxes), tf.reshape(regions, (-1, 4))
+        )
         errors = tf.reshape(
-            tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(wanted, logits), (1, 2)), regions.shape[:2]
+            tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(expected, logits), (1, 2)), regions.shape[:2]
         )
         # An object that has only a box has a blank mask, and teaches the mask head nothing.
-        has_mask = tf.reshape(tf.reduce_max(tf.cast(matched(truth.masks), tf.float32), (1, 2)) > 0, regions.shape[:2])
-        counts = tf.cast(chosen.is_positive & has_mask, tf.float32)
+        has_mask = tf.reshape(tf.reduce_max(tf.cast(matched(targets.masks), tf.float32), (1, 2)) > 0, regions.shape[:2])
+        counts = tf.cast(sampled.is_positive & has_mask, tf.float32)
         return tf.reduce_sum(errors * counts, 1) / tf.maximum(tf.reduce_sum(counts, 1), 1)
 
     def detect(self, pixels: tf.Tensor, extent: tf.Tensor, count: int, with_masks: bool = True) -> Tensors:
         """The best `count` objects of each image, zero-padded. The image fills the canvas up to `extent` (y, x)."""
-        features, scene, answers = self(pixels)
-        atlas, regions = roi_align.Atlas(features), self.rpn.proposals(answers, training=False)
+        features, scene, rpn_outputs = self(pixels)
+        packed, regions = roi_align.PackedPyramid(features), self.rpn.proposals(rpn_outputs, training=False)
         image = tf.range(tf.shape(regions)[0] * regions.shape[1]) // regions.shape[1]
         scores = []
         for _ in range(self.preset.passes):
             flat = tf.reshape(regions, (-1, 4))
-            pooled = atlas.cropped(flat, self._levels(flat), image, box_head.SIZE, self.preset.samples)
+            pooled = packed.roi_align(flat, self._levels(flat), image, box_head.SIZE, self.preset.samples)
             logits, deltas = self.box_head(pooled, regions, scene)
             regions = boxes.clip(boxes.decode(deltas, regions, box_head.WEIGHTS), extent)
             scores.append(tf.nn.softmax(logits)[..., :-1])
         is_box = tf.cast(tf.reduce_min(boxes.sizes(regions), 2, keepdims=True) > 0.01, tf.float32)
-        found, best, classes, real = nms.by_class(
+        final_boxes, final_scores, classes, counts = nms.batched_nms(
             regions, is_box * sum(scores) / len(scores), count, NMS_IOU, MIN_SCORE
         )
-        outputs = {"boxes": found, "scores": best, "classes": classes, "count": real}
+        outputs = {"boxes": final_boxes, "scores": final_scores, "classes": classes, "count": counts}
         if self.mask_head and with_masks:
-            outputs["masks"] = self._masks(atlas, outputs)
+            outputs["masks"] = self._masks(packed, outputs)
         return outputs
 
-    def _masks(self, atlas: roi_align.Atlas, found: Tensors) -> tf.Tensor:
+    def _masks(self, packed: roi_align.PackedPyramid, detections: Tensors) -> tf.Tensor:
         """Runs the head on real detections only, and on each image's first slot so that there is always one."""
         assert self.mask_head
-        slots = np.arange(found["scores"].shape[1], dtype=np.int32)
-        where = tf.cast(tf.where(slots < tf.maximum(found["count"], 1)[:, None]), tf.int32)
-        regions, classes = tf.gather_nd(found["boxes"], where), tf.gather_nd(found["classes"], where)
-        pooled = atlas.cropped(regions, self._levels(regions), where[:, 0], mask_head.SIZE, self.preset.samples)
-        is_real = tf.cast(tf.gather_nd(found["scores"], where) > 0, tf.float32)[:, None, None]
-        shape = [tf.shape(found["count"])[0], len(slots), mask_head.SIDE, mask_head.SIDE]
+        slots = np.arange(detections["scores"].shape[1], dtype=np.int32)
+        where = tf.cast(tf.where(slots < tf.maximum(detections["count"], 1)[:, None]), tf.int32)
+        regions, classes = tf.gather_nd(detections["boxes"], where), tf.gather_nd(detections["classes"], where)
+        pooled = packed.roi_align(regions, self._levels(regions), where[:, 0], mask_head.SIZE, self.preset.samples)
+        is_real = tf.cast(tf.gather_nd(detections["scores"], where) > 0, tf.float32)[:, None, None]
+        shape = [tf.shape(detections["count"])[0], len(slots), mask_head.SIDE, mask_head.SIDE]
         return tf.scatter_nd(where, tf.sigmoid(self.mask_head(pooled, classes)) * is_real, shape)

@@ -6,7 +6,7 @@ import tensorflow as tf
 from striate.models.mask_rcnn.boxes import pairwise_iou
 
 
-def survivors(boxes: tf.Tensor, threshold: float) -> tf.Tensor:
+def nms(boxes: tf.Tensor, threshold: float) -> tf.Tensor:
     """Which of the boxes [B, N, 4], sorted best first, no better survivor overlaps by more than the threshold.
 
     Each pass settles at least one more box, and in practice a handful of passes settle all.
@@ -21,16 +21,16 @@ def survivors(boxes: tf.Tensor, threshold: float) -> tf.Tensor:
     return tf.while_loop(lambda now, before: tf.reduce_any(now != before), settle, (everything, 0 * everything))[0] > 0
 
 
-def by_class(
+def batched_nms(
     boxes: tf.Tensor, scores: tf.Tensor, count: int, threshold: float, min_score: float
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, tf.Tensor]:
     """The best `count` of boxes [B, N, 4] with scores [B, N, C]: boxes, scores, classes, and how many are real."""
-    found = tf.image.combined_non_max_suppression(
+    selected = tf.image.combined_non_max_suppression(
         boxes[:, :, None], scores, count, count, threshold, min_score, clip_boxes=False
     )
     return (
-        tf.reshape(found[0], (-1, count, 4)),
-        tf.reshape(found[1], (-1, count)),
-        tf.cast(tf.reshape(found[2], (-1, count)), tf.int32),
-        tf.reshape(found[3], (-1,)),
+        tf.reshape(selected[0], (-1, count, 4)),
+        tf.reshape(selected[1], (-1, count)),
+        tf.cast(tf.reshape(selected[2], (-1, count)), tf.int32),
+        tf.reshape(selected[3], (-1,)),
     )

@@ -11,14 +11,14 @@ from striate.models.backbones.base import Pyramid
 from striate.models.mask_rcnn import boxes as geometry
 
 
-def levels_of(boxes: tf.Tensor, canvas: tuple[int, int], levels: list[int]) -> tf.Tensor:
+def assign_levels(boxes: tf.Tensor, canvas: tuple[int, int], levels: list[int]) -> tf.Tensor:
     """Each box's position in `levels`. The paper gives level 4 to 224 pixels in 800; smaller canvases scale that."""
     canonical = 224 * min(1, max(canvas) / 800)
     limits = np.array([(canonical * 2.0 ** (level - 4)) ** 2 for level in levels[1:]], np.float32)
     return tf.reduce_sum(tf.cast(geometry.areas(boxes)[..., None] >= limits, tf.int32), -1)
 
 
-def gathered(features: Pyramid, boxes: tf.Tensor, level: tf.Tensor, size: int, samples: int) -> tf.Tensor:
+def roi_align(features: Pyramid, boxes: tf.Tensor, level: tf.Tensor, size: int, samples: int) -> tf.Tensor:
     """[B * R, size, size, D] for boxes [B, R, 4] and their positions [B, R] among the sorted levels."""
     maps, side = [features[key] for key in sorted(features)], size * samples
     count, depth, shapes = maps[0].shape[0], maps[0].shape[3], np.array([x.shape[1:3] for x in maps], np.int32)
@@ -49,10 +49,10 @@ def gathered(features: Pyramid, boxes: tf.Tensor, level: tf.Tensor, size: int, s
         *(tf.unstack(tf.reshape(x, (-1, 4)), axis=1) for x in (index, row_weights * column_weights)), strict=True
     )
     values = tf.add_n([tf.gather(table, place) * tf.cast(weight, table.dtype)[:, None] for place, weight in corners])
-    return _binned(tf.reshape(values, (-1, side, side, depth)), samples)
+    return _average_bins(tf.reshape(values, (-1, side, side, depth)), samples)
 
 
-class Atlas:
+class PackedPyramid:
     """The levels one below another, each with its edge repeated once so that no sample sees its neighbour."""
 
     def __init__(self, features: Pyramid) -> None:
@@ -66,15 +66,17 @@ class Atlas:
             strips.append(tf.pad(tf.concat([x[:, :, :1], x, x[:, :, -1:]], 2), [[0, 0], [0, 0], [0, spare], [0, 0]]))
         self.map = tf.cast(tf.concat(strips, 1), tf.float32)
 
-    def cropped(self, boxes: tf.Tensor, level: tf.Tensor, image: tf.Tensor, size: int, samples: int) -> tf.Tensor:
+    def roi_align(self, boxes: tf.Tensor, level: tf.Tensor, image: tf.Tensor, size: int, samples: int) -> tf.Tensor:
         """[N, size, size, D] for boxes [N, 4] within the canvas, their levels [N] and their images [N]."""
         side, extent = size * samples, np.array(self.map.shape[1:3], np.float32) - 1
         origins = np.stack([self.tops, np.ones_like(self.tops)] * 2, 1) - np.float32(0.5)
         boxes = boxes / tf.gather(self.strides, level)[:, None] + tf.gather(origins, level)
         half_bin = geometry.sizes(boxes) / (2 * side)
         crops = tf.concat([(boxes[:, :2] + half_bin) / extent, (boxes[:, 2:] - half_bin) / extent], 1)
-        return tf.cast(_binned(tf.image.crop_and_resize(self.map, crops, image, (side, side)), samples), self.dtype)
+        return tf.cast(
+            _average_bins(tf.image.crop_and_resize(self.map, crops, image, (side, side)), samples), self.dtype
+        )
 
 
-def _binned(x: tf.Tensor, samples: int) -> tf.Tensor:
+def _average_bins(x: tf.Tensor, samples: int) -> tf.Tensor:
     return tf.nn.avg_pool2d(x, samples, samples, "VALID") if samples > 1 else x

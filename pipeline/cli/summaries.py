@@ -9,23 +9,23 @@ from striate.pipeline.engine.result import Result
 MAX_ROWS = 30
 
 
-def check_summary(found: dict[str, Any]) -> str:
-    lines = [f"layout  {found['layout']}", *(f"  {choice}" for choice in found["choices"][:MAX_ROWS])]
-    counts = [[name, *map(str, own.values())] for name, own in found["class_counts"].items()]
+def check_summary(result: dict[str, Any]) -> str:
+    lines = [f"layout  {result['layout']}", *(f"  {choice}" for choice in result["choices"][:MAX_ROWS])]
+    counts = [[name, *map(str, own.values())] for name, own in result["class_counts"].items()]
     if counts:
-        lines.append(aligned([["class", "train", "val", "test"], *counts[:MAX_ROWS]]))
-    if max(len(counts), len(found["choices"])) > MAX_ROWS:
+        lines.append(format_table([["class", "train", "val", "test"], *counts[:MAX_ROWS]]))
+    if max(len(counts), len(result["choices"])) > MAX_ROWS:
         lines.append("The report has the rest.")
-    lines += listing([Finding(**finding) for finding in found["findings"] if finding["kind"] != "error"], 10)
-    sizes = ", ".join(f"{count} {split}" for split, count in found["examples"].items())
-    lines.append(f"{len(found['classes'])} classes; {sizes}; {len(found['findings'])} findings")
-    lines += [f"report  {found['report']}", f"draft   {found['corrections']}  (for data.corrections)"]
+    lines += listing([Finding(**finding) for finding in result["findings"] if finding["kind"] != "error"], 10)
+    sizes = ", ".join(f"{count} {split}" for split, count in result["examples"].items())
+    lines.append(f"{len(result['classes'])} classes; {sizes}; {len(result['findings'])} findings")
+    lines += [f"report  {result['report']}", f"draft   {result['corrections']}  (for data.corrections)"]
     return printable("\n".join(lines))
 
 
 def summary(result: Result) -> str:
     table = [[f"{row['head']} on {row['features']}", f"{row['accuracy']:.3f}"] for row in result.baselines]
-    baselines = [aligned([["baseline", "test accuracy"], *table])] if table else []
+    baselines = [format_table([["baseline", "test accuracy"], *table])] if table else []
     if result.status == "stopped":
         return "\n".join([*baselines, "Stopped before registering."])
     lines = [f"{result.status}: {result.name} version {result.version}", str(result.decision)]
@@ -37,6 +37,6 @@ def summary(result: Result) -> str:
     return printable("\n".join([*baselines, *lines, *(f"{name:<8}{path}" for name, path in paths.items() if path)]))
 
 
-def aligned(rows: list[list[str]]) -> str:
+def format_table(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return printable("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))

@@ -20,29 +20,29 @@ def run(arguments: argparse.Namespace) -> int:
     from striate.pipeline.engine.runner import Run
 
     options = arguments.until, arguments.dry_run, arguments.baselines
-    return _executed(arguments, lambda result: Run(load_config(arguments.config, arguments.items), result, *options))
+    return _execute(arguments, lambda result: Run(load_config(arguments.config, arguments.items), result, *options))
 
 
 def ensemble(arguments: argparse.Namespace) -> int:
-    from striate.pipeline.commands.ensemble import prepared
+    from striate.pipeline.commands.ensemble import prepare_run
     from striate.pipeline.store.workspace import Workspace
 
     place = arguments.workspace, arguments.tracking_uri
-    return _executed(arguments, lambda result: prepared(arguments.items, Workspace(*place), result))
+    return _execute(arguments, lambda result: prepare_run(arguments.items, Workspace(*place), result))
 
 
-def _executed(arguments: argparse.Namespace, prepare: Callable[[Any], Any]) -> int:
+def _execute(arguments: argparse.Namespace, prepare: Callable[[Any], Any]) -> int:
     """`prepare` makes the run that fills in a result, which --json prints however the run ends."""
     from striate.pipeline.cli.summaries import summary
     from striate.pipeline.engine.result import Result
-    from striate.pipeline.tracking.secrets import redacted
+    from striate.pipeline.tracking.secrets import redact
 
     result = Result()
     try:
         with contextlib.redirect_stdout(sys.stderr):  # whatever a library prints
             prepare(result).execute()
     except BaseException as error:
-        result.status, result.error = "failed", redacted(str(error) or type(error).__name__)
+        result.status, result.error = "failed", redact(str(error) or type(error).__name__)
         raise
     finally:
         if arguments.json:
@@ -61,16 +61,16 @@ def check(arguments: argparse.Namespace) -> int:
     try:
         with contextlib.redirect_stdout(sys.stderr):
             embeddings = not arguments.no_embeddings
-            found = pipeline.check(arguments.config, *arguments.items, embeddings=embeddings, out=arguments.out)
+            result = pipeline.check(arguments.config, *arguments.items, embeddings=embeddings, out=arguments.out)
     except Exception as error:
         if arguments.json:
             print(json.dumps(nothing_read([Finding("error", printable(str(error)))])))
         raise
-    findings = [Finding(**finding) for finding in found["findings"]]
+    findings = [Finding(**finding) for finding in result["findings"]]
     if arguments.json:
-        print(json.dumps(found))
-    elif found["report"]:
-        print(check_summary(found))
+        print(json.dumps(result))
+    elif result["report"]:
+        print(check_summary(result))
     if findings and findings[0].kind == "error":
         raise InputError(findings[0].message)
     return 0
@@ -106,7 +106,7 @@ def serve(arguments: argparse.Namespace) -> int:
 
 
 def status(arguments: argparse.Namespace) -> int:
-    from striate.pipeline.cli.summaries import aligned
+    from striate.pipeline.cli.summaries import format_table
     from striate.pipeline.engine.console import printable
 
     models = pipeline.status(arguments.name, arguments.workspace, arguments.tracking_uri)
@@ -119,14 +119,14 @@ def status(arguments: argparse.Namespace) -> int:
         for run in model["runs"]:
             score = f"{run['metric']} {run['value']:.3f}" if run["value"] is not None else "-"
             rows.append(["", run["started"], run["status"], str(run["version"] or "-"), score, run["run_id"]])
-        print(aligned(rows))
+        print(format_table(rows))
         for move in model["promotions"][-5:]:
             print(printable(f"  {move['time'][:16]}Z  version {move['version']} became champion: {move['reason']}"))
     return 0
 
 
 def compare(arguments: argparse.Namespace) -> int:
-    from striate.pipeline.cli.summaries import aligned
+    from striate.pipeline.cli.summaries import format_table
     from striate.pipeline.commands.registry.compare import table
     from striate.pipeline.engine.console import printable
 
@@ -136,7 +136,7 @@ def compare(arguments: argparse.Namespace) -> int:
     print(
         json.dumps(result | {"report": str(out)})
         if arguments.json
-        else f"{aligned(table(result))}\n\n{verdicts}\nreport  {out}"
+        else f"{format_table(table(result))}\n\n{verdicts}\nreport  {out}"
     )
     return 0
 
@@ -145,26 +145,28 @@ def embed(arguments: argparse.Namespace) -> int:
     from striate.pipeline.engine.console import printable
 
     options = {name: value for name, value in vars(arguments).items() if name not in ("verb", "model", "items", "json")}
-    found = pipeline.embed(arguments.model, *arguments.items, **options)
-    for problem in found["unreadable"]:
+    result = pipeline.embed(arguments.model, *arguments.items, **options)
+    for problem in result["unreadable"]:
         print(printable(problem), file=sys.stderr)
-    lines = [f"{row['similarity']:.3f}  {row['file']}" for row in found["neighbours"]]
-    lines.append(f"{found['images']} embeddings of {found['dimensions']} numbers, in {len(found['clusters'])} clusters")
-    lines += [f"{name:<12}{found[name]}" for name in ("embeddings", "table", "report")]
-    print(json.dumps(found) if arguments.json else printable("\n".join(lines)))
+    lines = [f"{row['similarity']:.3f}  {row['file']}" for row in result["neighbours"]]
+    lines.append(
+        f"{result['images']} embeddings of {result['dimensions']} numbers, in {len(result['clusters'])} clusters"
+    )
+    lines += [f"{name:<12}{result[name]}" for name in ("embeddings", "table", "report")]
+    print(json.dumps(result) if arguments.json else printable("\n".join(lines)))
     return 0
 
 
 def inspect(arguments: argparse.Namespace) -> int:
-    from striate.pipeline.cli.summaries import aligned
+    from striate.pipeline.cli.summaries import format_table
     from striate.pipeline.commands.inspect import table
     from striate.pipeline.engine.console import printable
 
     out, place = _page(arguments, "inspection.html"), _store(arguments)
     with contextlib.redirect_stdout(sys.stderr):
-        found = pipeline.inspect(arguments.model, *arguments.items, out=out, **place)
-    text = printable("\n".join([aligned(table(found)), "", *found["notes"], f"report  {out}"]))
-    print(json.dumps(found | {"report": str(out)}) if arguments.json else text)
+        result = pipeline.inspect(arguments.model, *arguments.items, out=out, **place)
+    text = printable("\n".join([format_table(table(result)), "", *result["notes"], f"report  {out}"]))
+    print(json.dumps(result | {"report": str(out)}) if arguments.json else text)
     return 0
 
 
@@ -182,9 +184,9 @@ def sweep(arguments: argparse.Namespace) -> int:
     from striate.pipeline.cli.summaries import summary
 
     with contextlib.redirect_stdout(sys.stderr):
-        found = pipeline.sweep(arguments.config, *arguments.items, vary=arguments.vary, trials=arguments.trials)
-    print(json.dumps(found | {"result": found["result"].as_json()}) if arguments.json else summary(found["result"]))
-    return REJECTED if found["result"].status == "rejected" else 0
+        result = pipeline.sweep(arguments.config, *arguments.items, vary=arguments.vary, trials=arguments.trials)
+    print(json.dumps(result | {"result": result["result"].as_json()}) if arguments.json else summary(result["result"]))
+    return REJECTED if result["result"].status == "rejected" else 0
 
 
 def promote(arguments: argparse.Namespace) -> int:

@@ -12,7 +12,7 @@ from striate.components.ingest import sources
 from striate.components.ingest.corrections import open_findings
 from striate.components.report import check_files, data_as_read
 from striate.components.report import findings as shown
-from striate.components.report.page import Section, embedded, render
+from striate.components.report.page import Section, image_uri, render
 from striate.configs.errors import InputError, StriateError
 from striate.configs.loader import load_config
 from striate.pipeline.engine.console import import_tensorflow_quietly
@@ -91,15 +91,14 @@ def _from_embeddings(steps: Steps) -> list[Finding]:
     data = steps.done["ingest"]
     with steps.console.step("embed", "to look for wrong labels and second shots"):
         import_tensorflow_quietly()
-        from striate.components.analysis import image_embeddings, second_shots
-        from striate.components.analysis import label_issues as suspects
+        from striate.components.analysis import image_embeddings, label_issues, second_shots
 
         try:
             examples, embeddings = image_embeddings.of(data, steps.done["preprocess"], steps.console)
         except StriateError as error:  # no way to the weights
             return [Finding("skipped", f"Labels and scenes were not compared. {error}")]
-    found = suspects.find(examples, embeddings) if tasks.reading(steps.config.task).HAS_IMAGE_LABELS else []
-    return open_findings(found + second_shots.find(examples, embeddings, steps.findings), data.facts["reviewed"])
+    issues = label_issues.find(examples, embeddings) if tasks.reading(steps.config.task).HAS_IMAGE_LABELS else []
+    return open_findings(issues + second_shots.find(examples, embeddings, steps.findings), data.facts["reviewed"])
 
 
 def _class_counts(examples: list[Example], task: str, labels: Labels) -> dict[str, dict[str, int]]:
@@ -115,7 +114,7 @@ def _samples(examples: list[Example], task: str, labels: Labels) -> Section:
     for example, _, overlay, _ in data_as_read.samples(examples, reader, labels, SHOWN):
         named = ", ".join(data_as_read.labels_of(example, reader))
         pictures.append(
-            (embedded(overlay, 480), f"{named}\n{example.split}: {'/'.join(Path(example.path).parts[-3:])}")
+            (image_uri(overlay, 480), f"{named}\n{example.split}: {'/'.join(Path(example.path).parts[-3:])}")
         )
     return Section("Labels as read", "From each split and class in turn.", pictures=pictures, picture_width=240)
 

@@ -9,11 +9,11 @@ from PIL import Image
 
 from striate.components.analysis import embeddings
 from striate.components.core import parallel
-from striate.components.core.spreadsheets import inert, sheet
+from striate.components.core.spreadsheets import escape_formula, sheet
 from striate.components.data import images
 from striate.components.evaluate.step import open_scorer
 from striate.components.report import drawing
-from striate.components.report.page import Section, embedded, render
+from striate.components.report.page import Section, image_uri, render
 from striate.configs.errors import InputError, ReadFault
 from striate.pipeline.commands.predict import image_files, model_path
 from striate.pipeline.store.workspace import DEFAULT, Workspace
@@ -56,13 +56,13 @@ def embed(
 
     if isinstance(query := vector_of(like) if like else None, str):
         raise InputError(query, "Name another image with --like.")
-    found = dict(zip(paths, parallel.in_order(vector_of, paths), strict=True))
-    unreadable = [found.pop(path) for path in paths if isinstance(found[path], str)]
-    if not found:
+    by_path = dict(zip(paths, parallel.parallel_map(vector_of, paths), strict=True))
+    unreadable = [by_path.pop(path) for path in paths if isinstance(by_path[path], str)]
+    if not by_path:
         raise InputError(str(unreadable[0]), "No image could be read.")
-    paths, vectors = list(found), np.stack(list(found.values()))
-    groups = embeddings.clusters(vectors, min(len(paths), clusters or int(np.clip(np.sqrt(len(paths) / 2), 1, 12))))
-    points, near = embeddings.places(vectors), []
+    paths, vectors = list(by_path), np.stack(list(by_path.values()))
+    groups = embeddings.k_means(vectors, min(len(paths), clusters or int(np.clip(np.sqrt(len(paths) / 2), 1, 12))))
+    points, near = embeddings.pca_2d(vectors), []
     if like and query is not None:
         ranked = embeddings.nearest(vectors, query, neighbours + 1)
         near = [{"file": paths[i], "similarity": x} for i, x in ranked if not Path(like).samefile(paths[i])][
@@ -76,7 +76,7 @@ def embed(
     np.save(written["embeddings"], vectors)
     with sheet(written["table"], ["file", "cluster", "x", "y"]) as table:
         for path, group, (x, y) in zip(paths, groups.tolist(), points.tolist(), strict=True):
-            table.writerow({"file": inert(path), "cluster": group, "x": x, "y": y})
+            table.writerow({"file": escape_formula(path), "cluster": group, "x": x, "y": y})
     facts = {"images": len(paths), "dimensions": vectors.shape[1], "clusters": np.bincount(groups).tolist()}
     return facts | {"neighbours": near, "unreadable": unreadable} | {key: str(path) for key, path in written.items()}
 
@@ -94,18 +94,27 @@ def _page(
         return images.preview(path, 128)
 
     colours, sizes = drawing.palette(groups.max() + 1), np.bincount(groups)
-    atlas = embeddings.atlas(points, [colours[group] for group in groups], lambda index: small(paths[index]))
+    thumbnail_map = embeddings.thumbnail_map(
+        points, [colours[group] for group in groups], lambda index: small(paths[index])
+    )
     text = "The first two principal components. Frames are coloured by cluster."
-    sections = [Section("Map", text, pictures=[(embedded(atlas, atlas.width), "")], picture_width=atlas.width)]
+    sections = [
+        Section(
+            "Map",
+            text,
+            pictures=[(image_uri(thumbnail_map, thumbnail_map.width), "")],
+            picture_width=thumbnail_map.width,
+        )
+    ]
     if near:
-        shown = [(embedded(small(row["file"])), f"{row['similarity']:.3f}\n{Path(row['file']).name}") for row in near]
+        shown = [(image_uri(small(row["file"])), f"{row['similarity']:.3f}\n{Path(row['file']).name}") for row in near]
         sections.insert(
             0, Section("Nearest neighbours", "By cosine similarity to the first.", pictures=shown, picture_width=110)
         )
     for group in np.flatnonzero(sizes)[:SHOWN_CLUSTERS]:
         members = np.flatnonzero(groups == group)
-        central = embeddings.nearest(vectors[members], embeddings.unit(vectors[members]).mean(0), SHOWN)
-        shown = [(embedded(small(path := paths[members[i]])), Path(path).name) for i, _ in central]
+        central = embeddings.nearest(vectors[members], embeddings.l2_normalise(vectors[members]).mean(0), SHOWN)
+        shown = [(image_uri(small(path := paths[members[i]])), Path(path).name) for i, _ in central]
         sections.append(
             Section(
                 f"Cluster {group}", f"{sizes[group]} images, the most typical first.", pictures=shown, picture_width=80

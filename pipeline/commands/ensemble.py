@@ -19,7 +19,7 @@ from striate.configs.schema import Export, tasks_of
 from striate.pipeline.engine.result import Result
 from striate.pipeline.engine.runner import Run
 from striate.pipeline.engine.steps import Step, Steps
-from striate.pipeline.store import user_code as own_code
+from striate.pipeline.store import user_code
 from striate.pipeline.store.workspace import DEFAULT, Workspace
 from striate.pipeline.tracking.registry import Registry
 
@@ -28,18 +28,18 @@ MAX_BYTES = 2 * 10**9  # what one ONNX file can hold
 
 def ensemble(*items: str, workspace: str | Path = DEFAULT, tracking_uri: str | None = None) -> Result:
     """`items` are NAME@alias or NAME/version, and any `key=value` to change in the first member's config."""
-    return prepared(list(items), Workspace(workspace, tracking_uri), Result()).execute()
+    return prepare_run(list(items), Workspace(workspace, tracking_uri), Result()).execute()
 
 
-def prepared(items: list[str], workspace: Workspace, result: Result) -> Run:
+def prepare_run(items: list[str], workspace: Workspace, result: Result) -> Run:
     registry, overrides = Registry(workspace), [item for item in items if "=" in item]
-    found = [registry.resolve(item) for item in items if "=" not in item]
-    versions = {f"{version.name}/{version.version}": version for version in found}
+    members = [registry.resolve(item) for item in items if "=" not in item]
+    versions = {f"{version.name}/{version.version}": version for version in members}
     if len(versions) < 2:
         raise InputError("An ensemble needs two or more different versions.", "Name them, as in: NAME/1 NAME/2 NAME/3")
     store = "null" if workspace.owns_store else workspace.tracking_uri
     with tempfile.TemporaryDirectory() as scratch, registry.reachable():
-        first = registry.client.download_artifacts(found[0].run_id, "config.yaml", scratch)
+        first = registry.client.download_artifacts(members[0].run_id, "config.yaml", scratch)
         place = [f"workspace={workspace.location}", f"tracking.uri={store}"]
         config = load_config(first, [*place, *overrides])
     if config.task not in tasks_of(Export.model_fields["flip"]):
@@ -94,9 +94,9 @@ class EnsembleSteps(Steps):
                 raise InputError(f"{title} and the data differ in the classes {some(sorted(odd))}.", "Train it again.")
             if setup["label_encoding"].get("pixels") != self.done["preprocess"].facts["label_encoding"].get("pixels"):
                 raise InputError(f"{title} learnt from another pixel range or other bands.", "Train it again.")
-            code |= own_code.hashes(setup["model"]["backbone"])
+            code |= user_code.hashes(setup["model"]["backbone"])
         tested = list(read_examples(data, "test"))
-        fair = {example.id for example in Lineage.of_folder(folder).unlearnt(tested, read_copy_groups(data))}
+        fair = {example.id for example in Lineage.of_folder(folder).unseen(tested, read_copy_groups(data))}
         if leaked := [example.path for example in tested if example.id not in fair]:
             raise InputError(
                 f"{title} learnt from the test images {some(leaked)}, which would flatter the ensemble.",

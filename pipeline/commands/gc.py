@@ -9,7 +9,7 @@ from typing import Any
 
 from striate.components.core.artifact import read_json
 from striate.configs.errors import InputError
-from striate.pipeline.store.cache import MANIFEST, Cache, Ingredients, model_names
+from striate.pipeline.store.cache import MANIFEST, Cache, CacheKey, model_names
 from striate.pipeline.store.workspace import DEFAULT, Workspace
 from striate.pipeline.tracking import champions
 from striate.pipeline.tracking.registry import Registry
@@ -29,7 +29,7 @@ def gc(workspace: str | Path = DEFAULT, tracking_uri: str | None = None, dry_run
         raise InputError(f"{place.location} is not a Striate workspace.", "Name one with --workspace.")
     with place.locked():
         latest = [Cache(place, name).latest for name in model_names(place)]
-        needed = {f"{step}/{Ingredients(**ingredients).key}" for steps in latest for step, ingredients in steps.items()}
+        needed = {f"{step}/{CacheKey(**cache_key).key}" for steps in latest for step, cache_key in steps.items()}
 
         def is_needed(name: str, manifest: Any, age: float) -> bool:
             if not OURS.fullmatch(name):

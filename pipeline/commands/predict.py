@@ -9,7 +9,7 @@ from striate.components.core import parallel, version_files
 from striate.components.core.files import is_image, stamp, walk
 from striate.components.data import images
 from striate.components.evaluate.step import open_scorer
-from striate.components.inference.result_files import coco_image_ids, written
+from striate.components.inference.result_files import coco_image_ids, write_results
 from striate.components.tasks.scorer import Scorer
 from striate.configs.errors import InputError, ReadFault
 from striate.pipeline.store.workspace import DEFAULT, Workspace
@@ -31,7 +31,7 @@ def predict(
 def model_path(model: str | Path, workspace: Workspace) -> Path:
     if Path(model).is_file():
         return Path(model)
-    return Registry(workspace).located(str(model)) / version_files.MODEL
+    return Registry(workspace).folder_of(str(model)) / version_files.MODEL
 
 
 @functools.lru_cache(1)
@@ -84,15 +84,15 @@ class Predictor:
     def results(self, annotations: str | Path | None = None) -> Iterator[dict[str, Any]]:
         """`annotations` is a COCO file whose image ids the results should carry."""
         image_ids = coco_image_ids(Path(annotations)) if annotations else {}
-        results = parallel.in_order(self._result, self.scorer.gather(list(self.files)))
-        return written(results, self.scorer, self.out, image_ids) if self.out else results
+        results = parallel.parallel_map(self._result, self.scorer.group_views(list(self.files)))
+        return write_results(results, self.scorer, self.out, image_ids) if self.out else results
 
     def _result(self, views: list[str]) -> dict[str, Any]:
         path = views[0]
         if lacking := self.scorer.model.input_names[len(views) :]:
             return {"file": path, "error": f"its {lacking[0]} view is missing"}
         try:
-            photo = images.together([self.scorer.decode(images.contents(view)) for view in views])
+            photo = images.combine_views([self.scorer.decode(images.contents(view)) for view in views])
         except images.UnreadableImage as error:
             return {"file": path, "error": str(error)}
         except ReadFault as error:

@@ -15,7 +15,7 @@ from typing import Any
 from striate.components.core.observer import Observer
 from striate.components.data.dataset import Finding
 from striate.pipeline.engine.result import StepResult
-from striate.pipeline.tracking.secrets import redacted
+from striate.pipeline.tracking.secrets import redact
 
 LOG_SECONDS = 30
 MAX_FINDINGS = 3  # of each kind
@@ -24,7 +24,7 @@ CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 def printable(text: str) -> str:
     """File and class names must not steer the terminal."""
-    return CONTROL.sub("?", redacted(text)).encode(errors="replace").decode()
+    return CONTROL.sub("?", redact(text)).encode(errors="replace").decode()
 
 
 def silence_libraries() -> None:

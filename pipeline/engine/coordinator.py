@@ -23,7 +23,7 @@ from striate.pipeline.store.workspace import Workspace
 BEAT_SECONDS = 0.5
 
 
-class Team:
+class Coordinator:
     def __init__(self, cluster: Cluster, workspace: Workspace, config: Config) -> None:
         self.cluster, self.workspace, self.config = cluster, workspace, config
         self.store = Store(f"{workspace.location}/team/{config.name}")
@@ -37,20 +37,20 @@ class Team:
             try:
                 yield
             except BaseException as error:
-                self._dismiss({"error": str(error).partition("\n")[0] or type(error).__name__})
+                self._stop({"error": str(error).partition("\n")[0] or type(error).__name__})
                 raise
-            self._dismiss({"error": None})
+            self._stop({"error": None})
 
-    def summon(self, records_key: str, learnt_val: set[str]) -> None:
+    def start(self, records_key: str, excluded_val_ids: set[str]) -> None:
         """Has the workers join in training, with the chief's own settings."""
         settings = self.config.model_dump(mode="json", include={"task", "seed", "model", "augment", "train"})
-        if absent := self._tell({"records": records_key, "settings": settings, "learnt_val": sorted(learnt_val)}):
+        if absent := self._tell({"records": records_key, "settings": settings, "learnt_val": sorted(excluded_val_ids)}):
             raise StriateError(
                 f"Worker {absent[0]} did not join within {self.config.train.stall_seconds:g} s.",
                 "Start the same command on every worker, with a workspace that they all share.",
             )
 
-    def _dismiss(self, order: dict[str, Any]) -> None:
+    def _stop(self, order: dict[str, Any]) -> None:
         if not self.order:
             self._tell(order)
 
@@ -91,4 +91,4 @@ class Team:
 
             told = Config.model_validate(order["settings"])
             sections = told.model, told.augment, told.train, told.seed
-            train(*sections, records, records.folder, observer=console, learnt_val=set(order["learnt_val"]))
+            train(*sections, records, records.folder, observer=console, excluded_val_ids=set(order["learnt_val"]))

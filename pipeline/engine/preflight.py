@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from striate.components import tasks
-from striate.components.data.flip_pairs import mirrored
+from striate.components.data.flip_pairs import flipped_classes
 from striate.components.ingest import sources
 from striate.configs.errors import InputError
 from striate.configs.loader import suggestion
 from striate.configs.schema import Config
 from striate.models.backbones import BACKBONES, IMPORT_PATH, entry_for
-from striate.pipeline.store import user_code as own_code
+from striate.pipeline.store import user_code
 from striate.pipeline.tracking.registry import REFERENCE
 
 
@@ -35,7 +35,7 @@ def check_config(config: Config) -> None:
 def _check_backbone(config: Config) -> None:
     model = config.model
     if own := IMPORT_PATH.fullmatch(model.backbone):
-        own_code.locate(own["module"])
+        user_code.locate(own["module"])
         if model.activation:
             raise InputError(f"model.activation cannot change your own network, {model.backbone}.", "Remove it.")
     elif model.backbone not in BACKBONES:
@@ -56,7 +56,7 @@ def _check_backbone(config: Config) -> None:
 
 
 def check_classes(config: Config, classes: list[str]) -> None:
-    if config.export.flip and -1 in (twins := mirrored(classes)):
+    if config.export.flip and -1 in (twins := flipped_classes(classes)):
         raise InputError(f"export.flip would mirror {classes[twins.index(-1)]}, which has no twin.", "Remove it.")
     for name in config.gate.class_floors.keys() - {"*", *classes}:
         raise InputError(

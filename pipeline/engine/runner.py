@@ -10,12 +10,12 @@ from striate.configs.errors import InputError, Pruned, StoreError, StriateError,
 from striate.configs.schema import Config
 from striate.pipeline.engine import preflight
 from striate.pipeline.engine.console import Console, import_tensorflow_quietly
-from striate.pipeline.engine.coordinator import Team
+from striate.pipeline.engine.coordinator import Coordinator
 from striate.pipeline.engine.result import Result, StepResult
 from striate.pipeline.engine.steps import NAMES, Steps
 from striate.pipeline.store.workspace import Workspace
 from striate.pipeline.tracking import champions
-from striate.pipeline.tracking.secrets import redacted
+from striate.pipeline.tracking.secrets import redact
 
 
 class Run:
@@ -37,9 +37,9 @@ class Run:
 
     def execute(self) -> Result:
         cluster = None if self.dry_run else Cluster.from_environment(self.config.train.strategy)
-        team = self.steps.team = Team(cluster, self.workspace, self.config) if cluster else None
-        if team and not team.cluster.is_chief:
-            team.follow(self.console)
+        coordinator = self.steps.coordinator = Coordinator(cluster, self.workspace, self.config) if cluster else None
+        if coordinator and not coordinator.cluster.is_chief:
+            coordinator.follow(self.console)
             self.result.status = "stopped"
             return self.result
         try:
@@ -47,8 +47,8 @@ class Run:
                 preflight.check_config(self.config)
                 if not self.dry_run:
                     held.enter_context(self.workspace.locked())
-                if team:
-                    held.enter_context(team.leading())
+                if coordinator:
+                    held.enter_context(coordinator.leading())
                 self._all_steps()
         except BaseException as error:
             self._failed(error)
@@ -62,9 +62,9 @@ class Run:
         for index, name in enumerate(self.wanted):
             started = time.monotonic()
             step, cache, reason = getattr(self.steps, name)(), self.steps.cache, None
-            artifact = cache.find(name, step.ingredients.key)
+            artifact = cache.find(name, step.cache_key.key)
             if artifact is None or not step.is_current(artifact):
-                reason = cache.reason(name, step.ingredients)
+                reason = cache.reason(name, step.cache_key)
                 if self.dry_run:
                     self._record(StepResult(name, False, 0.0, reason))
                     for later in self.wanted[index + 1 :]:
@@ -74,11 +74,11 @@ class Run:
                 with self.console.step(name, reason):
                     if step.uses_tensorflow:
                         import_tensorflow_quietly()
-                    artifact = cache.build(name, step.ingredients, step.build, step.resumes)
+                    artifact = cache.build(name, step.cache_key, step.build, step.resumes)
             self._record(StepResult(name, reason is None, round(time.monotonic() - started, 3), reason))
             self.steps.done[name] = artifact
             if not self.dry_run:
-                cache.remember(name, step.ingredients)
+                cache.remember(name, step.cache_key)
             if not (self.dry_run and name not in NAMES):
                 step.publish(artifact)
         if self.until != NAMES[-1]:
@@ -89,7 +89,7 @@ class Run:
         self.console.finished(step, self.dry_run)
 
     def _failed(self, error: BaseException) -> None:
-        self.result.status, self.result.error = "failed", redacted(str(error) or type(error).__name__)
+        self.result.status, self.result.error = "failed", redact(str(error) or type(error).__name__)
         self.result.decision = self.result.promote_command = None
         if (tracker := self.steps.tracker) and tracker.run_id and NAMES[-1] not in self.steps.done:
             self.result.run_id = tracker.run_id

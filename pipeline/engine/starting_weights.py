@@ -22,7 +22,7 @@ class StartingWeights:
         if preflight.is_file(self.reference):
             self.identity["the weights file"] = digest(Path(self.reference).read_bytes())
         elif self.reference not in ("imagenet", "none") and not is_own_alias:
-            pinned, source = registry.remembered(f"version of {self.reference}", self._resolved)
+            pinned, source = registry.cached(f"version of {self.reference}", self._resolved)
             self.identity[f"the version behind {self.reference}"], self.reference = source, pinned
 
     def _resolved(self) -> list[str]:

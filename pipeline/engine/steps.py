@@ -20,12 +20,11 @@ from striate.configs.schema import Config, dotted
 from striate.models.backbones import entry_for
 from striate.pipeline.engine import preflight
 from striate.pipeline.engine.console import Console
-from striate.pipeline.engine.coordinator import Team
+from striate.pipeline.engine.coordinator import Coordinator
 from striate.pipeline.engine.result import Result
 from striate.pipeline.engine.starting_weights import StartingWeights
-from striate.pipeline.store import remote, split_memory
-from striate.pipeline.store import user_code as own_code
-from striate.pipeline.store.cache import Cache, Ingredients
+from striate.pipeline.store import remote, split_memory, user_code
+from striate.pipeline.store.cache import Cache, CacheKey
 from striate.pipeline.store.workspace import Workspace
 from striate.pipeline.tracking import champions, promotions
 from striate.pipeline.tracking.registry import Registry
@@ -38,7 +37,7 @@ UNKEYED = {"data.image_size", "data.max_unreadable", "train.checkpoint_seconds",
 
 @dataclass(frozen=True)
 class Step:
-    ingredients: Ingredients
+    cache_key: CacheKey
     build: Callable[[Path], Facts]
     publish: Callable[[Artifact], None] = lambda _: None  # puts its facts in the result
     is_current: Callable[[Artifact], bool] = lambda _: True  # a check beyond the key
@@ -53,7 +52,7 @@ class Steps:
         self.done: dict[str, Artifact] = {}
         self.findings: list[Finding] = []
         self.tracker: Tracker | None = None
-        self.team: Team | None = None
+        self.coordinator: Coordinator | None = None
         self.parent_run: str | None = None
         self.watch: Callable[[list[dict[str, float]]], None] = lambda _: None  # sees the history as it grows
 
@@ -62,7 +61,7 @@ class Steps:
         return Cache(self.workspace, self.config.name)
 
     def ingest(self) -> Step:
-        data, self._origins = remote.mirrored(self.config.data, self.workspace.root / "mirror")
+        data, self._origins = remote.download(self.config.data, self.workspace.root / "mirror")
         now = self._ingredients(
             "components.ingest.step", "data", ["task", "data"], {"the data": sources.fingerprint(data)}
         )
@@ -106,8 +105,8 @@ class Steps:
     def train(self) -> Step:
         config, data, records = self.config, self.done["ingest"], self.done["preprocess"]
         learnt_from = [self._preprocessing.method, records.facts["encoding"], records.facts["learnt_from"]]
-        inputs = {"the training data": digest(learnt_from), **own_code.hashes(config.model.backbone)}
-        inputs |= own_code.initial_weights(config.model.backbone)
+        inputs = {"the training data": digest(learnt_from), **user_code.hashes(config.model.backbone)}
+        inputs |= user_code.initial_weights(config.model.backbone)
         start = StartingWeights(config, self.registry)
         inputs |= start.identity
         keys = ["seed", "model", "augment", "train"]
@@ -127,13 +126,13 @@ class Steps:
             sections, weights = (config.model, config.augment, config.train, config.seed), start.file(self.console)
             learnt = self._lineage(weights, out)
             learnt.held_out(data, records, "test")  # if none is left, say so before training
-            learnt_val = {example.id for example in readable(data, records, "val")}
-            learnt_val -= {example.id for example in learnt.held_out(data, records, "val")}
+            excluded_val_ids = {example.id for example in readable(data, records, "val")}
+            excluded_val_ids -= {example.id for example in learnt.held_out(data, records, "val")}
             self.console.on_curves, self.console.on_checkpoint = on_curves, self.cache.keep
             with tracker.live(self.console):
-                if self.team:
-                    self.team.summon(records.key, learnt_val)
-                facts = train(*sections, records, out, weights, self.console, name_of, learnt_val)
+                if self.coordinator:
+                    self.coordinator.start(records.key, excluded_val_ids)
+                facts = train(*sections, records, out, weights, self.console, name_of, excluded_val_ids)
             learnt.embed(out / version_files.WEIGHTS)
             return facts | {"weights": version_files.weights_digest(out)}
 
@@ -238,14 +237,14 @@ class Steps:
             return baselines(records, seed, self.console)
 
         def publish(found: Artifact) -> None:
-            from striate.pipeline.tracking.baseline_runs import logged
+            from striate.pipeline.tracking.baseline_runs import log_baselines
 
-            self.result.baselines = logged(found, data, self.registry, self.config.name)
+            self.result.baselines = log_baselines(found, data, self.registry, self.config.name)
 
-        now = Ingredients.of(modules, {"seed": seed}, {"the records": records.key})
+        now = CacheKey.of(modules, {"seed": seed}, {"the records": records.key})
         return Step(now, build, publish, is_current=lambda found: found.facts["is_complete"], uses_tensorflow=True)
 
-    def _track(self, training: Ingredients) -> Tracker:
+    def _track(self, training: CacheKey) -> Tracker:
         config, data = self.config, self.done["ingest"]
         identity = digest(
             [training.key, data.facts["fingerprint"], config.export.model_dump(), config.gate.model_dump()]
@@ -268,7 +267,7 @@ class Steps:
 
     def _ingredients(
         self, module: str, part: str, keys: list[str], inputs: dict[str, str], more: list[str] | None = None
-    ) -> Ingredients:
+    ) -> CacheKey:
         """`keys` are sections or single settings, and `part` is the task's module that the step calls."""
         modules = [f"striate.{module}", tasks.module_name(self.config.task, part), *(more or [])]
         if part == "training":
@@ -278,7 +277,7 @@ class Steps:
             for key, value in dotted(public_settings(self.config)).items()
             if key in keys or (key.partition(".")[0] in keys and key not in UNKEYED)
         }
-        return Ingredients.of(modules, settings, inputs)
+        return CacheKey.of(modules, settings, inputs)
 
     def _report(self, findings: list[Finding]) -> None:
         findings = open_findings(findings, self.done["ingest"].facts["reviewed"])

@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect
 
 from striate.components.core import parallel
 from striate.components.data import images
-from striate.components.report.page import embedded
+from striate.components.report.page import image_uri
 from striate.pipeline.serving import inference_protocol
 from striate.pipeline.serving.guard import Guard, Limits
 from striate.pipeline.serving.slot import Served, Slot
@@ -116,7 +116,7 @@ def application(slot: Slot, limits: Limits) -> Guard:
 
 def _predict(served: Served, views: list[bytes], draws: bool, max_pixels: int) -> Response:
     try:
-        photo = images.together([served.scorer.decode(data, max_pixels) for data in views])
+        photo = images.combine_views([served.scorer.decode(data, max_pixels) for data in views])
     except images.UnreadableImage as error:
         raise HTTPException(400, f"The image is unreadable: {error}.") from None
     scorer, prediction = served.scorer, served.scorer.predict(photo)
@@ -127,5 +127,5 @@ def _predict(served: Served, views: list[bytes], draws: bool, max_pixels: int) -
         **scorer.attachments(prediction),
     }
     if draws:
-        result |= {"summary": scorer.summary(result), "picture": embedded(scorer.overlay(prediction, photo), 1024)}
+        result |= {"summary": scorer.summary(result), "picture": image_uri(scorer.overlay(prediction, photo), 1024)}
     return JSONResponse(result)

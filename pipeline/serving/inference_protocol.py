@@ -70,7 +70,7 @@ def infer(served: Served, body: bytes, header_length: str | None, max_pixels: in
 def _images(inputs: list[dict[str, Any]], names: list[str], binary: memoryview, max_pixels: int) -> list[np.ndarray]:
     if sorted((tensor["name"], tensor["datatype"]) for tensor in inputs) != sorted((name, "UINT8") for name in names):
         raise ValueError(f"send exactly {' and '.join(f'`{name}`' for name in names)}, of datatype UINT8")
-    shape, found = [int(size) for size in inputs[0]["shape"]], {}
+    shape, by_name = [int(size) for size in inputs[0]["shape"]], {}
     if len(shape) != 4 or shape[3] != 3 or min(shape) < 1 or any(t["shape"] != inputs[0]["shape"] for t in inputs):
         raise ValueError("the shape must be [N, H, W, 3], and the same for every input")
     if shape[0] > MAX_BATCH or math.prod(shape[:3]) > max_pixels:
@@ -80,7 +80,7 @@ def _images(inputs: list[dict[str, Any]], names: list[str], binary: memoryview, 
             values, binary = np.frombuffer(binary[: math.prod(shape)], np.uint8), binary[math.prod(shape) :]
         else:
             values = np.array(tensor["data"], np.uint8)
-        found[tensor["name"]] = values.reshape(shape)
+        by_name[tensor["name"]] = values.reshape(shape)
     if binary:
         raise ValueError("it has more bytes than its shapes need")
-    return [found[name] for name in names]
+    return [by_name[name] for name in names]

@@ -17,7 +17,7 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Ingredients:
+class CacheKey:
     settings: dict[str, Any]  # by dotted key
     inputs: dict[str, str]  # hashes, by a description that reads well before "changed"
     code: dict[str, str]
@@ -36,7 +36,7 @@ class Ingredients:
         """Equal for two runs of a step that differ in their inputs at most."""
         return digest([self.settings, self.code, self.libraries])
 
-    def changes_since(self, before: "Ingredients") -> str:
+    def changes_since(self, before: "CacheKey") -> str:
         changed = {
             kind: [name for name in now | getattr(before, kind) if now.get(name) != getattr(before, kind).get(name)]
             for kind, now in asdict(self).items()
@@ -54,27 +54,27 @@ class Cache:
     def find(self, step: str, key: str) -> Artifact | None:
         """An artifact counts only while every file of it is there, at its full size."""
         name = f"artifacts/{step}/{key}"
-        if (found := _complete(self.root / name)) or not (self.remote and self.remote.read(f"{name}/{MANIFEST}")):
-            return found
+        if (cached := _complete(self.root / name)) or not (self.remote and self.remote.read(f"{name}/{MANIFEST}")):
+            return cached
         self.remote.download(name, list(self.remote.listing(name)), self.root / name)
         return _complete(self.root / name)
 
     def last(self, step: str) -> Artifact | None:
         """The step's output in this model's last run."""
-        return self.find(step, Ingredients(**self.latest[step]).key) if step in self.latest else None
+        return self.find(step, CacheKey(**self.latest[step]).key) if step in self.latest else None
 
-    def earlier(self, step: str, now: Ingredients) -> Artifact | None:
+    def earlier(self, step: str, now: CacheKey) -> Artifact | None:
         """The step's last output, if it was made in the same way from other inputs."""
-        is_alike = step in self.latest and Ingredients(**self.latest[step]).method == now.method
+        is_alike = step in self.latest and CacheKey(**self.latest[step]).method == now.method
         return self.last(step) if is_alike else None
 
-    def reason(self, step: str, now: Ingredients) -> str:
+    def reason(self, step: str, now: CacheKey) -> str:
         if step not in self.latest:
             return "first run"
-        before = Ingredients(**self.latest[step])
+        before = CacheKey(**self.latest[step])
         return "its last output is missing or out of date" if before.key == now.key else now.changes_since(before)
 
-    def build(self, step: str, now: Ingredients, component: Callable[[Path], Facts], resumes: bool = False) -> Artifact:
+    def build(self, step: str, now: CacheKey, component: Callable[[Path], Facts], resumes: bool = False) -> Artifact:
         """A step that `resumes` finds what its last attempt left in the output folder."""
         name = f"artifacts/{step}/{now.key}"
         folder, unfinished = self.root / name, self.root / f"{name}.unfinished"
@@ -111,7 +111,7 @@ class Cache:
                 if file.name.startswith("checkpoint") and other != file.name:
                     self.remote.remove(f"{name}/{other}")
 
-    def remember(self, step: str, now: Ingredients) -> None:
+    def remember(self, step: str, now: CacheKey) -> None:
         if self.latest.get(step) != asdict(now):
             self.latest[step] = asdict(now)
             (self.root / self.record).parent.mkdir(exist_ok=True)

@@ -26,7 +26,7 @@ def local_copy(url: str) -> Path:
 
 
 @contextlib.contextmanager
-def leased(store: Store) -> Iterator[None]:
+def lease(store: Store) -> Iterator[None]:
     """A lock across machines. Its holder renews it, so a crash frees it within `LEASE_SECONDS`."""
     name, holder = "striate.lease", uuid.uuid4().hex
     held = store.read(name)
@@ -53,7 +53,7 @@ def leased(store: Store) -> Iterator[None]:
         store.remove(name)
 
 
-def mirrored(data: "Data", folder: Path) -> tuple["Data", dict[str, str]]:
+def download(data: "Data", folder: Path) -> tuple["Data", dict[str, str]]:
     """The settings with each URL replaced by an up-to-date local copy, and the URL that each copy stands for."""
     paths, origins = {}, {}
     for key in ("path", "train", "val", "test", "images"):
@@ -61,15 +61,15 @@ def mirrored(data: "Data", folder: Path) -> tuple["Data", dict[str, str]]:
             # The copy keeps the bucket's layout, so annotation files find their images as they do there.
             scheme, _, rest = url.rstrip("/").partition("://")
             paths[key], origins[str(folder / scheme)] = folder / scheme / rest.lstrip("/"), f"{scheme}:/"
-            if not _mirror(url, paths[key], folder):  # then it is an annotation file, or nothing
+            if not _sync(url, paths[key], folder):  # then it is an annotation file, or nothing
                 parents = 2 if paths[key].parent.name.lower() == "annotations" else 1
-                _mirror(url.rsplit("/", parents)[0], paths[key].parents[parents - 1], folder, paths[key])
+                _sync(url.rsplit("/", parents)[0], paths[key].parents[parents - 1], folder, paths[key])
             if not paths[key].exists():
                 raise InputError(f"data.{key} is {url}, which does not exist.", "Correct the address.")
     return data.model_copy(update=paths), origins
 
 
-def _mirror(url: str, local: Path, folder: Path, needed: Path | None = None) -> bool:
+def _sync(url: str, local: Path, folder: Path, needed: Path | None = None) -> bool:
     store, record = Store(url), folder / f"{digest(url)}.json"
     now, before = store.listing(), read_json(record) if record.exists() else {}
     if not now or (needed and needed.relative_to(local).as_posix() not in now):

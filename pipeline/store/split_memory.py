@@ -38,10 +38,10 @@ def image_history(workspace: Workspace) -> Iterator[ImageHistory]:
 def _ingested(workspace: Workspace) -> list[Artifact]:
     """Every ingest step that the workspace still has: each model's last, and then the newest first."""
     caches = [Cache(workspace, name) for name in model_names(workspace)]
-    found = [cache.last("ingest") for cache in caches]
+    cached = [cache.last("ingest") for cache in caches]
     manifests = sorted(workspace.artifacts.glob(f"ingest/*/{MANIFEST}"), key=lambda path: -path.stat().st_mtime)
-    found += [cache.find("ingest", path.parent.name) for cache in caches[:1] for path in manifests]
-    return list({data.key: data for data in found if data and not data.facts["obstacle"]}.values())
+    cached += [cache.find("ingest", path.parent.name) for cache in caches[:1] for path in manifests]
+    return list({data.key: data for data in cached if data and not data.facts["obstacle"]}.values())
 
 
 def _drawn_in(data: Artifact) -> Iterator[KnownImage]:
@@ -67,7 +67,7 @@ def adopt_champions_splits(history: ImageHistory, registry: Registry, name: str,
     """So that a new workspace draws as the one that made a shared store's champion did. An outage stops no training."""
     try:
         with registry.reachable():
-            champion = registry.aliased(name)
+            champion = registry.by_alias(name)
         images = labelled_images.of_version(registry.folder(champion)) if champion else []
     except StriateError:
         observer.note("MLflow is not answering, so the splits are drawn without the champion's.")

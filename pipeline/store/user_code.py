@@ -38,23 +38,23 @@ def hashes(backbone: str) -> dict[str, str]:
     """
     if not (own := IMPORT_PATH.fullmatch(backbone)):
         return {}
-    top, found = locate(own["module"]), {}
+    top, by_file = locate(own["module"]), {}
     waiting = [top]
     while waiting:
         place = waiting.pop()
         for path in sorted(place.rglob("*.py")) if place.is_dir() else [place]:
-            if (name := path.relative_to(top.parent).as_posix()) in found or not path.is_file():
+            if (name := path.relative_to(top.parent).as_posix()) in by_file or not path.is_file():
                 continue
-            found[name] = digest(path.read_bytes())
+            by_file[name] = digest(path.read_bytes())
             try:
                 names = [] if top.parent.name == "site-packages" else imports_of(path)
             except SyntaxError as error:
                 raise InputError(f"{path} is not valid Python: {error.msg}, on line {error.lineno}.") from None
             waiting += [top.parent / f"{name.partition('.')[0]}{end}" for name in names for end in ("", ".py")]
-    if _imported.get(top) != found and top.parent.name != "site-packages":
-        _forget({top.parent / name for name in found})
-    _imported[top] = found
-    return found
+    if _imported.get(top) != by_file and top.parent.name != "site-packages":
+        _forget({top.parent / name for name in by_file})
+    _imported[top] = by_file
+    return by_file
 
 
 def _forget(sources: set[Path]) -> None:
@@ -79,5 +79,5 @@ def initial_weights(backbone: str) -> dict[str, str]:
     command = [sys.executable, "-P", "-m", WEIGHTS_PROBE, own["module"], own["function"]]
     probe = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
     # If it cannot be built, training says why. No earlier result may stand in for that.
-    found = probe.stdout.split()[-1] if probe.returncode == 0 else os.urandom(8).hex()
-    return {f"the weights that {backbone} loads": found}
+    weights_digest = probe.stdout.split()[-1] if probe.returncode == 0 else os.urandom(8).hex()
+    return {f"the weights that {backbone} loads": weights_digest}

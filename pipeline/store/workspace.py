@@ -74,7 +74,7 @@ class Workspace:
         with contextlib.ExitStack() as held:
             held.callback(lock.release)
             if self.remote and name == "run":
-                held.enter_context(remote.leased(self.remote))
+                held.enter_context(remote.lease(self.remote))
                 self.remote.write(WORKSPACE_MARKER, {"format": FORMAT})
             if not (self.root / WORKSPACE_MARKER).exists():
                 write_json(self.root / WORKSPACE_MARKER, {"format": FORMAT})

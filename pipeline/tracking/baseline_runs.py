@@ -8,16 +8,16 @@ from striate.components.core.artifact import Artifact, digest
 from striate.pipeline.tracking.registry import Registry
 
 
-def logged(found: Artifact, data: Artifact, registry: Registry, name: str) -> list[dict[str, Any]]:
+def log_baselines(baselines: Artifact, data: Artifact, registry: Registry, name: str) -> list[dict[str, Any]]:
     """Each baseline's row with its `run_id`. One that is there already is not logged again."""
     client, rows = registry.client, []
     with registry.reachable():
         experiment = registry.experiment(name)
-        runs = client.search_runs([experiment], f"tags.`striate.baselines` = '{found.key}'")
+        runs = client.search_runs([experiment], f"tags.`striate.baselines` = '{baselines.key}'")
         known = {run.data.tags["striate.identity"]: run for run in runs}
-        for row in found.facts["rows"]:
-            identity = digest([found.key, row["features"], row["head"]])
-            tags = {"striate.baselines": found.key, "striate.identity": identity, "striate.status": "baseline"}
+        for row in baselines.facts["rows"]:
+            identity = digest([baselines.key, row["features"], row["head"]])
+            tags = {"striate.baselines": baselines.key, "striate.identity": identity, "striate.status": "baseline"}
             tags["striate.data_fingerprint"] = data.facts["fingerprint"]
             title = f"baseline: {row['head']} on {row['features']}"
             run = known.get(identity) or client.create_run(experiment, tags=tags, run_name=title)

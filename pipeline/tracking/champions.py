@@ -29,14 +29,14 @@ def summary(registry: Registry, name: str) -> Summary:
 
     if not registry.workspace.has_store:
         return Summary([], None, None, 0)
-    return Summary(*registry.remembered(f"summary of {name}", ask))
+    return Summary(*registry.cached(f"summary of {name}", ask))
 
 
 def champion(registry: Registry, name: str) -> dict[str, Any] | None:
     """Its `version`, and the path of its `onnx` file."""
     if not (number := summary(registry, name).champion):
         return None
-    return {"version": number, "onnx": str(registry.located(f"{name}/{number}") / version_files.MODEL)}
+    return {"version": number, "onnx": str(registry.folder_of(f"{name}/{number}") / version_files.MODEL)}
 
 
 def earlier_champions(now: Standing, versions: dict[int, Any], metric: str, direction: int) -> list[int]:
@@ -57,13 +57,13 @@ def earlier_champions(now: Standing, versions: dict[int, Any], metric: str, dire
 def rolled_back_weights(registry: Registry, now: Standing, versions: dict[int, Any]) -> dict[str, int]:
     """The rolled-back versions, by the digest of their weights."""
     recorded = {move.version: move.weights for move in now.history if move.weights}
-    found = {}
+    by_digest = {}
     for number in sorted(now.rolled_back()):
         if number in recorded:
-            found[recorded[number]] = number
+            by_digest[recorded[number]] = number
         elif number in versions:
-            found[registry.weights_digest(versions[number])] = number
-    return found
+            by_digest[registry.weights_digest(versions[number])] = number
+    return by_digest
 
 
 def carried_over(version: Any, now: Standing) -> list[int]:

@@ -16,7 +16,7 @@ from typing import Any, Literal
 from striate.configs.errors import StriateError
 from striate.pipeline.store.workspace import Workspace
 from striate.pipeline.tracking.registry import CANDIDATE, CHAMPION, Registry
-from striate.pipeline.tracking.secrets import redacted
+from striate.pipeline.tracking.secrets import redact
 
 HISTORY_TAG, PENDING_TAG = "striate.promotion.", "striate.pending."
 # Tags of a version.
@@ -163,5 +163,5 @@ def promote_command(name: str, version: int, workspace: Workspace) -> str:
     """What a person types to accept a version, from any folder."""
     words = ["striate", "promote", f"{name}/{version}", "--workspace", workspace.location]
     if not workspace.owns_store:
-        words += ["--tracking-uri", redacted(workspace.tracking_uri)]
+        words += ["--tracking-uri", redact(workspace.tracking_uri)]
     return shlex.join(words)

@@ -11,7 +11,7 @@ from striate.components.core import version_files
 from striate.components.core.artifact import Artifact, Facts, digest
 from striate.components.core.observer import Observer
 from striate.components.data.dataset import Finding
-from striate.components.gate.judge import Judge, Rivals, is_sample
+from striate.components.gate.judge import Incumbents, Judge, is_sample
 from striate.components.gate.verdict import Status, Verdict
 from striate.components.gate.versions import Version
 from striate.components.report import drift
@@ -59,7 +59,7 @@ class Registration:
     def attempt(self) -> Facts:
         before = promotions.standing(self.registry, self.name)
         versions = {int(version.version): version for version in self.registry.versions(self.name)}
-        version = next((found for found in versions.values() if found.tags.get(IDENTITY_TAG) == self.identity), None)
+        version = next((other for other in versions.values() if other.tags.get(IDENTITY_TAG) == self.identity), None)
         status: Status
         if version and int(version.version) == before.champion:
             # Whether the gate or a person made it the champion, there is nothing left to judge.
@@ -112,18 +112,18 @@ class Registration:
         done, evaluation = self.done, self.done["evaluate"].facts
         earlier = champions.earlier_champions(now, versions, evaluation["main_metric"], evaluation["direction"])
         champion = self._files_of(versions[now.champion]) if now.champion else None
-        rivals = Rivals(
+        incumbents = Incumbents(
             champion,
             [self._files_of(versions[number]) for number in earlier],
             champions.rolled_back_weights(self.registry, now, versions),
         )
         profile = drift.profile(done["ingest"], done["preprocess"])
         try:
-            verdict = Judge(self.config.gate, done, self.observer).verdict(rivals)
+            verdict = Judge(self.config.gate, done, self.observer).verdict(incumbents)
             moved = champion and asdict(drift.section(champion.evaluation["data"], profile, str(champion.number)))
         except Exception as error:  # whatever it is, it says nothing about the model
-            for rival in filter(None, [champion, *rivals.earlier]):
-                shutil.rmtree(rival.folder, ignore_errors=True)  # in case the copy is at fault
+            for incumbent in filter(None, [champion, *incumbents.earlier]):
+                shutil.rmtree(incumbent.folder, ignore_errors=True)  # in case the copy is at fault
             cause = str(error).partition("\n")[0]
             raise StriateError(
                 f"The gate could not compare with version {now.champion}, so there is no verdict: {cause}",

@@ -15,7 +15,7 @@ from striate.components.core.artifact import digest, read_json, write_json
 from striate.components.core.files import some, stamp
 from striate.configs.errors import InputError, StoreError
 from striate.pipeline.store.workspace import Workspace
-from striate.pipeline.tracking.secrets import redacted
+from striate.pipeline.tracking.secrets import redact
 
 CHAMPION, CANDIDATE = "champion", "candidate"
 IDENTITY_TAG = "striate.identity"
@@ -28,7 +28,7 @@ REFERENCE = re.compile(r"(?P<name>[^@/]+)(@(?P<alias>[\w-]+)|/v?(?P<version>\d+)
 class Registry:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
-        self.store_key = digest(redacted(workspace.tracking_uri))
+        self.store_key = digest(redact(workspace.tracking_uri))
 
     @functools.cached_property
     def client(self) -> Any:
@@ -58,7 +58,7 @@ class Registry:
             raise InputError(f"The MLflow store needs {error.name}.", "Install it, or the `postgres` extra.") from None
         except (MlflowException, SQLAlchemyError) as error:
             raise StoreError(
-                redacted(f"MLflow at {self.workspace.tracking_uri} failed: {str(error).splitlines()[0]}")[:400],
+                redact(f"MLflow at {self.workspace.tracking_uri} failed: {str(error).splitlines()[0]}")[:400],
                 "Check the server or tracking.uri, then run the same command. Finished steps are kept.",
             ) from None
 
@@ -67,8 +67,8 @@ class Registry:
 
     def versions(self, name: str) -> list[Any]:
         """Oldest first."""
-        found = self.client.search_model_versions(f"name = '{name}'") if self.model(name) else []
-        return sorted(found, key=lambda version: int(version.version))
+        existing = self.client.search_model_versions(f"name = '{name}'") if self.model(name) else []
+        return sorted(existing, key=lambda version: int(version.version))
 
     def create_model(self, name: str) -> None:
         """Unless it is there, or another workspace gets there first."""
@@ -80,7 +80,7 @@ class Registry:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
 
-    def remembered(self, question: str, ask: Callable[[], Any]) -> Any:
+    def cached(self, question: str, ask: Callable[[], Any]) -> Any:
         """Importing MLflow takes seconds, so the workspace's own store is not asked again until its file changes."""
         if not self.workspace.owns_store:
             return ask()
@@ -97,15 +97,15 @@ class Registry:
 
     def experiment(self, name: str) -> str:
         """Its id. It is created if need be."""
-        found = self.client.get_experiment_by_name(name)
-        if found and found.lifecycle_stage != "active":
+        existing = self.client.get_experiment_by_name(name)
+        if existing and existing.lifecycle_stage != "active":
             raise InputError(
                 f"The MLflow experiment {name} was deleted.", "Restore it, or choose another with name=NAME."
             )
         location = (self.workspace.root / "mlflow" / name).as_uri() if self.workspace.owns_store else None
-        return found.experiment_id if found else self.client.create_experiment(name, location, MODEL_TRAINING)
+        return existing.experiment_id if existing else self.client.create_experiment(name, location, MODEL_TRAINING)
 
-    def aliased(self, name: str, alias: str = CHAMPION) -> Any | None:
+    def by_alias(self, name: str, alias: str = CHAMPION) -> Any | None:
         model = self.model(name)
         return self.client.get_model_version(name, model.aliases[alias]) if model and alias in model.aliases else None
 
@@ -119,11 +119,11 @@ class Registry:
         with self.reachable():
             name = match["name"]
             numbered = (version for version in self.versions(name) if str(version.version) == match["version"])
-            if found := self.aliased(name, match["alias"]) if match["alias"] else next(numbered, None):
-                return found
+            if existing := self.by_alias(name, match["alias"]) if match["alias"] else next(numbered, None):
+                return existing
             known = ", ".join(model.name for model in self.client.search_registered_models()) or "none"
         raise InputError(
-            f"{reference} is not registered in {redacted(self.workspace.tracking_uri)}.", f"Models there: {known}."
+            f"{reference} is not registered in {redact(self.workspace.tracking_uri)}.", f"Models there: {known}."
         )
 
     def folder(self, version: Any) -> Path:
@@ -135,27 +135,27 @@ class Registry:
             return folder
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, self.reachable():
-            found = Path(
+            downloaded = Path(
                 download_artifacts(version.source, dst_path=f"{scratch}/new", tracking_uri=self.workspace.tracking_uri)
             )
-            if damaged := version_files.damaged(found):
+            if damaged := version_files.damaged(downloaded):
                 raise StoreError(
-                    f"{version.name}/{version.version} has no intact {some(damaged)} in {redacted(version.source)}.",
+                    f"{version.name}/{version.version} has no intact {some(damaged)} in {redact(version.source)}.",
                     "Restore MLflow's files. If they are lost, delete that version in MLflow.",
                 )
-            write_json(found / SIZES, {path.name: path.stat().st_size for path in found.iterdir()})
+            write_json(downloaded / SIZES, {path.name: path.stat().st_size for path in downloaded.iterdir()})
             if not _is_intact(folder):  # another reader may have been faster
                 shutil.rmtree(folder, ignore_errors=True)
-                found.rename(folder)
+                downloaded.rename(folder)
         return folder
 
-    def located(self, reference: str) -> Path:
+    def folder_of(self, reference: str) -> Path:
         """The files of NAME@alias or NAME/version."""
 
         def ask() -> str:
             return self.folder(self.resolve(reference)).name
 
-        folder = self.workspace.models / self.remembered(f"folder of {reference}", ask)
+        folder = self.workspace.models / self.cached(f"folder of {reference}", ask)
         return folder if _is_intact(folder) else self.workspace.models / ask()
 
     def weights_digest(self, version: Any) -> str:

@@ -8,5 +8,5 @@ SECRET_PARAMETER = re.compile(
 )
 
 
-def redacted(text: str) -> str:
+def redact(text: str) -> str:
     return SECRET_PARAMETER.sub(r"\1", USER_INFO.sub("", text))

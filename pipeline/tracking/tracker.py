@@ -17,7 +17,7 @@ from striate.configs.errors import InputError, StriateError
 from striate.configs.schema import Config, dotted
 from striate.pipeline.store.code_key import ROOT
 from striate.pipeline.tracking.registry import Registry
-from striate.pipeline.tracking.secrets import redacted
+from striate.pipeline.tracking.secrets import redact
 
 DELIVERY_SECONDS = 5
 BATCH = 100  # the most params or tags that MLflow takes in a call
@@ -35,7 +35,7 @@ def _without_secrets(value: Any) -> Any:
         return {key: _without_secrets(inner) for key, inner in value.items()}
     if isinstance(value, list):
         return [_without_secrets(inner) for inner in value]
-    return redacted(value) if isinstance(value, str) else value
+    return redact(value) if isinstance(value, str) else value
 
 
 class Tracker:
@@ -102,7 +102,7 @@ class Tracker:
         with self.registry.reachable():
             self.registry.client.set_tag(self.run_id, "striate.status", status)
             if error:
-                self.registry.client.set_tag(self.run_id, "striate.error", redacted(error)[:2000])
+                self.registry.client.set_tag(self.run_id, "striate.error", redact(error)[:2000])
             self.registry.client.set_terminated(
                 self.run_id, {"failed": "FAILED", "pruned": "KILLED"}.get(status, "FINISHED")
             )
@@ -111,8 +111,8 @@ class Tracker:
         from mlflow.entities import Param
 
         client, experiment_id = self.registry.client, self.registry.experiment(self.config.name)
-        found = client.search_runs([experiment_id], f"tags.`striate.identity` = '{self.identity}'", max_results=1)
-        run = found[0] if found else client.create_run(experiment_id, tags=self._tags(), run_name=self._title())
+        existing = client.search_runs([experiment_id], f"tags.`striate.identity` = '{self.identity}'", max_results=1)
+        run = existing[0] if existing else client.create_run(experiment_id, tags=self._tags(), run_name=self._title())
         if run.info.status in ("FAILED", "KILLED"):
             client.update_run(run.info.run_id, "RUNNING")
         settings = public_settings(self.config)

@@ -13,15 +13,15 @@ from striate.components.tasks.learner import Setup
 from striate.components.train import weights
 from striate.components.train.devices import Devices
 from striate.components.train.step import build_learner
-from striate.components.train.train_step import Stepper
+from striate.components.train.train_step import TrainStep
 from striate.configs.schema import Augment, Model, Train
 from striate.models.backbones import BACKBONES, build_backbone, fixed
-from striate.models.backbones.base import Options
+from striate.models.backbones.base import BackboneOptions
 from striate.models.backbones.classic import alexnet
 from striate.models.classifier import Classifier
 from striate.models.layers.conv2d import Conv
 from striate.models.layers.dense import Dense
-from striate.models.layers.functional import on_grid
+from striate.models.layers.functional import adaptive_avg_pool
 from striate.pipeline import run
 
 # Written by benchmarks/timm_reference.py, with timm and PyTorch.
@@ -49,7 +49,7 @@ LARGE = (*TWINS, "resnet50", "densenet121", "vgg16", "googlenet")  # slow to con
     ],
 )
 def test_trainable_parameters_at_1000_classes_are_the_published_number(name, count):
-    model = Classifier(build_backbone(name, Options()), 1000)
+    model = Classifier(build_backbone(name, BackboneOptions()), 1000)
     assert sum(np.prod(weight.shape) for weight in model.trainable_weights if "aux" not in weight.name) == count
     assert len(weights.named_weights(model)) == len(model.weights)
 
@@ -57,7 +57,7 @@ def test_trainable_parameters_at_1000_classes_are_the_published_number(name, cou
 @pytest.mark.parametrize("name", [name for name, entry in BACKBONES.items() if entry.has_pyramid and name not in TWINS])
 @pytest.mark.parametrize("output_stride", [32, 8])
 def test_every_backbone_returns_a_pyramid(name, output_stride):
-    backbone = build_backbone(name, Options(top=False, output_stride=output_stride))
+    backbone = build_backbone(name, BackboneOptions(top=False, output_stride=output_stride))
     shapes = {level: tuple(x.shape) for level, x in backbone(tf.zeros((2, 64, 96, 3))).items() if level > 1}
     strides = {level: min(2**level, output_stride) for level in range(2, 6)}
     assert shapes == {level: (2, 64 // s, 96 // s, backbone.channels[level]) for level, s in strides.items()}
@@ -69,8 +69,8 @@ def learns_and_exports(path, rate=3e-4, steps=6, **model):
     sections = {"model": Model(weights="none", **model), "augment": Augment(), "train": train}
     known = {"task": "classification", "classes": ["a", "b"], "colour": {}, "label_encoding": {}}
     learner = build_learner(Setup(image_size=32, seed=0, **known, **sections))
-    stepper, pixels = (
-        Stepper(learner, Devices(train)),
+    train_step, pixels = (
+        TrainStep(learner, Devices(train)),
         np.random.default_rng(0).integers(0, 128, (4, 32, 32, 3), np.uint8),
     )
     pixels[::2, :16] += 127
@@ -80,7 +80,7 @@ def learns_and_exports(path, rate=3e-4, steps=6, **model):
         "slot": tf.range(4, dtype=tf.int64),
     }
     losses = [
-        stepper.update(batch, tf.constant(step, tf.int64), tf.constant(rate), tf.constant(False))["class"]
+        train_step.update(batch, tf.constant(step, tf.int64), tf.constant(rate), tf.constant(False))["class"]
         .numpy()
         .mean()
         for step in range(steps)
@@ -115,7 +115,7 @@ def test_every_activation_learns_and_exports(activation, tmp_path):
 
 @pytest.mark.parametrize("name", ["mobilenet_v3", "resnet20", "densenet121"])
 def test_maxout_keeps_the_width_of_depthwise_residual_and_dense_blocks(name):
-    backbone = build_backbone(name, Options(top=False, activation="maxout"))
+    backbone = build_backbone(name, BackboneOptions(top=False, activation="maxout"))
     assert {level: x.shape[3] for level, x in backbone(PIXELS[:, :32, :32]).items()} == backbone.channels
 
 
@@ -137,7 +137,7 @@ def test_response_normalisation_follows_the_papers_formula():
 
 def test_a_grid_averages_as_adaptive_pooling_does():
     x = tf.constant(np.arange(10, dtype=np.float32).reshape(1, 5, 2, 1))  # rows 0 to 2 and 2 to 4; columns repeat
-    np.testing.assert_allclose(on_grid(x, 2, 3)[0, ..., 0], [[2, 2.5, 3], [6, 6.5, 7]], rtol=1e-6)
+    np.testing.assert_allclose(adaptive_avg_pool(x, 2, 3)[0, ..., 0], [[2, 2.5, 3], [6, 6.5, 7]], rtol=1e-6)
 
 
 def test_the_filter_bank_tells_the_direction_of_stripes():
@@ -149,7 +149,7 @@ def test_the_filter_bank_tells_the_direction_of_stripes():
 
 
 def test_googlenets_auxiliary_heads_answer_only_in_training():
-    model = Classifier(build_backbone("googlenet", Options()), 7)
+    model = Classifier(build_backbone("googlenet", BackboneOptions()), 7)
     assert [tuple(x.shape) for x in model(PIXELS, training=True)[2:]] == [(2, 7), (2, 7)]
     assert len(model(PIXELS)) == 2
 
@@ -159,7 +159,7 @@ def test_logits_match_timms(name):
     values, _ = weights.read(weights.imagenet_file(name))
     head = next(head for head in ("fc", "head.fc", "classifier") if f"{head}.weight" in values)
     values |= {f"head.logits.{part}": values[f"{head}.{part}"] for part in ("weight", "bias")}
-    model = Classifier(build_backbone(name, Options()), 1000)
+    model = Classifier(build_backbone(name, BackboneOptions()), 1000)
     variables = weights.named_weights(model)
     weights.assign(variables, weights.from_timm(values, variables))
     pixels = PIXELS[:, :64, :96] if name in ("vgg16", "densenet121") else PIXELS
@@ -173,12 +173,12 @@ def test_a_folded_norm_equals_convolution_then_norm(depthwise):
         weight.assign(random.uniform(0.5, 2, weight.shape))
     x = random.normal(size=(2, 8, 8, 4)).astype(np.float32)
     plain = (tf.nn.depthwise_conv2d if depthwise else tf.nn.conv2d)(x, conv.kernel, [1] * 4, "SAME", dilations=[2, 2])
-    expected = tf.nn.batch_normalization(plain, conv.mean, conv.variance, conv.bias, conv.gain, 1e-5)
+    expected = tf.nn.batch_normalization(plain, conv.mean, conv.variance, conv.bias, conv.gamma, 1e-5)
     np.testing.assert_allclose(conv(x), expected, atol=1e-4)
 
 
 def test_batch_statistics_move_only_while_training_an_unfrozen_stage():
-    backbone = build_backbone("resnet18", Options())
+    backbone = build_backbone("resnet18", BackboneOptions())
     backbone.freeze(2)
     variables = weights.named_weights(backbone)
     backbone(PIXELS)

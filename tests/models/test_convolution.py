@@ -3,7 +3,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from striate.models.layers.convolution import MIN_PATCH_DEPTH, convolved
+from striate.models.layers.convolution import MIN_PATCH_DEPTH, conv2d
 
 
 @given(
@@ -13,13 +13,13 @@ def test_a_learning_convolution_and_its_gradients_follow_the_definition(
     count, side, stride, is_dilated, is_padded, seed
 ):
     random, dilation = np.random.default_rng(seed), 1 + (is_dilated and stride == 1)
-    margin = dilation * (side // 2) * is_padded
+    padding = dilation * (side // 2) * is_padded
     x = tf.constant(random.normal(size=(count, *random.integers(9, 13, 2), MIN_PATCH_DEPTH)), tf.float32)
     kernel = tf.constant(random.normal(size=(side, side, MIN_PATCH_DEPTH, 3)), tf.float32)
     with tf.GradientTape(persistent=True) as tape:
         tape.watch([x, kernel])
-        found = convolved(x, kernel, stride, dilation, margin, is_learning=True)
-        wide = tf.pad(x, [[0, 0], [margin] * 2, [margin] * 2, [0, 0]])
+        found = conv2d(x, kernel, stride, dilation, padding, is_learning=True)
+        wide = tf.pad(x, [[0, 0], [padding] * 2, [padding] * 2, [0, 0]])
         height, width = (length - dilation * (side - 1) for length in wide.shape[1:3])
         expected = sum(
             wide[:, i * dilation :, j * dilation :][:, :height:stride, :width:stride] @ kernel[i, j]

@@ -17,10 +17,10 @@ def random_boxes(random, shape, side):
 
 def both_ways(features, regions, level, size, samples):
     image = np.repeat(np.arange(regions.shape[0], dtype=np.int32), regions.shape[1])
-    cropped = roi_align.Atlas(features).cropped(
+    cropped = roi_align.PackedPyramid(features).roi_align(
         tf.reshape(regions, (-1, 4)), tf.reshape(level, [-1]), image, size, samples
     )
-    return roi_align.gathered(features, regions, level, size, samples), cropped
+    return roi_align.roi_align(features, regions, level, size, samples), cropped
 
 
 def test_roi_align_matches_a_hand_computed_grid():
@@ -42,7 +42,7 @@ def test_training_and_inference_pool_the_same_values(seed, samples):
 
 def test_levels_follow_the_papers_formula():
     sides = np.array([10, 111, 112, 223, 224, 448, 2000], np.float32)
-    found = roi_align.levels_of(floats([[0, 0, side, side] for side in sides]), (800, 800), [2, 3, 4, 5])
+    found = roi_align.assign_levels(floats([[0, 0, side, side] for side in sides]), (800, 800), [2, 3, 4, 5])
     assert (found + 2).numpy().tolist() == np.floor(4 + np.log2(sides / 224)).clip(2, 5).tolist()
 
 
@@ -63,25 +63,25 @@ def test_growth_is_clamped_and_padding_stays_finite():
 def test_a_suppressed_box_suppresses_nothing():
     # Neighbours overlap by 7/13; the first and third by 4/16.
     chain = floats([[[0, 0, 10, 10], [0, 3, 10, 13], [0, 6, 10, 16]]])
-    assert nms.survivors(chain, 0.5).numpy().tolist() == [[True, False, True]]
+    assert nms.nms(chain, 0.5).numpy().tolist() == [[True, False, True]]
 
 
 @given(st.integers(0, 1000))
 def test_survivors_equal_tensorflows_greedy_nms(seed):
     candidates = random_boxes(np.random.default_rng(seed), (60,), 30)
     expected = tf.image.non_max_suppression(candidates, np.arange(60, 0, -1, dtype=np.float32), 60, 0.3)
-    assert np.flatnonzero(nms.survivors(floats(candidates[None]), 0.3)[0]).tolist() == expected.numpy().tolist()
+    assert np.flatnonzero(nms.nms(floats(candidates[None]), 0.3)[0]).tolist() == expected.numpy().tolist()
 
 
 def test_overlapping_boxes_of_different_classes_both_stay():
     same = floats([[[0, 0, 10, 10], [0, 1, 10, 11], [0, 0, 10, 11]]])
-    _, scores, classes, count = nms.by_class(same, floats([[[0.9, 0], [0.8, 0], [0, 0.7]]]), 4, 0.5, 0.05)
+    _, scores, classes, count = nms.batched_nms(same, floats([[[0.9, 0], [0.8, 0], [0, 0.7]]]), 4, 0.5, 0.05)
     assert (count.numpy().tolist(), classes[0, :2].numpy().tolist()) == ([2], [0, 1])
     np.testing.assert_allclose(scores, [[0.9, 0.7, 0, 0]])
 
 
 def test_matching_keeps_each_objects_best_anchor_and_leaves_crowds_and_padding_alone():
-    truth = matching.Truth(
+    true_objects = matching.Targets(
         floats([[[0, 0, 10, 10], [50, 50, 90, 90], [0, 0, 0, 0]]]),
         tf.zeros((1, 3), tf.int32),
         tf.constant([[True, False, False]]),
@@ -89,7 +89,7 @@ def test_matching_keeps_each_objects_best_anchor_and_leaves_crowds_and_padding_a
     )
     # IoU 0.5, IoU 0.4, inside the crowd, and far from everything.
     candidates = floats([[[0, 0, 10, 20], [0, 0, 10, 25], [60, 60, 70, 70], [20, 20, 30, 30]]])
-    _, is_positive, is_negative = matching.match(candidates, truth, 0.3, 0.7, keep_best=True)
+    _, is_positive, is_negative = matching.match(candidates, true_objects, 0.3, 0.7, keep_best=True)
     assert is_positive.numpy().tolist() == [[True, False, False, False]]
     assert is_negative.numpy().tolist() == [[False, False, False, True]]
 
@@ -103,7 +103,7 @@ def test_sampling_caps_positives_and_fills_up_with_negatives():
 
 def test_a_mask_target_is_cropped_to_the_proposal():
     full = tf.fill((1, 56, 56), np.uint8(255))
-    target = mask_head.targets(full, floats([[0, 0, 10, 10]]), floats([[0, 5, 10, 15]]))[0].numpy()
+    target = mask_head.mask_targets(full, floats([[0, 0, 10, 10]]), floats([[0, 5, 10, 15]]))[0].numpy()
     np.testing.assert_allclose(target, np.tile([1] * 14 + [0] * 14, (28, 1)), atol=1e-6)
 
 

@@ -20,7 +20,7 @@ from PIL import Image
 
 from striate.components.data import images, records
 from striate.pipeline import cli
-from striate.pipeline.store.cache import Ingredients
+from striate.pipeline.store.cache import CacheKey
 
 PETS = {"cat": 0, "dog": 1, "eel": 2, "fox": 3}
 STORE = "store.db"  # for workspaces that share one
@@ -137,7 +137,7 @@ def champion(database="striate-runs/mlflow.db"):
 
 def splits(workspace="striate-runs"):
     """Each file's split in the workspace's last run."""
-    key = Ingredients(**json.loads(Path(workspace, "latest/pets.json").read_text())["ingest"]).key
+    key = CacheKey(**json.loads(Path(workspace, "latest/pets.json").read_text())["ingest"]).key
     listing = Path(workspace, "artifacts/ingest", key, "examples.jsonl")
     return {row["files"]["image"]: row["split"] for row in map(json.loads, listing.read_text().splitlines())}
 

@@ -16,7 +16,7 @@ class Layout(NamedTuple):
     is_last_resort: bool = False
 
 
-class Unfit(InputError):
+class WrongTask(InputError):
     """The labels are sound, but not for this task. Others in the same place may be."""
 
 
@@ -51,14 +51,14 @@ def _try_each(place: Place, layouts: list[Layout]) -> tuple[list[_Reading], list
     log, readings, complaints = place.log, list[_Reading](), list[InputError]()
     findings, choices = log.findings, log.choices
     for layout in layouts:
-        if layout.is_last_resort and (readings or any(not isinstance(error, Unfit) for error in complaints)):
+        if layout.is_last_resort and (readings or any(not isinstance(error, WrongTask) for error in complaints)):
             break
         log.findings, log.choices = [], []
         try:
             if examples := layout.read(place):
                 readings.append(_Reading(layout.name, examples, log.findings, log.choices))
         except InputError as error:
-            if not (layout.is_guess or isinstance(error, Unfit)):
+            if not (layout.is_guess or isinstance(error, WrongTask)):
                 raise
             complaints.append(error)
         finally:
@@ -90,5 +90,5 @@ def _labels(examples: list[Example]) -> dict[str, object]:
         if not isinstance(example.target, dict):
             labels[example.path] = example.target
         elif objects := example.target["objects"]:
-            labels[example.path] = sorted(str(found["label"]) for found in objects)
+            labels[example.path] = sorted(str(obj["label"]) for obj in objects)
     return labels

@@ -10,7 +10,7 @@ from striate.components.core.files import is_image, read_text, some
 from striate.components.data.dataset import Example
 from striate.components.data.formats import tables
 from striate.components.data.formats.image_finder import ImageFinder
-from striate.components.data.formats.layouts import Unfit
+from striate.components.data.formats.layouts import WrongTask
 from striate.components.data.formats.place import Place
 from striate.components.data.splits import split_named
 from striate.configs.errors import InputError
@@ -102,7 +102,7 @@ def _table(text: str, path: Path, data: Data) -> tables.Rows | None:
 def _no_header(path: Path, data: Data) -> InputError:
     headers, needed = _headers(data)
     # Columns that the user has named must be there; any other table may be about something else.
-    kind = InputError if data.path_column or data.label_column or data.group_column else Unfit
+    kind = InputError if data.path_column or data.label_column or data.group_column else WrongTask
     return kind(
         f"{path} has no header row with the columns {' and '.join(headers[role][0] for role in needed)}.",
         "Add that row, or name your columns with data.path_column and data.label_column.",

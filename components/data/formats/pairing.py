@@ -80,10 +80,10 @@ def pair(images: list[str], labels: list[str], place: Place) -> dict[str, str]:
     loose_images = [image for where, paths in images_at.items() if where not in taken for image in paths]
     loose_labels = [label for where, paths in labels_at.items() if where not in taken for label in paths]
     loose = _by_name(loose_images, loose_labels)
-    for image, found in loose.items():
-        related = [label for label in found if _are_related(_where(_folder(image)), _where(_folder(label)))]
+    for image, candidates in loose.items():
+        related = [label for label in candidates if _are_related(_where(_folder(image)), _where(_folder(label)))]
         if related or (not has_counterparts and len(loose) > 1):
-            matches[image] = related or found
+            matches[image] = related or candidates
     return _one_to_one({image: matches[image] for image in images if image in matches}, place)
 
 
@@ -101,10 +101,10 @@ def pair_photos(files: list[str], labels: list[str], root: Path, place: Place) -
 
 
 def _by_where(paths: Iterable[str]) -> dict[Where, list[str]]:
-    found = defaultdict(list)
+    by_where = defaultdict(list)
     for path in paths:
-        found[_where(_folder(path))].append(path)
-    return found
+        by_where[_where(_folder(path))].append(path)
+    return by_where
 
 
 @functools.lru_cache(4096)
@@ -124,32 +124,32 @@ def _by_name(images: list[str], labels: list[str]) -> dict[str, list[str]]:
         named = defaultdict(list)
         for label in labels:
             named[of_label(label)].append(label)
-        found = {image: named[name][:3] for image in images if (name := of_image(image)) in named}
-        best = found if _distinct_labels(found) > _distinct_labels(best) else best
+        matches = {image: named[name][:3] for image in images if (name := of_image(image)) in named}
+        best = matches if _distinct_labels(matches) > _distinct_labels(best) else best
         if _distinct_labels(best) == min(len(images), len(labels)):
             break
     return best
 
 
 def _distinct_labels(matches: dict[str, list[str]]) -> int:
-    return len({found[0] for found in matches.values()})
+    return len({candidates[0] for candidates in matches.values()})
 
 
 def _one_to_one(matches: dict[str, list[str]], place: Place) -> dict[str, str]:
     owners: dict[str, str] = {}
-    for image, found in matches.items():
+    for image, candidates in matches.items():
         if place.is_excluded(image):
             continue
-        if len(found) > 1:
+        if len(candidates) > 1:
             raise InputError(
-                f"{image} has several label files: {some(found)}.",
+                f"{image} has several label files: {some(candidates)}.",
                 "Name a folder that holds one set of them, or move the others out of it.",
             )
-        if (owner := owners.setdefault(found[0], image)) != image:
+        if (owner := owners.setdefault(candidates[0], image)) != image:
             raise InputError(
-                f"{found[0]} could label {owner} or {image}.", "Rename one, or exclude it in data.corrections."
+                f"{candidates[0]} could label {owner} or {image}.", "Rename one, or exclude it in data.corrections."
             )
-    return {image: found[0] for image, found in matches.items()}
+    return {image: candidates[0] for image, candidates in matches.items()}
 
 
 def report_spare(labels: list[str], pairs: dict[str, str], log: ReadLog) -> None:
@@ -170,11 +170,11 @@ def in_labelled_folders(images: list[str], pairs: dict[str, str], log: ReadLog) 
 
 def counterparts(folder: Path, log: ReadLog) -> list[Path]:
     """The label folders of a split that is named outright: `trainannot` for `train`, `masks/a` for `images/a`."""
-    found = []
+    located = []
     for level, above in enumerate(folder.parents[:2]):
         for other in sorted(above.glob("*")):  # which passes over a folder that is closed to us
             candidate = other / folder.name if level else other
             is_counterpart = LABEL_FOLDER.fullmatch(other.name) and _where(str(candidate)) == _where(str(folder))
             if is_counterpart and candidate != folder and log.is_dir(candidate):
-                found.append(candidate)
-    return found
+                located.append(candidate)
+    return located

@@ -74,7 +74,7 @@ class Place:
     @functools.cached_property
     def documents(self) -> dict[Path, Any]:
         """Its JSON files, parsed once for all the formats that may claim them."""
-        paths, found = self.with_suffix(".json"), {}
+        paths, documents = self.with_suffix(".json"), {}
         if any(path.stem.startswith("instances_") for path in paths):
             paths = [path for path in paths if not OTHER_COCO_KINDS.fullmatch(path.stem)]
         for path in paths:
@@ -91,5 +91,5 @@ class Place:
             if isinstance(document, dict):
                 document.pop("imageData", None)  # LabelMe's copy of the whole image
             if self.is_file or isinstance(document, list) or ANNOTATION_KEYS.search(content.replace(b"\0", b"")):
-                found[path] = document
-        return found
+                documents[path] = document
+        return documents

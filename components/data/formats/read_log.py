@@ -42,9 +42,9 @@ class ReadLog:
         return os.path.isfile(path)  # noqa: PTH113 (Path raises on long names)
 
     def is_dir(self, path: Path) -> bool:
-        if not (found := os.path.isdir(path)):  # noqa: PTH112
+        if not (exists := os.path.isdir(path)):  # noqa: PTH112
             self.watch(path)
-        return found
+        return exists
 
     def content(self, path: Path) -> bytes:
         self.watch(path)
@@ -56,15 +56,15 @@ class ReadLog:
 
     def walk(self, folder: Path) -> list[str]:
         """The images and label files below a folder. Other neighbours, such as a log, are none of its business."""
-        found = _listing(str(folder))
-        self.listings[str(folder)] = digest(found)
-        return found
+        listing = _listing(str(folder))
+        self.listings[str(folder)] = digest(listing)
+        return listing
 
     def images_in(self, folder: str) -> list[str]:
         """Without those in its subfolders."""
-        found = _listing(folder + os.sep)
-        self.listings[folder + os.sep] = digest(found)
-        return found
+        listing = _listing(folder + os.sep)
+        self.listings[folder + os.sep] = digest(listing)
+        return listing
 
 
 def is_unchanged(stamps: dict[str, str], listings: dict[str, str]) -> bool:

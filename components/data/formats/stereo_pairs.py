@@ -34,7 +34,7 @@ def pairs(paths: list[str]) -> Iterator[Pair]:
     views = {_stem(path): path for path in paths if is_image(path)}
     truths = {_stem(path): path for kind in (".png", ".pfm") for path in paths if path.lower().endswith(kind)}
     for stem, path in views.items():
-        found = [
+        candidates = [
             Pair(
                 path,
                 views.get(stem[: word.start()] + right + stem[word.end() :]),
@@ -45,8 +45,8 @@ def pairs(paths: list[str]) -> Iterator[Pair]:
             for left, right, names in LAYOUTS
             for word in list(re.finditer(rf"(?<![a-z0-9]){left}(?![a-z0-9])", stem))[-1:]
         ]
-        if found:
-            yield max(found, key=lambda pair: (bool(pair.right), bool(pair.disparity)))
+        if candidates:
+            yield max(candidates, key=lambda pair: (bool(pair.right), bool(pair.disparity)))
 
 
 def extras(left: str) -> list[str]:

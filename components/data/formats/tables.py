@@ -27,14 +27,14 @@ def read(text: str, path: Path, headers: dict[str, list[str]], needed: list[str]
         rows = _rows(text, path, delimiter)
         for _, row in itertools.islice(rows, HEADER_ROWS):
             cells = [_plain(cell) for cell in row]
-            found = {
+            columns = {
                 role: next((name for name in map(_plain, names) if name in cells), None)
                 for role, names in headers.items()
             }
-            if all(found[role] for role in needed):
-                if twice := [name for name in found.values() if name and cells.count(name) > 1]:
+            if all(columns[role] for role in needed):
+                if twice := [name for name in columns.values() if name and cells.count(name) > 1]:
                     raise InputError(f"{path} has two columns named {twice[0]}.", "Rename one of them.")
-                return _by_role(rows, {role: cells.index(name) for role, name in found.items() if name}, row)
+                return _by_role(rows, {role: cells.index(name) for role, name in columns.items() if name}, row)
     return None
 
 

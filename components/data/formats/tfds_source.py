@@ -45,12 +45,12 @@ def unpack(source: str, folder: Path) -> list[Finding]:
 def _keys(info: tfds.core.DatasetInfo, source: str) -> list[str]:
     keys = []
     for kind, usual in ((tfds.features.Image, "image"), (tfds.features.ClassLabel, "label")):
-        found = [key for key, feature in info.features.items() if isinstance(feature, kind)]
-        found = [key for key in found if key in (info.supervised_keys or (usual,))] or found
-        if len(found) != 1:
+        candidates = [key for key, feature in info.features.items() if isinstance(feature, kind)]
+        candidates = [key for key in candidates if key in (info.supervised_keys or (usual,))] or candidates
+        if len(candidates) != 1:
             raise InputError(
-                f"data.tfds={source} has {len(found)} features of type {kind.__name__}.",
+                f"data.tfds={source} has {len(candidates)} features of type {kind.__name__}.",
                 "Choose a data set with one image and one class label.",
             )
-        keys += found
+        keys += candidates
     return keys

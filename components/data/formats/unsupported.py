@@ -19,8 +19,8 @@ SIGNS = {
 def refusal(place: Place, wanted: str, cure: str) -> InputError:
     files = [Path(path).as_posix() for path in place.files]
     for sign, name in SIGNS.items():
-        if found := next((path for path in files if re.search(sign, path)), None):
-            return InputError(f"{place.path} is {name} (see {found}), which this task does not support.", cure)
+        if example := next((path for path in files if re.search(sign, path)), None):
+            return InputError(f"{place.path} is {name} (see {example}), which this task does not support.", cure)
     if not place.is_file and not any(map(is_image, files)):
         return InputError(f"{place.path} holds no image files.", "Name the folder that holds both images and labels.")
     return InputError(f"{place.path} holds no {wanted}.", cure)

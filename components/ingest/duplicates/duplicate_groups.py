@@ -8,7 +8,7 @@ from pathlib import Path
 from striate.components.core.files import some
 from striate.components.data.dataset import Example
 from striate.components.data.formats.read_log import ReadLog
-from striate.components.ingest.duplicates import near_duplicates as likeness
+from striate.components.ingest.duplicates import near_duplicates
 from striate.components.ingest.thumbnails import Thumbnails
 
 RANK = {None: 0, "train": 0, "val": 1, "test": 2}
@@ -17,33 +17,38 @@ KEPT = "They are kept; if they do, exclude one in data.corrections."
 MAX_GROUP_SHARE = 0.1  # a longer run of frames, or of look-alikes, cannot be held out whole
 
 
-class Relatives:
+class DuplicateGroups:
     """The copies, look-alikes and runs of frames among a data set's images. Each is a list of file hashes."""
 
     def __init__(
-        self, examples: list[Example], paths: dict[str, str], found: Thumbnails, dedup: str, proofs: likeness.Proofs
+        self,
+        examples: list[Example],
+        paths: dict[str, str],
+        decoded: Thumbnails,
+        dedup: str,
+        proofs: near_duplicates.Proofs,
     ) -> None:
-        hashes, runs = found.hashes.tolist(), likeness.frames(found, paths)
-        alike = likeness.look_alikes(found, paths, runs)
-        proven, self.proofs = likeness.copies(alike, found, paths, proofs) if dedup == "copies" else ([], {})
+        hashes, runs = decoded.hashes.tolist(), near_duplicates.video_frames(decoded, paths)
+        alike = near_duplicates.similar_pairs(decoded, paths, runs)
+        proven, self.proofs = near_duplicates.copies(alike, decoded, paths, proofs) if dedup == "copies" else ([], {})
         same_pixels, exports = defaultdict(list), defaultdict(list)
-        for content, pixel_hash in zip(hashes, found.pixel_hashes.tolist(), strict=True):
+        for content, pixel_hash in zip(hashes, decoded.pixel_hashes.tolist(), strict=True):
             same_pixels[pixel_hash].append(content)
         for example in examples:
             if ".rf." in example.path and (match := ROBOFLOW.fullmatch(Path(example.path).stem)):
                 # Uploads for different classes often reuse names such as 1.jpg.
                 label = example.target if isinstance(example.target, str) else ""
                 exports[match[1], label].append(example.hashes["image"])
-        self.drops_leaks, self.pixels = dedup != "off", dict(zip(hashes, found.sizes.prod(1).tolist(), strict=True))
+        self.drops_leaks, self.pixels = dedup != "off", dict(zip(hashes, decoded.sizes.prod(1).tolist(), strict=True))
         self.links = [[hashes[index] for index in pair] for pair in proven]
         self.links += [files for files in same_pixels.values() if len(files) > 1]
         self.runs = [[hashes[index] for index in run] for run in runs]
-        self.look_alikes = [[hashes[index] for index in pair] for pair in alike.alone]
+        self.similar_pairs = [[hashes[index] for index in pair] for pair in alike.alone]
         self.exports = [files for files in exports.values() if len(files) > 1]
 
     def copies(self, examples: list[Example]) -> Iterable[list[Example]]:
         """The examples, gathered by photo."""
-        return _joined(examples, self.links)
+        return _connected_components(examples, self.links)
 
     def without_leaks(
         self, examples: list[Example], classes_of: Callable[[Example], list[str]], log: ReadLog
@@ -75,8 +80,8 @@ class Relatives:
 
     def _similar(self, examples: list[Example]) -> list[list[Example]]:
         """Sets of look-alikes, or of a photo's augmented exports, that are small enough to hold out whole."""
-        most = max(likeness.NEIGHBOURS, MAX_GROUP_SHARE * len(examples))
-        sets = _joined(examples, [*self.links, *self.look_alikes, *self.exports])
+        most = max(near_duplicates.NEIGHBOURS, MAX_GROUP_SHARE * len(examples))
+        sets = _connected_components(examples, [*self.links, *self.similar_pairs, *self.exports])
         return [members for members in sets if 1 < len(members) <= most]
 
     def group(self, examples: list[Example]) -> None:
@@ -97,7 +102,7 @@ class Relatives:
         named = [[example.hashes["image"] for example in members] for members in declared.values()]
         runs = [run for run in self.runs if len(run) <= MAX_GROUP_SHARE * len(examples)]
         similar = [[example.hashes["image"] for example in members] for members in self._similar(examples)]
-        for members in _joined(examples, [*self.links, *self.exports, *similar, *runs, *named]):
+        for members in _connected_components(examples, [*self.links, *self.exports, *similar, *runs, *named]):
             # After the largest image, so that another workspace is likely to draw the same with or without a copy.
             largest = max((self.pixels[example.hashes["image"]], example.pixel_hash) for example in members)[1]
             name = min((example.group for example in members if example.group), default=largest)
@@ -127,7 +132,7 @@ class Relatives:
                 log.report("video_frames", message, [example.path for example in members])
 
 
-def _joined(examples: list[Example], links: Iterable[list[str]]) -> Iterable[list[Example]]:
+def _connected_components(examples: list[Example], links: Iterable[list[str]]) -> Iterable[list[Example]]:
     """The examples, gathered wherever they share their content or a chain of links joins their contents."""
     parent: dict[Hashable, Hashable] = {}
 
@@ -139,7 +144,7 @@ def _joined(examples: list[Example], links: Iterable[list[str]]) -> Iterable[lis
     for first, *others in links:
         for other in others:
             parent[root(other)] = root(first)
-    gathered = defaultdict(list)
+    components = defaultdict(list)
     for example in examples:
-        gathered[root(example.hashes["image"])].append(example)
-    return gathered.values()
+        components[root(example.hashes["image"])].append(example)
+    return components.values()

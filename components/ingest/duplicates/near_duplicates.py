@@ -34,25 +34,25 @@ Pair = tuple[int, int]
 Proofs = dict[str, float | None]  # `copy_proof.residual`, by its arguments' hashes
 
 
-class LookAlikes(NamedTuple):
+class SimilarPairs(NamedTuple):
     alone: list[Pair]  # that no third image resembles as closely
     in_crowds: list[Pair]  # the few in a crowd that might be copies
 
 
-def frames(found: Thumbnails, paths: dict[str, str]) -> list[list[int]]:
+def video_frames(decoded: Thumbnails, paths: dict[str, str]) -> list[list[int]]:
     """Runs of images that are numbered in sequence, have one size, and each resemble the one before."""
     series = defaultdict(list)
-    for index, content in enumerate(found.hashes.tolist()):
-        if found.sizes[index].min() >= FRAME_MIN_SIDE and (
+    for index, content in enumerate(decoded.hashes.tolist()):
+        if decoded.sizes[index].min() >= FRAME_MIN_SIDE and (
             match := NUMBERED.fullmatch(paths[content].rpartition(os.sep)[2].rpartition(".")[0].partition(".rf.")[0])
         ):
-            series[match[1], *found.sizes[index]].append((int(match[2]), index))
+            series[match[1], *decoded.sizes[index]].append((int(match[2]), index))
     runs = []
     for members in series.values():
         order = [index for _, index in sorted(members)]
         runs.append(order[:1])
         for pairs in _chunks(np.array(list(itertools.pairwise(order)), int).reshape(-1, 2)):
-            before, after = found.pixels[pairs.T].astype(np.float32)
+            before, after = decoded.pixels[pairs.T].astype(np.float32)
             changes = np.sqrt(np.mean((before - after) ** 2, (1, 2, 3)))
             for index, is_cut in zip(
                 pairs[:, 1].tolist(), changes > FRAME_SHARE * before.std((1, 2)).mean(1), strict=True
@@ -63,40 +63,42 @@ def frames(found: Thumbnails, paths: dict[str, str]) -> list[list[int]]:
     return [run for run in runs if len(run) >= FRAME_RUN]
 
 
-def look_alikes(found: Thumbnails, paths: dict[str, str], runs: list[list[int]]) -> LookAlikes:
+def similar_pairs(decoded: Thumbnails, paths: dict[str, str], runs: list[list[int]]) -> SimilarPairs:
     """Under any mirroring or turn by right angles. Frames of one run are left out."""
     from scipy.spatial import KDTree
 
-    points, contrast = _all_described(found.pixels)
+    points, contrast = _descriptors_in_chunks(decoded.pixels)
     usable = np.flatnonzero(contrast > 2)  # a blank image is a copy of nothing in particular
-    usable = usable[np.unique(found.pixel_hashes[usable], return_index=True)[1]]
+    usable = usable[np.unique(decoded.pixel_hashes[usable], return_index=True)[1]]
     if len(usable) < 2:
-        return LookAlikes([], [])
+        return SimilarPairs([], [])
     count = min(NEIGHBOURS + 1, len(usable))
     distances, near = KDTree(points[usable]).query(points[usable], count, eps=0.5, workers=-1)
     rows, columns = np.nonzero(distances <= (COPY_SHARE * contrast[usable] + COPY_FLOOR)[:, None])
-    pairs = _alike_among(np.stack([usable[rows], usable[near[rows, columns]]], 1), found)
+    pairs = _similar_among(np.stack([usable[rows], usable[near[rows, columns]]], 1), decoded)
     touches_crowd = (np.bincount(pairs.ravel(), minlength=len(points)) >= NEIGHBOURS)[pairs].any(1)
-    outstanding, closest = _closest_in_crowd(np.unique(pairs[touches_crowd]), points, found, paths)
+    outstanding, closest = _closest_in_crowd(np.unique(pairs[touches_crowd]), points, decoded, paths)
     run_of = {index: number for number, run in enumerate(runs) for index in run}
 
     def listed(chosen: list[Pair]) -> list[Pair]:
-        alike = _alike_among(np.array(chosen, int).reshape(-1, 2), found).tolist()
+        alike = _similar_among(np.array(chosen, int).reshape(-1, 2), decoded).tolist()
         return [(first, second) for first, second in alike if run_of.get(first, -1) != run_of.get(second, -2)]
 
     alone = listed([*pairs[~touches_crowd].tolist(), *outstanding])
-    return LookAlikes(alone, sorted(set(listed(closest)) - set(alone)))
+    return SimilarPairs(alone, sorted(set(listed(closest)) - set(alone)))
 
 
-def _alike_among(pairs: np.ndarray, found: Thumbnails) -> np.ndarray:
+def _similar_among(pairs: np.ndarray, decoded: Thumbnails) -> np.ndarray:
     """Each once."""
     pairs = np.unique(np.sort(pairs, 1), axis=0)
     parts = _chunks(pairs[pairs[:, 0] != pairs[:, 1]])
-    return np.concatenate([part[_are_alike(found.pixels[part[:, 0]], found.pixels[part[:, 1]])] for part in parts])
+    return np.concatenate(
+        [part[_are_similar(decoded.pixels[part[:, 0]], decoded.pixels[part[:, 1]])] for part in parts]
+    )
 
 
 def _closest_in_crowd(
-    crowd: np.ndarray, points: np.ndarray, found: Thumbnails, paths: dict[str, str]
+    crowd: np.ndarray, points: np.ndarray, decoded: Thumbnails, paths: dict[str, str]
 ) -> tuple[list[Pair], list[Pair]]:
     """The pairs that stand out, and the others that are worth a proof. Only noise tells a copy's source from the rest.
 
@@ -107,8 +109,8 @@ def _closest_in_crowd(
     outstanding, closest = list[Pair](), list[Pair]()
     if not len(crowd):
         return outstanding, closest
-    fine = np.stack(list(parallel.in_order(thumbnails.fine, [paths[content] for content in found.hashes[crowd]])))
-    ways = np.column_stack([found.sizes[crowd], found.encoders[crowd]])
+    fine = np.stack(list(parallel.parallel_map(thumbnails.fine, [paths[content] for content in decoded.hashes[crowd]])))
+    ways = np.column_stack([decoded.sizes[crowd], decoded.encoders[crowd]])
     _, way, counts = np.unique(ways, axis=0, return_inverse=True, return_counts=True)
     tree, is_usual = KDTree(points[crowd]), counts[way] >= len(crowd) / 4
     for own, index in enumerate(crowd.tolist()):
@@ -128,14 +130,16 @@ def _closest_in_crowd(
     return outstanding, closest
 
 
-def copies(alike: LookAlikes, found: Thumbnails, paths: dict[str, str], earlier: Proofs) -> tuple[list[Pair], Proofs]:
+def copies(
+    alike: SimilarPairs, decoded: Thumbnails, paths: dict[str, str], earlier: Proofs
+) -> tuple[list[Pair], Proofs]:
     """The proven pairs, and the proofs, which need not be made again. A copy's source is the best fit."""
     proofs: Proofs = {}
 
     def prove(job: tuple[Pair, bool]) -> tuple[float, int, int] | None:
         pair, is_lenient = job
-        for source, copy in itertools.permutations(sorted(pair, key=lambda index: -found.sizes[index].prod())):
-            hashes = [str(found.hashes[index]) for index in (source, copy)]
+        for source, copy in itertools.permutations(sorted(pair, key=lambda index: -decoded.sizes[index].prod())):
+            hashes = [str(decoded.hashes[index]) for index in (source, copy)]
             key = f"{hashes[0]} {hashes[1]} {is_lenient}"
             try:
                 files = (images.contents(paths[content]) for content in hashes)
@@ -149,12 +153,12 @@ def copies(alike: LookAlikes, found: Thumbnails, paths: dict[str, str], earlier:
         return None
 
     jobs = [(pair, True) for pair in alike.alone] + [(pair, False) for pair in alike.in_crowds]
-    proven = sorted(filter(None, parallel.in_order(prove, jobs)), reverse=True)
+    proven = sorted(filter(None, parallel.parallel_map(prove, jobs)), reverse=True)
     sources = {copy: source for _, source, copy in proven}
     return sorted((source, copy) for copy, source in sources.items()), proofs
 
 
-def originals(found: Thumbnails, indexes: list[int], earlier: Thumbnails) -> dict[str, str]:
+def originals(decoded: Thumbnails, indexes: list[int], earlier: Thumbnails) -> dict[str, str]:
     """For those of these images that are copies of earlier ones: the original's file hash, by the copy's.
 
     Only thumbnails can be compared, and a fixed camera's all look alike. So the match must also stand out from the
@@ -164,17 +168,19 @@ def originals(found: Thumbnails, indexes: list[int], earlier: Thumbnails) -> dic
 
     if not indexes or len(earlier.hashes) < 2:
         return {}
-    tree = KDTree(_all_described(earlier.pixels)[0])
+    tree = KDTree(_descriptors_in_chunks(earlier.pixels)[0])
     matches: dict[str, str] = {}
     for part in _chunks(np.array(indexes)):
-        pixels = found.pixels[part]
-        near = tree.query(_described(pixels)[0], min(NEIGHBOURS, len(earlier.hashes)), eps=0.5, workers=-1)[1]
+        pixels = decoded.pixels[part]
+        near = tree.query(_descriptors(pixels)[0], min(NEIGHBOURS, len(earlier.hashes)), eps=0.5, workers=-1)[1]
         distances = np.sqrt(np.mean((pixels[:, None].astype(np.float32) - earlier.pixels[near]) ** 2, (2, 3, 4)))
         best = near[np.arange(len(part)), distances.argmin(1)]
         nearest, runner_up = np.sort(distances, 1)[:, :2].T
-        is_copy = (ORIGINAL_RATIO * nearest + COPY_FLOOR < runner_up) & _are_alike(pixels, earlier.pixels[best])
-        is_copy &= found.sizes[part, 0] > 0
-        matches |= dict(zip(found.hashes[part[is_copy]].tolist(), earlier.hashes[best[is_copy]].tolist(), strict=True))
+        is_copy = (ORIGINAL_RATIO * nearest + COPY_FLOOR < runner_up) & _are_similar(pixels, earlier.pixels[best])
+        is_copy &= decoded.sizes[part, 0] > 0
+        matches |= dict(
+            zip(decoded.hashes[part[is_copy]].tolist(), earlier.hashes[best[is_copy]].tolist(), strict=True)
+        )
     return matches
 
 
@@ -182,13 +188,13 @@ def _chunks(values: np.ndarray) -> list[np.ndarray]:
     return np.array_split(values, len(values) // CHUNK + 1)
 
 
-def _all_described(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`_described`, in bounded memory."""
-    points, contrast = zip(*map(_described, _chunks(pixels)), strict=True)
+def _descriptors_in_chunks(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`_descriptors`, in bounded memory."""
+    points, contrast = zip(*map(_descriptors, _chunks(pixels)), strict=True)
     return np.concatenate(points), np.concatenate(contrast)
 
 
-def _described(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _descriptors(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Ten numbers that mirroring and turning leave alone, and that move less than the pixels; and the contrast."""
     values = pixels.astype(np.float32)
     waves = (
@@ -202,12 +208,12 @@ def _described(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return points, values.std((1, 2)).mean(1)
 
 
-def _are_alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _are_similar(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """For thumbnails [N, S, S, 3], under any of the eight ways to mirror and turn."""
-    first, found = first.astype(np.float32), np.zeros(len(first), bool)
+    first, is_similar = first.astype(np.float32), np.zeros(len(first), bool)
     limit = COPY_SHARE * first.std((1, 2)).mean(1) + COPY_FLOOR
     for mirrored, turns in itertools.product((second, second[:, ::-1]), range(4)):
         difference = first - np.rot90(mirrored, turns, (1, 2))
         peak = np.abs(difference @ LUMA).max((1, 2))  # of brightness only, as JPEG blurs colour
-        found |= (np.sqrt(np.mean(difference**2, (1, 2, 3))) <= limit) & (peak <= COPY_PEAK)
-    return found
+        is_similar |= (np.sqrt(np.mean(difference**2, (1, 2, 3))) <= limit) & (peak <= COPY_PEAK)
+    return is_similar

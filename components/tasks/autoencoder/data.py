@@ -14,7 +14,7 @@ from striate.components.data.formats import layouts, pairing
 from striate.components.data.formats.layouts import Layout
 from striate.components.data.formats.place import Place
 from striate.components.data.formats.read_log import ReadLog
-from striate.components.data.records import Kind, Piece
+from striate.components.data.records import Kind, RecordData
 from striate.components.data.renaming import Renaming
 from striate.components.data.samples import scenes
 from striate.components.data.splits import split_named
@@ -132,12 +132,12 @@ def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
         )
 
 
-def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[Piece]:
+def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[RecordData]:
     # The input's side is rounded up to a multiple of 32.
     photo = images.decode(
         contents["image"], lambda size: images.for_square(size, image_size + 31), pixels=labels.pixels
     )
-    return [Piece(photo, {"is_normal": [int(example.target == NORMAL)]}, max(photo.size))]
+    return [RecordData(photo, {"is_normal": [int(example.target == NORMAL)]}, max(photo.size))]
 
 
 def draw(example: Example, photo: images.Photo, labels: Labels) -> tuple[Image.Image, Image.Image | None]:

@@ -12,7 +12,7 @@ from striate.components.data import images
 from striate.components.data.dataset import Example, Labels
 from striate.components.inference.model_file import ModelFile
 from striate.components.report import drawing
-from striate.components.report.page import Section, embedded
+from striate.components.report.page import Section, image_uri
 from striate.components.tasks.autoencoder import NORMAL
 from striate.components.tasks.scorer import DETAILED_SIDE, HEADROOM, Prediction, Row, Scorer, Scores
 
@@ -38,11 +38,11 @@ class AutoencoderScorer(Scorer):
 
     def calibrate(self, validation: list[Example], labels: Labels) -> None:
         normal = [example for example in validation if example.target == NORMAL][:VALIDATION_IMAGES]
-        scores = sorted(row["anomaly_score"] for row in self.judged(normal, labels))
+        scores = sorted(row["anomaly_score"] for row in self.evaluate_images(normal, labels))
         # At this rank a new ordinary image passes the threshold no more often than stated, from 19 images up.
         self.threshold = scores[min(len(scores), math.ceil((len(scores) + 1) * (1 - FALSE_ALARMS))) - 1]
 
-    def enough(self, size: images.Size) -> images.Size:
+    def min_decode_size(self, size: images.Size) -> images.Size:
         return (max(min(images.within(size, DETAILED_SIDE)), round(HEADROOM * self.model.details["image_size"])),) * 2
 
     def describe(self, prediction: Prediction) -> dict[str, Any]:
@@ -56,7 +56,7 @@ class AutoencoderScorer(Scorer):
         return self.summary(row)
 
     def overlay(self, prediction: Prediction, photo: images.Photo) -> Image.Image:
-        return drawing.glowing(photo.whole(), self._heat(prediction, photo))
+        return drawing.overlay_heat_map(photo.whole(), self._heat(prediction, photo))
 
     def _heat(self, prediction: Prediction, photo: images.Photo) -> np.ndarray:
         """The error at each place. It is 1 at four times the threshold."""
@@ -71,7 +71,7 @@ class AutoencoderScorer(Scorer):
         Image.fromarray(prediction["reconstruction"]).resize(photo.size).save(f"{stem}.reconstruction.jpg", quality=90)
         self.overlay(prediction, photo).save(f"{stem}.overlay.jpg", quality=90)
 
-    def judge(self, prediction: Prediction, photo: images.Photo, example: Example, labels: Labels) -> Row:
+    def evaluate_image(self, prediction: Prediction, photo: images.Photo, example: Example, labels: Labels) -> Row:
         result, side = self.describe(prediction), min(self.model.details["image_size"], max(photo.size))
         pixels = np.asarray(photo.image.resize((side, side), Image.Resampling.BILINEAR)) / 255
         return result | {
@@ -113,9 +113,9 @@ class AutoencoderScorer(Scorer):
         return min(ordinary, len(rows) - ordinary) if self.main_metric == "auroc" else ordinary
 
     def worst_score(self, rows: list[Row], labels: Labels) -> float:
-        return self.trivial(rows, labels)
+        return self.baseline_score(rows, labels)
 
-    def trivial(self, rows: list[Row], labels: Labels) -> float:
+    def baseline_score(self, rows: list[Row], labels: Labels) -> float:
         """Chance, or the error of painting every image in the data's mean colour."""
         if self.main_metric == "auroc":
             return 0.5
@@ -150,10 +150,10 @@ class AutoencoderScorer(Scorer):
         pictures = []
         for row, example in chosen:
             prediction = self.predict(photo := self.read(example.path, side=DETAILED_SIDE))
-            heat = drawing.glowing(photo.image, self._heat(prediction, photo))
+            heat = drawing.overlay_heat_map(photo.image, self._heat(prediction, photo))
             views = [photo.image, Image.fromarray(prediction["reconstruction"]), heat]
             sheet = drawing.side_by_side([view.resize((128, 128)) for view in views])
-            pictures.append((embedded(sheet, 392), f"{row['truth']}: {self.summary(row)}\n{Path(example.path).name}"))
+            pictures.append((image_uri(sheet, 392), f"{row['truth']}: {self.summary(row)}\n{Path(example.path).name}"))
         return Section(title, "Image, reconstruction and error.", pictures=pictures, picture_width=260)
 
 

@@ -27,14 +27,14 @@ class AutoencoderLearner(Learner):
         """Small images are not blown up to `data.image_size`."""
         return {"side": MULTIPLE * int(np.ceil(min(setup.image_size, np.median(summaries)) / MULTIPLE))}
 
-    def training_example(self, record: Tensors, seed: tf.Tensor) -> Tensors:
+    def train_transform(self, record: Tensors, seed: tf.Tensor) -> Tensors:
         settings, size = self.setup.augment, augment.size_of(record["image"])
         view_seed, colour_seed = augment.seeds(seed, 2)
         view = augment.random_view(size, self.canvas[0] / size, self.canvas, settings, view_seed)
-        return {"image": augment.recoloured(view.image(record["image"]), self.setup.colour, settings, colour_seed)}
+        return {"image": augment.colour_jitter(view.image(record["image"]), self.setup.colour, settings, colour_seed)}
 
-    def plain_example(self, record: Tensors) -> Tensors:
-        pixels = augment.as_bytes(augment.resize(record["image"][None], self.canvas)[0])
+    def eval_transform(self, record: Tensors) -> Tensors:
+        pixels = augment.to_uint8(augment.resize(record["image"][None], self.canvas)[0])
         return {"image": pixels, "is_normal": tf.cast(record["is_normal"][0], tf.float32)}
 
     def _errors(self, pixels: tf.Tensor, reconstruction: tf.Tensor) -> tf.Tensor:
@@ -44,7 +44,7 @@ class AutoencoderLearner(Learner):
     def losses(self, batch: Tensors, noise: Noise) -> Tensors:
         return {"pixels": LOSS_SCALE * self._errors(batch["image"], self.model(batch["image"], training=True)[0])}
 
-    def measure(self, batch: Tensors) -> Tensors:
+    def eval_step(self, batch: Tensors) -> Tensors:
         return {"errors": self._errors(batch["image"], self.model(batch["image"])[0]), "is_normal": batch["is_normal"]}
 
     def score(self, measured: Arrays) -> dict[str, float]:
@@ -55,7 +55,7 @@ class AutoencoderLearner(Learner):
         pixels = augment.resize(image, self.canvas)
         reconstruction, code = self.model(pixels)
         return {
-            "reconstruction": augment.as_bytes(tf.image.resize(255 * reconstruction, tf.shape(image)[1:3])),
+            "reconstruction": augment.to_uint8(tf.image.resize(255 * reconstruction, tf.shape(image)[1:3])),
             "embedding": code,
             "anomaly_score": tf.sqrt(self._errors(pixels, reconstruction)),
         }
@@ -64,10 +64,10 @@ class AutoencoderLearner(Learner):
     def probe_size(self) -> tuple[int, int]:
         return self.canvas
 
-    def disagreement(self, expected: Arrays, actual: Arrays) -> str | None:
+    def check_parity(self, expected: Arrays, actual: Arrays) -> str | None:
         if (levels := np.abs(expected["reconstruction"].astype(int) - actual["reconstruction"]).max()) > 1:
             return f"reconstruction differs by up to {levels} grey levels"
-        return super().disagreement({name: expected[name] for name in ("embedding", "anomaly_score")}, actual)
+        return super().check_parity({name: expected[name] for name in ("embedding", "anomaly_score")}, actual)
 
 
 LEARNER = AutoencoderLearner

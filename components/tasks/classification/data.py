@@ -15,7 +15,7 @@ from striate.components.data.formats.layouts import Layout
 from striate.components.data.formats.objects import cvat, label_studio, labelme
 from striate.components.data.formats.place import Place
 from striate.components.data.formats.read_log import ReadLog
-from striate.components.data.records import Kind, Piece
+from striate.components.data.records import Kind, RecordData
 from striate.components.data.renaming import Renaming
 from striate.components.ingest import audit
 from striate.configs.errors import InputError
@@ -121,10 +121,10 @@ def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
         )
 
 
-def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[Piece]:
+def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[RecordData]:
     photo = images.decode(contents["image"], lambda size: images.for_square(size, image_size), pixels=labels.pixels)
     index = labels.classes.index(example.target)
-    return [Piece(photo, {"label": index}, index)]
+    return [RecordData(photo, {"label": index}, index)]
 
 
 def draw(example: Example, photo: images.Photo, labels: Labels) -> tuple[Image.Image, Image.Image | None]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from striate.components.data import images
 from striate.components.data.dataset import Example, Labels
-from striate.components.report.page import Section, embedded
+from striate.components.report.page import Section, image_uri
 from striate.components.tasks.scorer import HEADROOM, Prediction, Row, Scorer, Scores
 
 TOP = 5
@@ -23,7 +23,7 @@ class ClassificationScorer(Scorer):
     metric_names = ("accuracy", "top5_accuracy", "macro_f1", "calibration_error")
     columns = ("label", "score")
 
-    def enough(self, size: images.Size) -> images.Size:
+    def min_decode_size(self, size: images.Size) -> images.Size:
         return (math.ceil(HEADROOM * self.model.details["image_size"]),) * 2
 
     def caption(self, row: Row) -> str:
@@ -40,7 +40,7 @@ class ClassificationScorer(Scorer):
     def summary(self, description: dict[str, Any]) -> str:
         return f"{description['label']} ({description['score']:.1%})"
 
-    def judge(self, prediction: Prediction, photo: images.Photo, example: Example, labels: Labels) -> Row:
+    def evaluate_image(self, prediction: Prediction, photo: images.Photo, example: Example, labels: Labels) -> Row:
         result = self.describe(prediction)
         return {
             "truth": example.target,
@@ -79,7 +79,7 @@ class ClassificationScorer(Scorer):
     def classes_in(self, row: Row) -> set[str]:
         return {row["truth"]}
 
-    def trivial(self, rows: list[Row], labels: Labels) -> float:
+    def baseline_score(self, rows: list[Row], labels: Labels) -> float:
         return max(Counter(row["truth"] for row in rows).values()) / len(rows)
 
     def sections(self, rows: list[Row], examples: list[Example], labels: Labels) -> list[Section]:
@@ -117,7 +117,7 @@ class ClassificationScorer(Scorer):
                 f"{len(mistakes)} of {len(rows)} test images are wrong. A confident mistake is often a wrong label.",
                 pictures=[
                     (
-                        embedded(self.read(example.path, side=320).image),
+                        image_uri(self.read(example.path, side=320).image),
                         f"{row['truth']}, taken for {self.summary(row)}\n{Path(example.path).name}",
                     )
                     for row, example in mistakes[:MISTAKES]

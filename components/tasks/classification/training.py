@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from striate.components.data.flip_pairs import mirrored
+from striate.components.data.flip_pairs import flipped_classes
 from striate.components.tasks.classification import shallow
 from striate.components.tasks.learner import WARM_START_EXAMPLES, Arrays, Learner, Noise, Setup, Tensors
 from striate.components.train import augment
@@ -40,25 +40,25 @@ class ClassificationLearner(Learner):
     def study(summaries: list[Any], setup: Setup) -> dict[str, Any]:
         return {} if setup.model.head == "trained" else {"fitted": min(len(summaries), WARM_START_EXAMPLES)}
 
-    def training_example(self, record: Tensors, seed: tf.Tensor) -> Tensors:
+    def train_transform(self, record: Tensors, seed: tf.Tensor) -> Tensors:
         settings, size = self.setup.augment, augment.size_of(record["image"])
         view_seed, turn_seed, colour_seed, mix_seed = augment.seeds(seed, 4)
         view = augment.random_view(size, self.setup.image_size / size, self.canvas, settings, view_seed)
         label = record["label"]
         if settings.flip:
-            twin = tf.gather(np.array(mirrored(self.setup.classes), np.int64), label)
+            twin = tf.gather(np.array(flipped_classes(self.setup.classes), np.int64), label)
             view = view._replace(flip=view.flip & (twin >= 0))
             label = tf.where(view.flip, twin, label)
-        pixels = augment.rotated(view.image(record["image"]), settings.rotation, turn_seed)
-        example = {"image": augment.recoloured(pixels, self.setup.colour, settings, colour_seed), "label": label}
+        pixels = augment.random_rotation(view.image(record["image"]), settings.rotation, turn_seed)
+        example = {"image": augment.colour_jitter(pixels, self.setup.colour, settings, colour_seed), "label": label}
         if settings.mixup:
             pair = tf.random.stateless_gamma([2], mix_seed, settings.mixup) + 1e-20
             example["own_share"] = tf.reduce_max(pair) / tf.reduce_sum(pair)  # Beta(alpha, alpha), folded
         return example
 
-    def plain_example(self, record: Tensors) -> Tensors:
+    def eval_transform(self, record: Tensors) -> Tensors:
         return {
-            "image": augment.as_bytes(augment.resize(record["image"][None], self.canvas)[0]),
+            "image": augment.to_uint8(augment.resize(record["image"][None], self.canvas)[0]),
             "label": record["label"],
         }
 
@@ -79,7 +79,7 @@ class ClassificationLearner(Learner):
         own, *auxiliary = (tf.nn.softmax_cross_entropy_with_logits(target, x) for x in (logits, *others))
         return {"class": own} | ({"auxiliary": AUXILIARY_WEIGHT * tf.add_n(auxiliary)} if auxiliary else {})
 
-    def measure(self, batch: Tensors) -> Tensors:
+    def eval_step(self, batch: Tensors) -> Tensors:
         logits, _ = self.model(batch["image"])
         target = tf.one_hot(batch["label"], len(self.setup.classes))
         return {
@@ -96,14 +96,14 @@ class ClassificationLearner(Learner):
         logits, embedding = self.model(augment.resize(image, self.canvas))
         return {"probabilities": tf.nn.softmax(logits), "embedding": embedding}
 
-    def beliefs(self, image: tf.Tensor) -> Tensors:
+    def probabilities(self, image: tf.Tensor) -> Tensors:
         return self.serve(image)
 
     @property
     def probe_size(self) -> tuple[int, int]:
         return self.canvas
 
-    def evidence(self, pixels: tf.Tensor) -> tuple[list[str], np.ndarray] | None:
+    def grad_cam(self, pixels: tf.Tensor) -> tuple[list[str], np.ndarray] | None:
         """Grad-CAM (Selvaraju and others, 2017) on the backbone's last map."""
         assert self.backbone.top is not None
         pyramid = self.backbone(pixels)
@@ -118,7 +118,7 @@ class ClassificationLearner(Learner):
         answers = [f"{self.setup.classes[row.argmax()]} ({row.max():.1%})" for row in tf.nn.softmax(logits).numpy()]
         return answers, heat / heat.max((1, 2), keepdims=True).clip(1e-12)
 
-    def embedded(self, batches: Iterable[Tensors]) -> tuple[np.ndarray, np.ndarray]:
+    def embed(self, batches: Iterable[Tensors]) -> tuple[np.ndarray, np.ndarray]:
         """The embeddings and labels of plain examples."""
         embed = tf.function(lambda pixels: self.model(pixels)[1], autograph=False)
         seen = [(embed(batch["image"])[batch["is_real"]], batch["label"][batch["is_real"]]) for batch in batches]
@@ -129,9 +129,9 @@ class ClassificationLearner(Learner):
         """Solves for the last layer outright. One forward pass then gives most of what epochs of updates would."""
         setup, head = self.setup, self.model.logits
         if setup.model.head != "trained":
-            head.fill(shallow.fit(head.kind, *self.embedded(batches), head.classes, head.examples, setup.seed))
+            head.fill(shallow.fit(head.kind, *self.embed(batches), head.classes, head.examples, setup.seed))
         elif setup.is_pretrained and setup.train.head_warmup:
-            features, labels = self.embedded(batches)
+            features, labels = self.embed(batches)
             if len(set(labels)) > 1:
                 fitted = shallow.fit("softmax", features, labels, len(setup.classes), len(labels), setup.seed)
                 head.kernel.assign(fitted["scores.weight"])

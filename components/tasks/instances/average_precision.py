@@ -10,7 +10,7 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from striate.components.data import segmentation as outlines
+from striate.components.data import segmentation
 
 # A row has "size", and lists "truth" and "found" of {"label", "box", "segmentation"}, with "crowd" and "area" for
 # the true objects and "score" for the found.
@@ -18,7 +18,7 @@ Row = dict[str, Any]
 SIZES = ("all", "small", "medium", "large")
 
 
-class Evaluation:
+class CocoEvaluation:
     def __init__(self, rows: list[Row], classes: list[str], kind: str) -> None:
         """`kind` is "box" or "mask". Ids are dealt afresh from 1, since pycocotools mis-scores an id of 0."""
         self.rows, self.classes, self.kind = rows, classes, kind
@@ -35,24 +35,24 @@ class Evaluation:
     def _collection(self, part: str, kind: str) -> COCO:
         ids, annotations = {name: index for index, name in enumerate(self.classes, 1)}, list[dict]()
         for image, row in enumerate(self.rows, 1):
-            for found in row[part]:
-                if found["label"] not in ids:
+            for obj in row[part]:
+                if obj["label"] not in ids:
                     continue
-                left, top, right, bottom = found["box"]
+                left, top, right, bottom = obj["box"]
                 entry: dict[str, Any] = {
                     "id": len(annotations) + 1,
                     "image_id": image,
-                    "category_id": ids[found["label"]],
+                    "category_id": ids[obj["label"]],
                 }
                 entry |= {"bbox": [left, top, right - left, bottom - top], "area": (right - left) * (bottom - top)}
-                entry |= {"iscrowd": int(found.get("crowd", False)), "score": found.get("score", 1.0)}
+                entry |= {"iscrowd": int(obj.get("crowd", False)), "score": obj.get("score", 1.0)}
                 if kind == "mask":  # an object without an outline can neither be found nor missed
-                    entry["segmentation"] = outlines.runs(
-                        found["segmentation"] or outlines.rectangle(found["box"]), row["size"]
+                    entry["segmentation"] = segmentation.to_rle(
+                        obj["segmentation"] or segmentation.rectangle(obj["box"]), row["size"]
                     )
-                    entry["area"] = outlines.area(entry["segmentation"], row["size"])
-                    entry["iscrowd"] |= not found["segmentation"]
-                annotations.append(entry | ({"area": found["area"]} if "area" in found else {}))
+                    entry["area"] = segmentation.area(entry["segmentation"], row["size"])
+                    entry["iscrowd"] |= not obj["segmentation"]
+                annotations.append(entry | ({"area": obj["area"]} if "area" in obj else {}))
         collection = COCO()
         collection.dataset = {
             "images": [
@@ -78,18 +78,18 @@ class Evaluation:
 
     def best_threshold(self) -> float:
         """The score at which F1 peaks, at an IoU of 0.5. A half, if nothing was found rightly."""
-        objects, found = self._outcomes()
-        hits = np.cumsum([is_hit for _, _, is_hit in found])
+        objects, detections = self._outcomes()
+        hits = np.cumsum([is_hit for _, _, is_hit in detections])
         if not hits.any():
             return 0.5
-        best = int(np.argmax(hits / (np.arange(1, len(found) + 1) + sum(objects.values()))))
+        best = int(np.argmax(hits / (np.arange(1, len(detections) + 1) + sum(objects.values()))))
         # Midway to the next score, so that a few images do not leave the threshold on a knife's edge.
-        return (found[best][0] + (found[best + 1][0] if found[best + 1 :] else 0.0)) / 2
+        return (detections[best][0] + (detections[best + 1][0] if detections[best + 1 :] else 0.0)) / 2
 
     def errors(self, threshold: float) -> dict[str, dict[str, int]]:
         """By class, at an IoU of 0.5."""
-        objects, found = self._outcomes()
-        kept = Counter((name, is_hit) for score, name, is_hit in found if score >= threshold)
+        objects, detections = self._outcomes()
+        kept = Counter((name, is_hit) for score, name, is_hit in detections if score >= threshold)
         return {
             name: {"objects": count, "missed": count - kept[name, True], "false alarms": kept[name, False]}
             for name, count in objects.items()
@@ -97,13 +97,13 @@ class Evaluation:
 
     def _outcomes(self) -> tuple[dict[str, int], list[tuple[float, str, bool]]]:
         """Each class's true objects; and each detection's score, class and whether it is right, the surest first."""
-        objects, found = dict.fromkeys(self.classes, 0), []
+        objects, detections = dict.fromkeys(self.classes, 0), []
         for entry in self.matches():
             name = self.classes[entry["category_id"] - 1]
             objects[name] += int(np.sum(entry["gtIgnore"] == 0))
             judged = zip(entry["dtScores"], entry["dtMatches"][0], entry["dtIgnore"][0], strict=True)
-            found += [(score, name, bool(match)) for score, match, is_ignored in judged if not is_ignored]
-        return objects, sorted(found, reverse=True)
+            detections += [(score, name, bool(match)) for score, match, is_ignored in judged if not is_ignored]
+        return objects, sorted(detections, reverse=True)
 
     def resampler(self) -> Callable[[np.ndarray], float]:
         """AP as a function of how often each image counts. With all counts 1 it equals `average()`."""
@@ -125,7 +125,7 @@ class Evaluation:
         steps = self.coco.params.recThrs
 
         def average(counts: np.ndarray) -> float:
-            found = []
+            by_class_ap = []
             for images, hits, counted, objects in tables:
                 if total := counts @ objects:
                     right = np.cumsum(hits * counts[images], 1)
@@ -133,7 +133,7 @@ class Evaluation:
                     envelope = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
                     # Each detection answers for the recall steps that it is the first to reach.
                     reached = np.searchsorted(steps, right / total, "right")
-                    found.append(np.sum(envelope * np.diff(reached, axis=1, prepend=0)) / len(hits) / len(steps))
-            return float(np.mean(found)) if found else 0.0
+                    by_class_ap.append(np.sum(envelope * np.diff(reached, axis=1, prepend=0)) / len(hits) / len(steps))
+            return float(np.mean(by_class_ap)) if by_class_ap else 0.0
 
         return average

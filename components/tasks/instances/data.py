@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from striate.components.data import images
-from striate.components.data import segmentation as outlines
+from striate.components.data import images, segmentation
 from striate.components.data.dataset import Example, Finding, Labels
 from striate.components.data.formats import layouts
 from striate.components.data.formats.layouts import Layout
@@ -15,10 +14,10 @@ from striate.components.data.formats.masks import instance_masks
 from striate.components.data.formats.objects import coco, cvat, label_studio, labelme, object_checks, voc, yolo
 from striate.components.data.formats.place import Place
 from striate.components.data.formats.read_log import ReadLog
-from striate.components.data.records import Kind, Piece
+from striate.components.data.records import Kind, RecordData
 from striate.components.data.renaming import Renaming
 from striate.components.data.samples import scenes
-from striate.components.tasks.instances.overlay import with_objects
+from striate.components.tasks.instances.overlay import draw_objects
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
@@ -67,11 +66,11 @@ def label(examples: list[Example], data: Data, log: ReadLog) -> Labels:
     renaming = Renaming(data.rename)
     object_checks.check_all(examples, renaming, log)
     for example in examples:
-        example.target["objects"] = [found for found in example.target["objects"] if found["label"] is not None]
+        example.target["objects"] = [obj for obj in example.target["objects"] if obj["label"] is not None]
     if busy := next((example for example in examples if len(example.target["objects"]) > MAX_OBJECTS), None):
         raise InputError(f"{busy.path} has more than {MAX_OBJECTS} objects.", "Cut such images into tiles.")
-    objects = [found for example in examples for found in example.target["objects"]]
-    kinds = Counter(bool(found["segmentation"]) for found in objects if not found["crowd"])
+    objects = [obj for example in examples for obj in example.target["objects"]]
+    kinds = Counter(bool(obj["segmentation"]) for obj in objects if not obj["crowd"])
     if not kinds:
         raise InputError(
             f"{examples[0].extra['source']} and the other label files hold no single objects.",
@@ -84,14 +83,14 @@ def label(examples: list[Example], data: Data, log: ReadLog) -> Labels:
     ids = {}
     for example in sorted(examples, key=lambda example: example.split == "test"):  # results are scored by the test file
         ids.update({renaming(name): number for name, number in example.extra.pop("category_ids", {}).items()})
-    names = sorted({found["label"] for found in objects}, key=lambda name: (str(ids.get(name, "")).zfill(12), name))
+    names = sorted({obj["label"] for obj in objects}, key=lambda name: (str(ids.get(name, "")).zfill(12), name))
     return Labels(
         names, {"has_masks": has_masks}, {"category_ids": [ids.get(name, index) for index, name in enumerate(names, 1)]}
     )
 
 
 def classes_of(example: Example) -> list[str]:
-    return sorted({found["label"] for found in example.target["objects"] if not found["crowd"]})
+    return sorted({obj["label"] for obj in example.target["objects"] if not obj["crowd"]})
 
 
 def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
@@ -100,34 +99,34 @@ def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
             raise InputError(f"No {split} image has an object.", f"Label some, or name the split with data.{split}.")
 
 
-def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[Piece]:
+def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[RecordData]:
     photo = images.decode(
         contents["image"], lambda size: images.within(size, round(MARGIN * image_size)), pixels=labels.pixels
     )
     objects, (width, height) = example.target["objects"], photo.size
-    boxes = [object_checks.clipped(found["box"], photo.size) for found in objects]
+    boxes = [object_checks.clip_box(obj["box"], photo.size) for obj in objects]
     masks = np.zeros((max(1, len(objects)), MASK_SIDE, MASK_SIDE), np.uint8)
-    for index, (found, box) in enumerate(zip(objects, boxes, strict=True)):
-        if labels.encoding["has_masks"] and found["segmentation"] and not found["crowd"]:
-            masks[index] = _within_box(found["segmentation"], box, photo.size)
+    for index, (obj, box) in enumerate(zip(objects, boxes, strict=True)):
+        if labels.encoding["has_masks"] and obj["segmentation"] and not obj["crowd"]:
+            masks[index] = _within_box(obj["segmentation"], box, photo.size)
     fractions = np.reshape(boxes, (-1, 4))[:, [1, 0, 3, 2]] / [height, width, height, width]
     values = {
         "boxes": fractions.ravel().tolist(),
-        "classes": [labels.classes.index(found["label"]) for found in objects],
-        "crowd": [int(found["crowd"]) for found in objects],
+        "classes": [labels.classes.index(obj["label"]) for obj in objects],
+        "crowd": [int(obj["crowd"]) for obj in objects],
         "masks": images.to_bytes(Image.fromarray(masks.reshape(-1, MASK_SIDE)), "PNG"),
     }
-    sizes = (fractions[:, 2:] - fractions[:, :2])[[not found["crowd"] for found in objects]]
+    sizes = (fractions[:, 2:] - fractions[:, :2])[[not obj["crowd"] for obj in objects]]
     summary = {"size": [height, width], "count": len(objects), "objects": sizes.round(4).tolist()}
     is_tiny = np.sqrt((sizes * [height, width]).prod(1)) * image_size / max(photo.size) < TINY
     remark = (
         "tiny_objects",
         f"have objects under {TINY} pixels at this input size. Raise data.image_size to find them",
     )
-    return [Piece(photo, values, summary, remark if is_tiny.any() else None)]
+    return [RecordData(photo, values, summary, remark if is_tiny.any() else None)]
 
 
-def _within_box(outline: outlines.Outline, box: list[float], size: images.Size) -> np.ndarray:
+def _within_box(outline: segmentation.Segmentation, box: list[float], size: images.Size) -> np.ndarray:
     """The share of each of the box's cells that the outline covers, from 0 to 255."""
     if isinstance(outline, list):
         # Drawing at the image's own size would cost a full image for every object.
@@ -136,8 +135,8 @@ def _within_box(outline: outlines.Outline, box: list[float], size: images.Size) 
             ((np.reshape(part, (-1, 2)) - box[:2]) * scale).clip(-50 * side, 50 * side).ravel().tolist()
             for part in outline
         ]
-        return np.asarray(Image.fromarray(255 * outlines.pixels(moved, (side, side))).reduce(4))
-    covered = Image.fromarray(255 * outlines.pixels(outline, size))
+        return np.asarray(Image.fromarray(255 * segmentation.to_mask(moved, (side, side))).reduce(4))
+    covered = Image.fromarray(255 * segmentation.to_mask(outline, size))
     return np.asarray(
         covered.resize((MASK_SIDE, MASK_SIDE), Image.Resampling.BILINEAR, box=(box[0], box[1], box[2], box[3]))
     )
@@ -146,8 +145,8 @@ def _within_box(outline: outlines.Outline, box: list[float], size: images.Size) 
 def draw(example: Example, photo: images.Photo, labels: Labels) -> tuple[Image.Image, Image.Image | None]:
     """The mask numbers the objects from 1."""
     objects, numbers = example.target["objects"], np.zeros(photo.size[::-1], np.uint16)
-    for number, found in sorted(enumerate(objects, 1), key=lambda item: -item[1]["area"]):
-        if found["segmentation"]:
-            numbers[outlines.pixels(found["segmentation"], photo.size) > 0] = number
+    for number, obj in sorted(enumerate(objects, 1), key=lambda item: -item[1]["area"]):
+        if obj["segmentation"]:
+            numbers[segmentation.to_mask(obj["segmentation"], photo.size) > 0] = number
     mask = Image.fromarray(numbers) if labels.encoding["has_masks"] else None
-    return with_objects(photo.image, objects, labels.classes, 480), mask
+    return draw_objects(photo.image, objects, labels.classes, 480), mask

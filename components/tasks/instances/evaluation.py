@@ -13,10 +13,10 @@ from striate.components.data import images
 from striate.components.data.dataset import Example, Labels
 from striate.components.inference.model_file import ModelFile
 from striate.components.report import drawing
-from striate.components.report.page import Section, embedded
-from striate.components.tasks.instances.average_precision import SIZES, Evaluation
-from striate.components.tasks.instances.overlay import with_objects
-from striate.components.tasks.instances.paste_masks import pasted
+from striate.components.report.page import Section, image_uri
+from striate.components.tasks.instances.average_precision import SIZES, CocoEvaluation
+from striate.components.tasks.instances.overlay import draw_objects
+from striate.components.tasks.instances.paste_masks import paste_mask
 from striate.components.tasks.scorer import DETAILED_SIDE, HEADROOM, Prediction, Row, Scorer, Scores
 
 VALIDATION_IMAGES, SHOWN = 500, 12
@@ -34,27 +34,27 @@ class InstancesScorer(Scorer):
         self.kinds = ["mask", "box"] if model.details["has_masks"] else ["box"]
         self.main_metric = f"{self.kinds[0]}_ap"
         self.threshold = float(model.metadata.get("score_threshold", 0.5))
-        self._evaluations: deque[Evaluation] = deque(maxlen=2)  # two kinds of one model, or one kind of two
+        self._evaluations: deque[CocoEvaluation] = deque(maxlen=2)  # two kinds of one model, or one kind of two
 
     def calibrate(self, validation: list[Example], labels: Labels) -> None:
-        rows = list(self.judged(validation[:VALIDATION_IMAGES], labels))
-        self.threshold = round(Evaluation(rows, labels.classes, "box").best_threshold(), 3)
+        rows = list(self.evaluate_images(validation[:VALIDATION_IMAGES], labels))
+        self.threshold = round(CocoEvaluation(rows, labels.classes, "box").best_threshold(), 3)
 
-    def enough(self, size: images.Size) -> images.Size:
+    def min_decode_size(self, size: images.Size) -> images.Size:
         return images.within(size, max(DETAILED_SIDE, round(HEADROOM * self.model.details["image_size"])))
 
     def predict(self, photo: images.Photo) -> Prediction:
-        found = super().predict(photo)
-        found = {name: values[: found["count"]] for name, values in found.items() if name != "count"}
-        boxes = found["boxes"] * np.tile(np.divide(photo.size, photo.image.size), 2)
-        return found | {"boxes": boxes, "size": np.array(photo.size)}
+        detections = super().predict(photo)
+        detections = {name: values[: detections["count"]] for name, values in detections.items() if name != "count"}
+        boxes = detections["boxes"] * np.tile(np.divide(photo.size, photo.image.size), 2)
+        return detections | {"boxes": boxes, "size": np.array(photo.size)}
 
     def describe(self, prediction: Prediction) -> dict[str, Any]:
         size, objects = tuple(prediction["size"].tolist()), []
         for slot, (box, score, label) in enumerate(
             zip(*(prediction[name] for name in ("boxes", "scores", "classes")), strict=True)
         ):
-            outline = pasted(prediction["masks"][slot], box, size) if "masks" in prediction else None
+            outline = paste_mask(prediction["masks"][slot], box, size) if "masks" in prediction else None
             box = [round(value, 2) for value in box.tolist()]
             objects.append(
                 {"label": self.model.classes[label], "score": float(score), "box": box, "segmentation": outline}
@@ -65,15 +65,15 @@ class InstancesScorer(Scorer):
         return ", ".join(f"{row['label']} ({row['score']:.0%})" for row in self.table_rows(description)) or "nothing"
 
     def table_rows(self, description: dict[str, Any]) -> list[dict[str, Any]]:
-        sure = [found for found in description["objects"] if found["score"] >= self.threshold]
-        return [found | dict(zip(self.columns[2:], found["box"], strict=True)) for found in sure]
+        sure = [obj for obj in description["objects"] if obj["score"] >= self.threshold]
+        return [obj | dict(zip(self.columns[2:], obj["box"], strict=True)) for obj in sure]
 
     def coco_results(self, description: dict[str, Any]) -> list[dict[str, Any]]:
         ids = dict(zip(self.model.classes, self.model.details["category_ids"], strict=True))
         return [
-            {"category_id": ids[found["label"]], "bbox": _corner_and_size(found["box"]), "score": found["score"]}
-            | ({"segmentation": found["segmentation"]} if found["segmentation"] else {})
-            for found in description["objects"]
+            {"category_id": ids[obj["label"]], "bbox": _corner_and_size(obj["box"]), "score": obj["score"]}
+            | ({"segmentation": obj["segmentation"]} if obj["segmentation"] else {})
+            for obj in description["objects"]
         ]
 
     def save(self, prediction: Prediction, photo: images.Photo, stem: Path) -> None:
@@ -85,14 +85,14 @@ class InstancesScorer(Scorer):
         return self._drawn(photo.whole(), self.describe(drawn)["objects"], self.threshold, 2048)
 
     def _drawn(self, image: Image.Image, objects: list[dict[str, Any]], threshold: float, side: int) -> Image.Image:
-        sure = [found for found in objects if found.get("score", 1) >= threshold]
-        return with_objects(image, sure, self.model.classes, side)
+        sure = [obj for obj in objects if obj.get("score", 1) >= threshold]
+        return draw_objects(image, sure, self.model.classes, side)
 
-    def judge(self, prediction: Prediction, photo: images.Photo, example: Example, labels: Labels) -> Row:
-        truth, found = example.target["objects"], self.describe(prediction)["objects"]
+    def evaluate_image(self, prediction: Prediction, photo: images.Photo, example: Example, labels: Labels) -> Row:
+        truth, detections = example.target["objects"], self.describe(prediction)["objects"]
         wanted, sure = (
             [entry for entry in truth if not entry["crowd"]],
-            [entry for entry in found if entry["score"] >= 0.5],
+            [entry for entry in detections if entry["score"] >= 0.5],
         )
         quality = float(not wanted and not sure)
         if wanted and sure:  # an F1 in which each object counts by its best overlap
@@ -101,13 +101,13 @@ class InstancesScorer(Scorer):
             )
             overlap *= [[first["label"] == second["label"] for second in wanted] for first in sure]
             quality = min(1.0, 2 * float(overlap.max(0).sum()) / (len(wanted) + len(sure)))
-        return {"size": photo.size, "truth": truth, "found": found, "quality": quality}
+        return {"size": photo.size, "truth": truth, "found": detections, "quality": quality}
 
-    def _evaluation(self, rows: list[Row], labels: Labels, kind: str) -> Evaluation:
+    def _evaluation(self, rows: list[Row], labels: Labels, kind: str) -> CocoEvaluation:
         for known in self._evaluations:
             if known.rows is rows and (known.classes, known.kind) == (labels.classes, kind):
                 return known
-        self._evaluations.append(Evaluation(rows, labels.classes, kind))
+        self._evaluations.append(CocoEvaluation(rows, labels.classes, kind))
         return self._evaluations[-1]
 
     def scores(self, rows: list[Row], labels: Labels) -> Scores:
@@ -142,7 +142,7 @@ class InstancesScorer(Scorer):
         scores = {name: evaluation.average(label=index) for index, name in enumerate(labels.classes)}
         return {name: score for name, score in scores.items() if score is not None}
 
-    def trivial(self, rows: list[Row], labels: Labels) -> float:
+    def baseline_score(self, rows: list[Row], labels: Labels) -> float:
         return 0.0  # that of finding nothing
 
     def sections(self, rows: list[Row], examples: list[Example], labels: Labels) -> list[Section]:
@@ -160,7 +160,7 @@ class InstancesScorer(Scorer):
         for row, example in sorted(zip(rows, examples, strict=True), key=lambda pair: pair[0]["quality"])[:SHOWN]:
             image = self.read(example.path).image
             sheet = drawing.side_by_side([self._drawn(image, row[part], threshold, 540) for part in ("truth", "found")])
-            pictures.append((embedded(sheet, 1084), Path(example.path).name))
+            pictures.append((image_uri(sheet, 1084), Path(example.path).name))
         misses, alarms = (sum(counts[key] for counts in errors.values()) for key in ("missed", "false alarms"))
         return [
             Section(

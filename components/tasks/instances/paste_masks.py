@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from striate.components.data import segmentation as outlines
+from striate.components.data import segmentation
 from striate.components.data.images import Size
 
 
-def pasted(mask: np.ndarray, box: np.ndarray, size: Size) -> dict[str, Any]:
+def paste_mask(mask: np.ndarray, box: np.ndarray, size: Size) -> dict[str, Any]:
     """COCO run lengths of the pixels whose centres, sampled bilinearly, reach a half.
 
     Runs go down the columns, where the value is linear between cells. So their ends are solved for, and the cost
@@ -24,7 +24,7 @@ def pasted(mask: np.ndarray, box: np.ndarray, size: Size) -> dict[str, Any]:
     edges, repeats = np.unique(columns[column] * height + rows, return_counts=True)
     edges = edges[(repeats % 2 == 1) & (edges < width * height)]
     counts = np.diff(edges, prepend=0, append=width * height)
-    return outlines.runs({"size": [height, width], "counts": counts.tolist()}, size)
+    return segmentation.to_rle({"size": [height, width], "counts": counts.tolist()}, size)
 
 
 def _sampled(cells: np.ndarray, places: np.ndarray) -> np.ndarray:

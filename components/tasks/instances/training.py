@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from striate.components.data.flip_pairs import mirrored
+from striate.components.data.flip_pairs import flipped_classes
 from striate.components.report import drawing
-from striate.components.tasks.instances.average_precision import Evaluation
+from striate.components.tasks.instances.average_precision import CocoEvaluation
 from striate.components.tasks.instances.data import MASK_SIDE
 from striate.components.tasks.learner import Arrays, Learner, Noise, Setup, Tensors
 from striate.components.train import augment
@@ -31,7 +31,7 @@ class InstancesLearner(Learner):
         "mask.logits.weight": (3,),
         "mask.logits.bias": (0,),
     }
-    compiles_measure = False  # XLA has neither CropAndResize nor combined NMS
+    compiles_eval_step = False  # XLA has neither CropAndResize nor combined NMS
 
     def __init__(self, setup: Setup, replicas: int = 1) -> None:
         super().__init__(setup, replicas)
@@ -64,11 +64,11 @@ class InstancesLearner(Learner):
         canvas = np.array(self.canvas, np.float32)
         return tf.maximum(tf.floor(size * tf.reduce_min(canvas / size) + 0.4999), 1.0)
 
-    def training_example(self, record: Tensors, seed: tf.Tensor) -> Tensors:
+    def train_transform(self, record: Tensors, seed: tf.Tensor) -> Tensors:
         settings, size = self.setup.augment, augment.size_of(record["image"])
         view_seed, colour_seed = augment.seeds(seed, 2)
         view = augment.random_view(size, self._fit(size) / size, self.canvas, settings, view_seed)
-        twins = tf.gather(np.array(mirrored(self.setup.classes), np.int64), record["classes"])
+        twins = tf.gather(np.array(flipped_classes(self.setup.classes), np.int64), record["classes"])
         view = view._replace(flip=view.flip & tf.reduce_all(twins >= 0))
         whole = view.boxes(tf.reshape(record["boxes"], (-1, 4)) * tf.tile(size, [2]))
         visible = boxes.clip(whole, self.canvas)
@@ -79,34 +79,34 @@ class InstancesLearner(Learner):
         if self.has_masks:
             masks = tf.reshape(tf.io.decode_png(record["masks"], 1), (-1, MASK_SIDE, MASK_SIDE))
             objects |= {"masks": tf.where(view.flip, tf.reverse(masks, [2]), masks), "whole_boxes": whole}
-        image = augment.recoloured(view.image(record["image"]), self.setup.colour, settings, colour_seed)
+        image = augment.colour_jitter(view.image(record["image"]), self.setup.colour, settings, colour_seed)
         return {"image": image, **{name: _padded(values, self.slots) for name, values in objects.items()}}
 
-    def plain_example(self, record: Tensors) -> Tensors:
+    def eval_transform(self, record: Tensors) -> Tensors:
         size = augment.size_of(record["image"])
         extent = self._fit(size)
         view = augment.View(self.canvas, extent / size, tf.zeros(2))
         columns = [tf.cast(record[name], tf.float32)[:, None] for name in ("classes", "crowd")]
         truth = tf.concat([tf.reshape(record["boxes"], (-1, 4)) * tf.tile(extent, [2]), *columns], 1)
         return {
-            "image": augment.as_bytes(view.image(record["image"])),
+            "image": augment.to_uint8(view.image(record["image"])),
             "extent": extent,
             "truth": _padded(truth[: self.detections], self.detections),
         }
 
     def losses(self, batch: Tensors, noise: Noise) -> Tensors:
-        truth = matching.Truth(**{name: batch[name] for name in matching.Truth._fields if name in batch})
-        return self.model.losses_for(batch["image"], truth, noise.uniform)
+        truth = matching.Targets(**{name: batch[name] for name in matching.Targets._fields if name in batch})
+        return self.model.compute_losses(batch["image"], truth, noise.uniform)
 
-    def measure(self, batch: Tensors) -> Tensors:
-        found = self.model.detect(batch["image"], batch["extent"][:, None], self.detections, with_masks=False)
-        return {**found, "truth": batch["truth"]}
+    def eval_step(self, batch: Tensors) -> Tensors:
+        detections = self.model.detect(batch["image"], batch["extent"][:, None], self.detections, with_masks=False)
+        return {**detections, "truth": batch["truth"]}
 
     def score(self, measured: Arrays) -> dict[str, float]:
         """Box AP stands in for mask AP, which follows it closely and costs several times as much."""
         names, rows = self.setup.classes, []
         for image, count in enumerate(measured["count"]):
-            found = zip(
+            detections = zip(
                 *(measured[name][image, :count].tolist() for name in ("boxes", "classes", "scores")), strict=True
             )
             truth = [entry for entry in measured["truth"][image].tolist() if entry[2] > entry[0]]
@@ -116,10 +116,10 @@ class InstancesLearner(Learner):
                     "truth": [
                         {"label": names[int(entry[4])], "box": entry[:4], "crowd": bool(entry[5])} for entry in truth
                     ],
-                    "found": [{"label": names[label], "box": box, "score": score} for box, label, score in found],
+                    "found": [{"label": names[label], "box": box, "score": score} for box, label, score in detections],
                 }
             )
-        return {"score": Evaluation(rows, names, "box").average() or 0.0}
+        return {"score": CocoEvaluation(rows, names, "box").average() or 0.0}
 
     def serve(self, image: tf.Tensor) -> Tensors:
         size = tf.cast(tf.shape(image)[1:3], tf.float32)
@@ -128,8 +128,8 @@ class InstancesLearner(Learner):
         pixels = tf.pad(
             augment.resize(image, tf.cast(extent, tf.int32)), [[0, 0], [0, spare[0]], [0, spare[1]], [0, 0]]
         )
-        found = self.model.detect(tf.reshape(pixels, (-1, *self.canvas, 3)), extent, self.detections)
-        return found | {"boxes": tf.gather(found["boxes"] * tf.tile(size / extent, [2]), XY, axis=2)}
+        detections = self.model.detect(tf.reshape(pixels, (-1, *self.canvas, 3)), extent, self.detections)
+        return detections | {"boxes": tf.gather(detections["boxes"] * tf.tile(size / extent, [2]), XY, axis=2)}
 
     @property
     def probe_size(self) -> tuple[int, int]:
@@ -138,7 +138,7 @@ class InstancesLearner(Learner):
     def probe(self, *pixels: tf.Tensor) -> Any:
         return self.model.detect(pixels[0], np.array(self.canvas, np.float32), self.detections)
 
-    def disagreement(self, expected: Arrays, actual: Arrays) -> str | None:
+    def check_parity(self, expected: Arrays, actual: Arrays) -> str | None:
         """Rounding can reorder near ties and tip a box over a threshold, so detections are matched first."""
         unmatched = total = 0
         for first, second in ((expected, actual), (actual, expected)):
@@ -156,7 +156,7 @@ class InstancesLearner(Learner):
 
     def picture(self, example: Arrays) -> Image.Image:
         kept, colours = np.flatnonzero(example["is_object"]), drawing.palette(len(self.setup.classes))
-        return drawing.outlined(
+        return drawing.draw_boxes(
             Image.fromarray(example["image"]),
             example["whole_boxes" if self.has_masks else "boxes"][kept][:, XY],
             [example["masks"][slot] / 255 if self.has_masks else None for slot in kept],

@@ -15,12 +15,11 @@ from striate.components.data.formats.masks import mask_folders
 from striate.components.data.formats.objects import coco, cvat, label_studio, labelme, object_checks
 from striate.components.data.formats.place import Place
 from striate.components.data.formats.read_log import ReadLog
-from striate.components.data.records import Kind, Piece
+from striate.components.data.records import Kind, RecordData
 from striate.components.data.renaming import Renaming
 from striate.components.data.samples import scenes
 from striate.components.report import drawing
-from striate.components.tasks.semantic import mask_codes as codes
-from striate.components.tasks.semantic import targets as truth
+from striate.components.tasks.semantic import mask_codes, targets
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
@@ -44,13 +43,13 @@ def _masks(place: Place) -> list[Example]:
 def _with_outlines(read_objects: Callable[[Place], list[Example]]) -> Callable[[Place], list[Example]]:
     def read_outlines(place: Place) -> list[Example]:
         examples = read_objects(place)
-        place.log.findings = [found for found in place.log.findings if found.kind != "all_crowd"]  # pixels all the same
-        objects = [found for example in examples for found in example.target["objects"]]
-        for found in objects:
-            found["segmentation"] = found.get("segmentation") or found.get("region")  # LabelMe fills its rectangles
-        if examples and not any(found["segmentation"] for found in objects):
+        place.log.findings = [obj for obj in place.log.findings if obj.kind != "all_crowd"]  # pixels all the same
+        objects = [obj for example in examples for obj in example.target["objects"]]
+        for obj in objects:
+            obj["segmentation"] = obj.get("segmentation") or obj.get("region")  # LabelMe fills its rectangles
+        if examples and not any(obj["segmentation"] for obj in objects):
             source = examples[0].extra["source"]
-            raise layouts.Unfit(f"{source} has no outlines.", "For boxes alone, use the recipe `instances`.")
+            raise layouts.WrongTask(f"{source} has no outlines.", "For boxes alone, use the recipe `instances`.")
         return examples
 
     return read_outlines
@@ -80,22 +79,22 @@ def read(place: Place) -> list[Example]:
 def label(examples: list[Example], data: Data, log: ReadLog) -> Labels:
     if len({"mask" in example.files for example in examples}) > 1:
         raise InputError("Some splits have mask files and others outlines.", "Give every split in one format.")
-    labels = codes.settle(examples, data, log) if "mask" in examples[0].files else _outlined(examples, data, log)
-    labels.encoding["max_side"] = data.max_side or _enough_side(examples, labels)
+    labels = mask_codes.settle(examples, data, log) if "mask" in examples[0].files else _outlined(examples, data, log)
+    labels.encoding["max_side"] = data.max_side or _choose_max_side(examples, labels)
     return labels
 
 
 def _outlined(examples: list[Example], data: Data, log: ReadLog) -> Labels:
     object_checks.check_all(examples, Renaming(data.rename), log)
-    objects = [found for example in examples for found in example.target["objects"]]
-    names = {found["label"] for found in objects if found["segmentation"]} - {None}
-    if not 0 < len(names) < codes.MAX_CLASSES:
+    objects = [obj for example in examples for obj in example.target["objects"]]
+    names = {obj["label"] for obj in objects if obj["segmentation"]} - {None}
+    if not 0 < len(names) < mask_codes.MAX_CLASSES:
         raise InputError(
             f"{examples[0].extra['source']} has outlines of {len(names)} classes; "
-            f"from 1 to {codes.MAX_CLASSES - 1} are needed.",
+            f"from 1 to {mask_codes.MAX_CLASSES - 1} are needed.",
             "Merge or keep some with data.rename.",
         )
-    if boxes := sum(not found["segmentation"] for found in objects):
+    if boxes := sum(not obj["segmentation"] for obj in objects):
         log.choose(f"{boxes} objects have a box but no outline, so their pixels count for nothing.")
     return Labels(["background", *sorted(names - {"background"})], {"kind": "outlines"}, {"colours": None})
 
@@ -103,9 +102,7 @@ def _outlined(examples: list[Example], data: Data, log: ReadLog) -> Labels:
 def classes_of(example: Example) -> list[str]:
     if "mask" in example.files:
         return sorted({name for _, name in example.target})
-    return sorted(
-        {"background", *(found["label"] for found in example.target["objects"] if found["segmentation"])} - {None}
-    )
+    return sorted({"background", *(obj["label"] for obj in example.target["objects"] if obj["segmentation"])} - {None})
 
 
 def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
@@ -116,7 +113,7 @@ def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
         )
 
 
-def _enough_side(examples: list[Example], labels: Labels) -> int | None:
+def _choose_max_side(examples: list[Example], labels: Labels) -> int | None:
     """The longest side at which the masks keep their detail; None if they need all that they have.
 
     A phone photo of one large thing is best seen shrunk, and an aerial image of thin roads is not.
@@ -129,7 +126,7 @@ def _enough_side(examples: list[Example], labels: Labels) -> int | None:
             longest.append(max(size))
             if max(size) > 1.25 * SIDES[0]:
                 mask = images.contents(example.files["mask"]) if "mask" in example.files else None
-                full = Image.fromarray(truth.class_map(example, mask, size, orientation, labels))
+                full = Image.fromarray(targets.class_map(example, mask, size, orientation, labels))
                 for side in SIDES:
                     kept[side].append(_kept_detail(full, side // 2))  # the network resolves about two pixels
         except images.UnreadableImage:
@@ -146,16 +143,16 @@ def _kept_detail(mask: Image.Image, side: int) -> float:
         np.bincount(before[before == after], minlength=256),
         np.bincount(np.append(before, after), minlength=256),
     )
-    present = np.flatnonzero(sizes[: truth.UNLABELLED])
+    present = np.flatnonzero(sizes[: targets.UNLABELLED])
     return float(np.mean(both[present] / (sizes - both)[present])) if len(present) else 1.0
 
 
-def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[Piece]:
+def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[RecordData]:
     side = labels.encoding["max_side"]
     photo = images.decode(
         contents["image"], (lambda size: images.within(size, side)) if side else None, pixels=labels.pixels
     )
-    mask = Image.fromarray(truth.class_map(example, contents.get("mask"), photo.size, photo.orientation, labels))
+    mask = Image.fromarray(targets.class_map(example, contents.get("mask"), photo.size, photo.orientation, labels))
     mask = mask.resize(photo.image.size, Image.Resampling.NEAREST)
     columns, rows = (
         np.linspace(0, length, -(-length // TILE) + 1).round().astype(int).tolist() for length in mask.size
@@ -164,9 +161,9 @@ def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_s
     for (top, bottom), (left, right) in itertools.product(itertools.pairwise(rows), itertools.pairwise(columns)):
         tile = mask.crop(box := (left, top, right, bottom))
         part = photo if tile.size == mask.size else photo.cropped(box)[0]
-        pixels = {index: count for index, count in enumerate(tile.histogram()[: truth.UNLABELLED]) if count}
+        pixels = {index: count for index, count in enumerate(tile.histogram()[: targets.UNLABELLED]) if count}
         pieces.append(
-            Piece(part, {"mask": images.to_bytes(tile, "PNG")}, {"size": tile.size, "pixels": [*pixels.items()]})
+            RecordData(part, {"mask": images.to_bytes(tile, "PNG")}, {"size": tile.size, "pixels": [*pixels.items()]})
         )
     return pieces
 
@@ -174,6 +171,6 @@ def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_s
 def draw(example: Example, photo: images.Photo, labels: Labels) -> tuple[Image.Image, Image.Image | None]:
     """The mask has each pixel's index among the classes, or 255 where it counts for nothing."""
     mask = images.contents(example.files["mask"]) if "mask" in example.files else None
-    indexes = truth.class_map(example, mask, photo.size, photo.orientation, labels)
+    indexes = targets.class_map(example, mask, photo.size, photo.orientation, labels)
     colours = labels.display["colours"] or drawing.palette(len(labels.classes))
-    return drawing.tinted(photo.image, indexes, colours), drawing.painted(indexes, colours)
+    return drawing.overlay_labels(photo.image, indexes, colours), drawing.palette_image(indexes, colours)

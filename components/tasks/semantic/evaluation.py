@@ -12,9 +12,9 @@ from PIL import Image
 from striate.components.data import images
 from striate.components.data.dataset import Example, Labels
 from striate.components.report import drawing
-from striate.components.report.page import Section, embedded
+from striate.components.report.page import Section, image_uri
 from striate.components.tasks.scorer import DETAILED_SIDE, HEADROOM, Prediction, Row, Scorer, Scores
-from striate.components.tasks.semantic import targets as truth
+from striate.components.tasks.semantic import targets
 
 WHOLE_PIXELS = 1280**2  # larger images are predicted in tiles
 TILE, OVERLAP = 1024, 96  # each tile drops its outer `OVERLAP` pixels, which saw too little around them
@@ -31,7 +31,7 @@ class SemanticScorer(Scorer):
     def colours(self) -> drawing.Colours:
         return self.model.details["colours"] or drawing.palette(len(self.model.classes))
 
-    def enough(self, size: images.Size) -> images.Size:
+    def min_decode_size(self, size: images.Size) -> images.Size:
         side = self.model.details["max_side"]
         return images.within(size, max(DETAILED_SIDE, round(HEADROOM * side))) if side else size
 
@@ -53,8 +53,10 @@ class SemanticScorer(Scorer):
                 max(0, min(top - OVERLAP, (size[1] - TILE) // 32 * 32)),
             )
             tile = image.crop((x, y, min(size[0], max(x + TILE, left + step)), min(size[1], max(y + TILE, top + step))))
-            found = self.model.run(np.asarray(tile)[None])["labels"][0]
-            labels[top : top + step, left : left + step] = found[top - y : top - y + step, left - x : left - x + step]
+            predicted = self.model.run(np.asarray(tile)[None])["labels"][0]
+            labels[top : top + step, left : left + step] = predicted[
+                top - y : top - y + step, left - x : left - x + step
+            ]
         return labels
 
     def describe(self, prediction: Prediction) -> dict[str, Any]:
@@ -74,20 +76,20 @@ class SemanticScorer(Scorer):
         return [{"label": name, "share": share} for name, share in description["shares"].items()]
 
     def save(self, prediction: Prediction, photo: images.Photo, stem: Path) -> None:
-        drawing.painted(prediction["labels"], self.colours).save(f"{stem}.png", compress_level=3)
+        drawing.palette_image(prediction["labels"], self.colours).save(f"{stem}.png", compress_level=3)
         self.overlay(prediction, photo).save(f"{stem}.overlay.jpg", quality=90)
 
     def overlay(self, prediction: Prediction, photo: images.Photo) -> Image.Image:
-        return drawing.tinted(photo.whole(), prediction["labels"], self.colours)
+        return drawing.overlay_labels(photo.whole(), prediction["labels"], self.colours)
 
     def attachments(self, prediction: Prediction) -> dict[str, Any]:
-        png = images.to_bytes(drawing.painted(prediction["labels"], self.colours), "PNG")
+        png = images.to_bytes(drawing.palette_image(prediction["labels"], self.colours), "PNG")
         return {"classes": self.model.classes, "labels_png": base64.b64encode(png).decode()}
 
-    def judge(self, prediction: Prediction, photo: images.Photo, example: Example, labels: Labels) -> Row:
-        pairs, true, found = np.zeros(256 * 256, np.int64), _truth(example, photo, labels), prediction["labels"]
+    def evaluate_image(self, prediction: Prediction, photo: images.Photo, example: Example, labels: Labels) -> Row:
+        pairs, true, predicted = np.zeros(256 * 256, np.int64), _truth(example, photo, labels), prediction["labels"]
         for top in range(0, len(true), 512):  # counting widens each pixel to eight bytes
-            codes = true[top : top + 512].astype(np.uint16) << 8 | found[top : top + 512]
+            codes = true[top : top + 512].astype(np.uint16) << 8 | predicted[top : top + 512]
             pairs += np.bincount(codes.ravel(), minlength=len(pairs))
         seen = np.flatnonzero(pairs[: len(labels.classes) << 8]).tolist()
         cells = [[labels.classes[code >> 8], self.model.classes[code & 255], int(pairs[code])] for code in seen]
@@ -117,7 +119,7 @@ class SemanticScorer(Scorer):
     def classes_in(self, row: Row) -> set[str]:
         return {true for true, _, _ in row["confusion"]}
 
-    def trivial(self, rows: list[Row], labels: Labels) -> float:
+    def baseline_score(self, rows: list[Row], labels: Labels) -> float:
         pixels = _confusion(rows, labels).sum(1)
         return float(pixels.max() / max(pixels.sum(), 1) / max(np.count_nonzero(pixels), 1))
 
@@ -129,13 +131,13 @@ class SemanticScorer(Scorer):
             photo = self.read(example.path)
             small = photo.image.resize(images.within(photo.size, 360))
             maps = [
-                drawing.painted(x, self.colours)
+                drawing.palette_image(x, self.colours)
                 for x in (_truth(example, photo, labels), self.predict(photo)["labels"])
             ]
             sheet = drawing.side_by_side([small, *(image.resize(small.size).convert("RGB") for image in maps)])
-            pictures.append((embedded(sheet, 1088), f"{Path(example.path).name}: mean IoU {row['quality']:.2f}"))
+            pictures.append((image_uri(sheet, 1088), f"{Path(example.path).name}: mean IoU {row['quality']:.2f}"))
         swatches = [
-            (embedded(Image.new("RGB", (80, 12), tuple(colour))), name)
+            (image_uri(Image.new("RGB", (80, 12), tuple(colour))), name)
             for name, colour in zip(labels.classes, self.colours, strict=True)
         ]
         return [
@@ -152,15 +154,15 @@ class SemanticScorer(Scorer):
 
 def _truth(example: Example, photo: images.Photo, labels: Labels) -> np.ndarray:
     mask = images.contents(example.files["mask"]) if "mask" in example.files else None
-    return truth.class_map(example, mask, photo.size, photo.orientation, labels)
+    return targets.class_map(example, mask, photo.size, photo.orientation, labels)
 
 
 def _confusion(rows: list[Row], labels: Labels) -> np.ndarray:
     """Pixels [C, C + 1] by true and predicted class. The last column is for classes that only the model knows."""
     index = {name: place for place, name in enumerate(labels.classes)}
     counts = np.zeros((len(index), len(index) + 1), np.int64)
-    for true, found, pixels in (cell for row in rows for cell in row["confusion"] if cell[0] in index):
-        counts[index[true], index.get(found, -1)] += pixels
+    for true, predicted, pixels in (cell for row in rows for cell in row["confusion"] if cell[0] in index):
+        counts[index[true], index.get(predicted, -1)] += pixels
     return counts
 
 

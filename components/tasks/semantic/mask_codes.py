@@ -11,13 +11,12 @@ from striate.components.core import parallel
 from striate.components.core.files import some
 from striate.components.data import images
 from striate.components.data.dataset import Example, Labels
-from striate.components.data.formats.masks import label_map as legend
-from striate.components.data.formats.masks import mask_files
-from striate.components.data.formats.masks.label_map import Legend
+from striate.components.data.formats.masks import label_map, mask_files
+from striate.components.data.formats.masks.label_map import LabelMap
 from striate.components.data.formats.objects import voc
 from striate.components.data.formats.read_log import ReadLog
 from striate.components.data.renaming import Renaming
-from striate.components.tasks.semantic import mask_scan as survey
+from striate.components.tasks.semantic import mask_scan
 from striate.components.tasks.semantic.mask_scan import Kind, Scan
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
@@ -39,26 +38,26 @@ class Coding(NamedTuple):
 def settle(examples: list[Example], data: Data, log: ReadLog) -> Labels:
     """Sets each example's target to the codes in its mask, each with its class's name."""
     paths = [example.files["mask"] for example in examples]
-    scans = {scan.path: scan for scan in parallel.in_order(survey.scan, paths) if scan}
+    scans = {scan.path: scan for scan in parallel.parallel_map(mask_scan.scan, paths) if scan}
     if not scans:
         raise InputError(f"No mask is readable: {_why_unreadable(paths[0])}.", "Export them again as PNG.")
     _leave_out_hidden_labels(examples, scans, data.ignore_label, log)
-    legends, listed = legend.of_masks(examples, data, log), list(scans.values())
-    first_legend = next(filter(None, legends), None)  # serves any split that has none of its own
-    kind = survey.kind_of(listed, first_legend, log)
+    label_maps, listed = label_map.of_masks(examples, data, log), list(scans.values())
+    first_map = next(filter(None, label_maps), None)  # serves any split that has none of its own
+    kind = mask_scan.kind_of(listed, first_map, log)
     log.choose(f"Masks are read by {kind.replace('two_tone', 'brightness')}.")
     if kind == "index" and data.ignore_label is None:
         _refuse_mixed_binary(listed)
 
-    by_legend: dict[str, list[Example]] = defaultdict(list)
-    legends_by_origin = {known.origin: known for known in filter(None, legends)}
-    for example, known in zip(examples, legends, strict=True):
-        by_legend[(known or first_legend or Legend([])).origin].append(example)
+    by_map: dict[str, list[Example]] = defaultdict(list)
+    maps_by_origin = {known.origin: known for known in filter(None, label_maps)}
+    for example, known in zip(examples, label_maps, strict=True):
+        by_map[(known or first_map or LabelMap([])).origin].append(example)
     renaming, meanings = Renaming(data.rename), []
-    for origin in sorted(by_legend, key=lambda origin: by_legend[origin][0].split in ("val", "test")):
-        meaning = _meaning(listed, kind, legends_by_origin.get(origin), data.ignore_label, renaming, log)
+    for origin in sorted(by_map, key=lambda origin: by_map[origin][0].split in ("val", "test")):
+        meaning = _meaning(listed, kind, maps_by_origin.get(origin), data.ignore_label, renaming, log)
         meanings.append(meaning)
-        for example in by_legend[origin]:
+        for example in by_map[origin]:
             scan = scans.get(example.files["mask"])
             example.target = meaning.target(scan, kind) if scan else []
     renaming.require_known(name for meaning in meanings for name in meaning.old_names)
@@ -67,7 +66,7 @@ def settle(examples: list[Example], data: Data, log: ReadLog) -> Labels:
     if len(names) > MAX_CLASSES:
         raise InputError(f"The masks have {len(names)} classes; the limit is {MAX_CLASSES}.", "Merge some.")
     colours = ChainMap(*(meaning.colours for meaning in meanings))
-    shown = [mask_files.unpacked(colours[name]) for name in names] if colours.keys() >= set(names) else None
+    shown = [mask_files.unpack_rgb(colours[name]) for name in names] if colours.keys() >= set(names) else None
     return Labels(names, {"kind": kind}, {"colours": shown})
 
 
@@ -87,7 +86,7 @@ class _Meaning(NamedTuple):
 
 
 def _meaning(
-    scans: list[Scan], kind: Kind, known: Legend | None, ignore: Ignore, renaming: Renaming, log: ReadLog
+    scans: list[Scan], kind: Kind, known: LabelMap | None, ignore: Ignore, renaming: Renaming, log: ReadLog
 ) -> _Meaning:
     counts = Counter(code for scan in scans for code in set(scan.codes(kind)) - {mask_files.NO_DATA})
     if kind == "colour":
@@ -100,7 +99,7 @@ def _meaning(
     if BORDER in ignored and BORDER in counts and ignore is None:
         log.report("ignored", "The mask value 255 is taken as a border label, and counts for nothing.")
     is_voc = Path(scans[0].path).parent.name == "SegmentationClass" and max([0, *index_of.values()]) < len(voc.CLASSES)
-    names = _names(index_of, known or (Legend(voc.CLASSES) if is_voc else None), kind, ignore)
+    names = _names(index_of, known or (LabelMap(voc.CLASSES) if is_voc else None), kind, ignore)
     name_of = {code: renaming(names[index]) for code, index in index_of.items()}
     name_of |= dict.fromkeys([*ignored, mask_files.NO_DATA])
 
@@ -140,7 +139,7 @@ def _leave_out_hidden_labels(examples: list[Example], scans: dict[str, Scan], ig
             examples[:] = [example for example in examples if example.split != split]
 
 
-def _counts_from_one(known: Legend, counts: Counter[int], ignore: Ignore, log: ReadLog) -> bool:
+def _counts_from_one(known: LabelMap, counts: Counter[int], ignore: Ignore, log: ReadLog) -> bool:
     """As ADE20K's names do: 0 is unlabelled and has no name."""
     highest = max(counts.keys() - {BORDER}, default=0)
     if ignore != 0 or highest > len(known.names):
@@ -155,19 +154,19 @@ def _counts_from_one(known: Legend, counts: Counter[int], ignore: Ignore, log: R
     return True
 
 
-def _colour_classes(counts: Counter[int], known: Legend | None, ignore: Ignore) -> Coding:
+def _colour_classes(counts: Counter[int], known: LabelMap | None, ignore: Ignore) -> Coding:
     ignored = {int(ignore[1:], 16)} if isinstance(ignore, str) else set()
-    found = sorted(counts.keys() - ignored)
-    in_voc = {colour: voc.INDEX_BY_COLOUR.get(colour, BORDER + 1) for colour in found}
+    present = sorted(counts.keys() - ignored)
+    in_voc = {colour: voc.INDEX_BY_COLOUR.get(colour, BORDER + 1) for colour in present}
     if known and known.colours:
-        index_of = {colour: BORDER for colour in found if in_voc[colour] == BORDER}
+        index_of = {colour: BORDER for colour in present if in_voc[colour] == BORDER}
         index_of |= {colour: index for index, colour in enumerate(known.colours)}
-    elif all(index == BORDER or index < max(len(voc.CLASSES), 2 * len(found)) for index in in_voc.values()):
+    elif all(index == BORDER or index < max(len(voc.CLASSES), 2 * len(present)) for index in in_voc.values()):
         index_of = in_voc
     elif known:
         raise InputError(f"The masks are in colour, but {known.origin} gives no colours.", "Add data.colours.")
     else:
-        index_of = {colour: index for index, colour in enumerate(found)}
+        index_of = {colour: index for index, colour in enumerate(present)}
     ignored |= {colour for colour, index in index_of.items() if index in (ignore, BORDER)}
     return Coding({colour: index for colour, index in index_of.items() if colour not in ignored}, ignored)
 
@@ -184,26 +183,26 @@ def _refuse_mixed_binary(scans: list[Scan]) -> None:
         )
 
 
-def _index_classes(counts: Counter[int], known: Legend | None, ignore: Ignore, files: int) -> Coding:
+def _index_classes(counts: Counter[int], known: LabelMap | None, ignore: Ignore, files: int) -> Coding:
     if isinstance(ignore, str):
         raise InputError(f"data.ignore_label is the colour {ignore}, but the masks hold indexes.", "Give the index.")
-    found = sorted(counts.keys() - {ignore})
+    present = sorted(counts.keys() - {ignore})
     # A value in hardly any file, and far from the rest, is a slip and not a class.
-    usual = [value for value in found if counts[value] > max(1, files // 200)]
-    usual = usual if len(usual) > 1 and files > 2 else found
+    usual = [value for value in present if counts[value] > max(1, files // 200)]
+    usual = usual if len(usual) > 1 and files > 2 else present
     is_spread = len(usual) > 1 and np.diff(usual).min() > 8 and (usual[0] == 0 or usual[1] != BORDER)
     if is_spread and (not known or len(known.names) == len(usual)):  # 0 and 255, or 0, 128 and 255
-        values = usual if known or usual == [0, BORDER] else found
+        values = usual if known or usual == [0, BORDER] else present
         return Coding({value: index for index, value in enumerate(values)}, set() if ignore is None else {ignore})
     ignored = {BORDER if ignore is None else ignore}
     limit = len(known.names) if known else 2 * max({0, *usual} - ignored, default=0) + 8
     return Coding(
-        {value: value for value in (range(limit) if known else found) if value < limit and value not in ignored},
+        {value: value for value in (range(limit) if known else present) if value < limit and value not in ignored},
         ignored,
     )
 
 
-def _names(index_of: dict[int, int], known: Legend | None, kind: Kind, ignore: Ignore) -> list[str]:
+def _names(index_of: dict[int, int], known: LabelMap | None, kind: Kind, ignore: Ignore) -> list[str]:
     """An index that no mask uses keeps its place, so that the model's labels equal the masks' values."""
     count = max(index_of.values(), default=0) + 1
     if count > MAX_CLASSES:

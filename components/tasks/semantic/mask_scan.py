@@ -8,7 +8,7 @@ import numpy as np
 
 from striate.components.data import images
 from striate.components.data.formats.masks import mask_files
-from striate.components.data.formats.masks.label_map import Legend
+from striate.components.data.formats.masks.label_map import LabelMap
 from striate.components.data.formats.read_log import ReadLog
 from striate.configs.errors import InputError
 
@@ -66,7 +66,7 @@ def _is_two_tone(mask: mask_files.MaskFile, values: np.ndarray, is_blurred: bool
     return bool(np.all((patches <= DARK) | (patches >= BRIGHT)) if is_blurred else set(patches.tolist()) <= {0, 255})
 
 
-def kind_of(scans: list[Scan], known: Legend | None, log: ReadLog) -> Kind:
+def kind_of(scans: list[Scan], known: LabelMap | None, log: ReadLog) -> Kind:
     """Greys that fill no patch in any mask are the soft edges of black and white. A single one may be a thin class."""
     is_two_tone = all(scan.is_two_tone for scan in scans) and any(scan.colours[-1] >= 0xD00000 for scan in scans)
     has_soft_edges = is_two_tone and len({grey for scan in scans for grey in scan.greys}) > 1
@@ -81,7 +81,7 @@ def kind_of(scans: list[Scan], known: Legend | None, log: ReadLog) -> Kind:
     return "colour" if any(scan.is_colour for scan in scans) else _kind_of_palettes(scans, known, log)
 
 
-def _kind_of_palettes(scans: list[Scan], known: Legend | None, log: ReadLog) -> Kind:
+def _kind_of_palettes(scans: list[Scan], known: LabelMap | None, log: ReadLog) -> Kind:
     """By index, unless the files disagree about an index's colour."""
     files: dict[int, dict[int, str]] = defaultdict(dict)  # the first with each index and colour
     for scan in scans:

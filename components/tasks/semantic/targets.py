@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from striate.components.data import images
-from striate.components.data import segmentation as outlines
+from striate.components.data import images, segmentation
 from striate.components.data.dataset import Example, Labels
 from striate.components.data.formats.masks import mask_files
 
@@ -19,7 +18,7 @@ def class_map(example: Example, mask: bytes | None, size: images.Size, orientati
     except images.UnreadableImage as error:
         raise images.UnreadableImage(f"of its mask {example.files['mask']}, {error}") from None
     codes = file.values if kind == "index" else file.colours()
-    codes = mask_files.fitted(
+    codes = mask_files.align_to_image(
         np.uint8(255) * (codes >= 0x800000) if kind == "two_tone" else codes, size, orientation, example.files
     )
     table = np.full(int(codes.max()) + 1, UNLABELLED, np.uint8)
@@ -31,8 +30,8 @@ def class_map(example: Example, mask: bytes | None, size: images.Size, orientati
 def _drawn(objects: list[dict], size: images.Size, classes: list[str]) -> np.ndarray:
     """By layer, and within one the large objects first, so that small ones stay visible. Class 0 is the background."""
     drawn = np.zeros(size[::-1], np.uint8, order="F")
-    for found in sorted(objects, key=lambda found: (found.get("layer", 0), -found["area"])):
-        covered = outlines.pixels(found["segmentation"] or outlines.rectangle(found["box"]), size)
-        is_known = found["segmentation"] and found["label"] is not None
-        drawn[covered > 0] = classes.index(found["label"]) if is_known else UNLABELLED
+    for obj in sorted(objects, key=lambda obj: (obj.get("layer", 0), -obj["area"])):
+        covered = segmentation.to_mask(obj["segmentation"] or segmentation.rectangle(obj["box"]), size)
+        is_known = obj["segmentation"] and obj["label"] is not None
+        drawn[covered > 0] = classes.index(obj["label"]) if is_known else UNLABELLED
     return np.ascontiguousarray(drawn)

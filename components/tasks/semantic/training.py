@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from striate.components.data.flip_pairs import mirrored
+from striate.components.data.flip_pairs import flipped_classes
 from striate.components.report import drawing
 from striate.components.tasks.learner import Arrays, Learner, Noise, Setup, Tensors
 from striate.components.tasks.semantic.targets import UNLABELLED
@@ -54,28 +54,30 @@ class SemanticLearner(Learner):
         shares = pixels / max(pixels.sum(), 1)
         return {"shares": shares.tolist(), "crop": canvas(setup.image_size), "whole": canvas(MAX_VALIDATION_SIDE)}
 
-    def training_example(self, record: Tensors, seed: tf.Tensor) -> Tensors:
+    def train_transform(self, record: Tensors, seed: tf.Tensor) -> Tensors:
         settings, mask = self.setup.augment, tf.io.decode_png(record["mask"], 1)[..., 0]
         view_seed, turn_seed, colour_seed = augment.seeds(seed, 3)
         view = augment.random_view(
             augment.size_of(mask), tf.ones(2), tuple(self.setup.study["crop"]), settings, view_seed
         )
-        twins = np.array([*mirrored(self.setup.classes), *range(self.classes, 256)], np.int32)
+        twins = np.array([*flipped_classes(self.setup.classes), *range(self.classes, 256)], np.int32)
         has_twins = settings.flip and (twins != np.arange(256)).any()
         if has_twins:
             swapped = tf.gather(twins, tf.cast(mask, tf.int32))
             view = view._replace(flip=view.flip & tf.reduce_all(swapped >= 0))
             mask = tf.where(view.flip, tf.cast(swapped, tf.uint8), mask)
-        pixels = augment.rotated(view.image(record["image"]), settings.rotation, turn_seed)
-        mask = augment.rotated(view.labels(mask, UNLABELLED)[..., None], settings.rotation, turn_seed, UNLABELLED)
-        return {"image": augment.recoloured(pixels, self.setup.colour, settings, colour_seed), "mask": mask[..., 0]}
+        pixels = augment.random_rotation(view.image(record["image"]), settings.rotation, turn_seed)
+        mask = augment.random_rotation(
+            view.labels(mask, UNLABELLED)[..., None], settings.rotation, turn_seed, UNLABELLED
+        )
+        return {"image": augment.colour_jitter(pixels, self.setup.colour, settings, colour_seed), "mask": mask[..., 0]}
 
-    def plain_example(self, record: Tensors) -> Tensors:
+    def eval_transform(self, record: Tensors) -> Tensors:
         """A large image is judged by its centre."""
         mask, canvas = tf.io.decode_png(record["mask"], 1)[..., 0], tuple(self.setup.study["whole"])
         shift = tf.minimum(tf.floor((np.array(canvas, np.float32) - augment.size_of(mask)) / 2), 0)
         view = augment.View(canvas, tf.ones(2), shift)
-        return {"image": augment.as_bytes(view.image(record["image"])), "mask": view.labels(mask, UNLABELLED)}
+        return {"image": augment.to_uint8(view.image(record["image"])), "mask": view.labels(mask, UNLABELLED)}
 
     def _cell_shares(self, mask: tf.Tensor) -> tf.Tensor:
         """[B, h, w, C]: each class's share of each cell. Scoring cells, not pixels, saves most of the loss's cost."""
@@ -104,7 +106,7 @@ class SemanticLearner(Learner):
             )
         return losses
 
-    def measure(self, batch: Tensors) -> Tensors:
+    def eval_step(self, batch: Tensors) -> Tensors:
         target = self._cell_shares(batch["mask"])
         predicted = tf.one_hot(tf.argmax(self.model(batch["image"]), 3), self.classes)
         overlap = tf.reduce_sum(predicted * target, (1, 2))
@@ -121,7 +123,7 @@ class SemanticLearner(Learner):
         if side := self.setup.label_encoding["max_side"]:
             seen, judged = (augment.within(size, limit) for limit in (side, max(side, 1024)))
             image = augment.resize(image, seen)
-        padded = augment.padded(image, MULTIPLE)
+        padded = augment.pad_to_multiple(image, MULTIPLE)
         logits = self.model(padded)
         if self.model.head.stride > 1:
             logits = tf.image.resize(logits, tf.shape(padded)[1:3])
@@ -129,21 +131,21 @@ class SemanticLearner(Learner):
         return tf.image.resize(logits, judged) if side else logits
 
     def serve(self, image: tf.Tensor) -> Tensors:
-        return self.decide({"probabilities": self._logits(image)}, image)  # the softmax would change no label
+        return self.postprocess({"probabilities": self._logits(image)}, image)  # the softmax would change no label
 
-    def beliefs(self, image: tf.Tensor) -> Tensors:
+    def probabilities(self, image: tf.Tensor) -> Tensors:
         return {"probabilities": tf.nn.softmax(self._logits(image))}
 
-    def decide(self, beliefs: Tensors, image: tf.Tensor) -> Tensors:
-        labels = tf.argmax(beliefs["probabilities"], 3, tf.int32)
-        return {"labels": augment.repeated(labels, image) if self.setup.label_encoding["max_side"] else labels}
+    def postprocess(self, probabilities: Tensors, image: tf.Tensor) -> Tensors:
+        labels = tf.argmax(probabilities["probabilities"], 3, tf.int32)
+        return {"labels": augment.resize_nearest(labels, image) if self.setup.label_encoding["max_side"] else labels}
 
-    def disagreement(self, expected: Arrays, actual: Arrays) -> str | None:
+    def check_parity(self, expected: Arrays, actual: Arrays) -> str | None:
         differing = int(np.sum(expected["labels"] != actual["labels"]))
         return f"{differing} labels differ" if differing > max(2, (1 - AGREEMENT) * expected["labels"].size) else None
 
     def picture(self, example: Arrays) -> Image.Image:
-        return drawing.tinted(Image.fromarray(example["image"]), example["mask"], drawing.palette(self.classes))
+        return drawing.overlay_labels(Image.fromarray(example["image"]), example["mask"], drawing.palette(self.classes))
 
 
 LEARNER = SemanticLearner

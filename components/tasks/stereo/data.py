@@ -11,7 +11,7 @@ from striate.components.data.formats import layouts, stereo_pairs
 from striate.components.data.formats.layouts import Layout
 from striate.components.data.formats.place import Place
 from striate.components.data.formats.read_log import ReadLog
-from striate.components.data.records import Kind, Piece
+from striate.components.data.records import Kind, RecordData
 from striate.components.data.renaming import Renaming
 from striate.components.data.samples import stereo_scenes
 from striate.components.report import drawing
@@ -43,22 +43,22 @@ def read(place: Place) -> list[Example]:
 
 
 def _pairs(place: Place) -> list[Example]:
-    found, examples = list(stereo_pairs.pairs(place.files)), dict[str, Example]()
-    for left, right, disparity in found:
+    candidates, examples = list(stereo_pairs.pairs(place.files)), dict[str, Example]()
+    for left, right, disparity in candidates:
         if right and disparity:  # KITTI 2012 has each pair in colour, which comes first, and in grey
             files, extra = {"image": left, "right": right, "disparity": disparity}, {"spare": stereo_pairs.extras(left)}
             examples.setdefault(disparity, Example(files, split=place.split_of(left), extra=extra))
-    partial = [pair.left for pair in found if not all(pair)]
+    partial = [pair.left for pair in candidates if not all(pair)]
     place.log.leave_out("unlabelled", "left views that lack a right view or a disparity", partial)
     return list(examples.values())
 
 
 def label(examples: list[Example], data: Data, log: ReadLog) -> Labels:
     Renaming(data.rename).require_known([])
-    return Labels([], {"max_side": data.max_side or _enough_side(examples)})
+    return Labels([], {"max_side": data.max_side or _choose_max_side(examples)})
 
 
-def _enough_side(examples: list[Example]) -> int:
+def _choose_max_side(examples: list[Example]) -> int:
     """The cost volume grows with the cube of the side, so a wide baseline is matched at a lower resolution."""
     sides, spans = [], []
     learnt = [example for example in examples if example.split != "test"]
@@ -68,12 +68,12 @@ def _enough_side(examples: list[Example]) -> int:
         except images.UnreadableImage:
             continue
         sides.append(max(values.shape))
-        spans.append(_largest(values))
+        spans.append(_largest_disparity(values))
     fitting = (side for side in SIDES if all(np.minimum(1, side / np.array(sides)) * spans <= USUAL_RANGE))
     return next(fitting, SIDES[-1])
 
 
-def _largest(disparity: np.ndarray) -> float:
+def _largest_disparity(disparity: np.ndarray) -> float:
     """But for stray pixels."""
     known = disparity[::2, ::2][disparity[::2, ::2] > 0]
     return float(np.quantile(known, 0.999)) if known.size else 0.0
@@ -87,13 +87,13 @@ def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
     """One pair in each split is enough, and splitting has seen to that."""
 
 
-def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[Piece]:
+def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[RecordData]:
     """Strips as high as a crop is wide, so that a crop never decodes a whole pair. Training strips overlap."""
     side = labels.encoding["max_side"]
     views = (
         images.decode(contents[role], lambda size: images.within(size, side), pixels=labels.pixels) for role in VIEWS
     )
-    photo = images.together(list(views))
+    photo = images.combine_views(list(views))
     (width, height), full = photo.image.size, true_disparity(contents["disparity"], example, photo.size)
     values = np.asarray(Image.fromarray(full).resize((width, height), Image.Resampling.NEAREST)) * width / photo.size[0]
     tall = min(height, image_size)
@@ -105,7 +105,7 @@ def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_s
         codes = np.rint(strip * STEPS_A_PIXEL * (strip < 2**16 / STEPS_A_PIXEL - 1)).astype(np.uint16)
         if codes.any():
             stored = {"right": right.encoded(), "disparity": images.to_bytes(Image.fromarray(codes), "PNG")}
-            pieces.append(Piece(left, stored, {"size": [tall, width], "largest": _largest(strip)}))
+            pieces.append(RecordData(left, stored, {"size": [tall, width], "largest": _largest_disparity(strip)}))
     if not pieces:
         raise InputError(f"{example.files['disparity']} has no disparity under 511 pixels.", "Lower data.max_side.")
     return pieces
@@ -115,4 +115,4 @@ def draw(example: Example, photo: images.Photo, labels: Labels) -> tuple[Image.I
     """The mask has the disparity as KITTI stores it."""
     values = true_disparity(images.contents(example.files["disparity"]), example, photo.size)
     stored = (values * stereo_pairs.KITTI_SCALE).round().clip(0, 65535).astype(np.uint16)
-    return drawing.glowing(photo.image, values / max(_largest(values), 1)), Image.fromarray(stored)
+    return drawing.overlay_heat_map(photo.image, values / max(_largest_disparity(values), 1)), Image.fromarray(stored)

@@ -13,7 +13,7 @@ from striate.components.data import images
 from striate.components.data.dataset import Example, Labels
 from striate.components.data.formats import stereo_pairs
 from striate.components.report import drawing
-from striate.components.report.page import Section, embedded
+from striate.components.report.page import Section, image_uri
 from striate.components.tasks.scorer import Prediction, Row, Scorer, Scores
 from striate.components.tasks.stereo.targets import true_disparity
 from striate.configs.errors import InputError
@@ -29,17 +29,17 @@ class StereoScorer(Scorer):
     columns = ("smallest", "median", "largest")
     max_whole_pixels = 4 * 1280**2
 
-    def gather(self, paths: list[str]) -> list[list[str]]:
+    def group_views(self, paths: list[str]) -> list[list[str]]:
         """Pairs by their names. Two files whose names say nothing are the left view and the right."""
         pairs = list(stereo_pairs.pairs(paths))
-        found = [[left, right] for left, right, _ in pairs if right]
-        if not found and len(paths) != 2:
+        candidates = [[left, right] for left, right, _ in pairs if right]
+        if not candidates and len(paths) != 2:
             raise InputError(
                 f"There is no stereo pair among {some(paths)}.",
                 "Name a left and a right image, or folders with im0 and im1, image_2 and image_3, or left and right.",
             )
         used = {path for pair in pairs if pair.right for path in pair}
-        return found + [[pair.left] for pair in pairs if pair.left not in used] if found else [paths]
+        return candidates + [[pair.left] for pair in pairs if pair.left not in used] if candidates else [paths]
 
     def describe(self, prediction: Prediction) -> dict[str, Any]:
         values = prediction["disparity"]
@@ -53,7 +53,7 @@ class StereoScorer(Scorer):
         return f"{1 - row['quality']:.1%} off by over 2"
 
     def overlay(self, prediction: Prediction, photo: images.Photo) -> Image.Image:
-        return drawing.heated(prediction["disparity"] / max(np.quantile(prediction["disparity"][::4, ::4], 0.99), 1))
+        return drawing.heat_map(prediction["disparity"] / max(np.quantile(prediction["disparity"][::4, ::4], 0.99), 1))
 
     def save(self, prediction: Prediction, photo: images.Photo, stem: Path) -> None:
         Path(f"{stem}.disparity.pfm").write_bytes(_pfm(prediction))
@@ -62,7 +62,7 @@ class StereoScorer(Scorer):
     def attachments(self, prediction: Prediction) -> dict[str, Any]:
         return {"disparity_pfm": base64.b64encode(_pfm(prediction)).decode()}
 
-    def judge(self, prediction: Prediction, photo: images.Photo, example: Example, labels: Labels) -> Row:
+    def evaluate_image(self, prediction: Prediction, photo: images.Photo, example: Example, labels: Labels) -> Row:
         truth = _truth(example, photo)
         errors = np.abs(prediction["disparity"] - truth)[truth > 0]
         sums = {"end_point_error": float(errors.sum(dtype=float))} | {
@@ -88,7 +88,7 @@ class StereoScorer(Scorer):
     def worst_score(self, rows: list[Row], labels: Labels) -> float:
         return 1.0
 
-    def trivial(self, rows: list[Row], labels: Labels) -> float:
+    def baseline_score(self, rows: list[Row], labels: Labels) -> float:
         counts = np.zeros(max(len(row["histogram"]) for row in rows))
         for row in rows:
             counts[: len(row["histogram"])] += row["histogram"]
@@ -98,11 +98,13 @@ class StereoScorer(Scorer):
         pictures = []
         for row, example in sorted(zip(rows, examples, strict=True), key=lambda pair: pair[0]["quality"])[:SHOWN]:
             photo = self.read(*example.views)
-            truth, found = _truth(example, photo), self.predict(photo)["disparity"]
-            maps = [truth / truth.max(), found / truth.max(), np.abs(found - truth) * (truth > 0) / 4]
-            views = [view.resize(images.within(photo.size, 400)) for view in (photo.image, *map(drawing.heated, maps))]
+            truth, predicted = _truth(example, photo), self.predict(photo)["disparity"]
+            maps = [truth / truth.max(), predicted / truth.max(), np.abs(predicted - truth) * (truth > 0) / 4]
+            views = [
+                view.resize(images.within(photo.size, 400)) for view in (photo.image, *map(drawing.heat_map, maps))
+            ]
             name = "/".join(Path(example.path).parts[-2:])
-            pictures.append((embedded(drawing.side_by_side(views), 1612), f"{name}: {self.caption(row)}"))
+            pictures.append((image_uri(drawing.side_by_side(views), 1612), f"{name}: {self.caption(row)}"))
         text = "The worst test pairs first. Nearer is brighter; errors are brightest from 4 pixels; unknown is black."
         return [Section("Left view, truth, prediction and error", text, pictures=pictures, picture_width=1080)]
 

@@ -48,7 +48,7 @@ class StereoLearner(Learner):
             "whole": whole(height, min(width, MAX_VALIDATION_WIDTH)),
         }
 
-    def training_example(self, record: Tensors, seed: tf.Tensor) -> Tensors:
+    def train_transform(self, record: Tensors, seed: tf.Tensor) -> Tensors:
         settings, size = self.setup.augment, augment.size_of(record["image"])
         view_seed, draw_seed, colour_seed, *object_seeds = augment.seeds(seed, 3 + settings.generated_objects)
         draws = tf.random.stateless_uniform([3], draw_seed)
@@ -70,7 +70,7 @@ class StereoLearner(Learner):
         for object_seed in object_seeds:
             example = _with_object(example, self.window, object_seed)
         for name in ("image", "right"):
-            example[name] = augment.recoloured(example[name], self.setup.colour, settings, colour_seed)
+            example[name] = augment.colour_jitter(example[name], self.setup.colour, settings, colour_seed)
         if not settings.flip:
             return example
         return tf.cond(is_turned, lambda: {name: x[::-1] for name, x in example.items()}, lambda: example)
@@ -80,18 +80,18 @@ class StereoLearner(Learner):
         canvas = (left.canvas[0], left.canvas[1] + window)
         return augment.View(canvas, left.scale, left.shift + tf.stack([0.0, window + offset]))
 
-    def plain_example(self, record: Tensors) -> Tensors:
+    def eval_transform(self, record: Tensors) -> Tensors:
         view = augment.View(tuple(self.setup.study["whole"]), tf.ones(2), tf.zeros(2))
         truth = view.labels(_disparity(record), 0)
         return {
-            "image": augment.as_bytes(view.image(record["image"])),
-            "right": augment.as_bytes(self._right_view(view, self.range, 0.0).image(record["right"])),
+            "image": augment.to_uint8(view.image(record["image"])),
+            "right": augment.to_uint8(self._right_view(view, self.range, 0.0).image(record["right"])),
             "disparity": tf.where(truth > 0, truth, UNKNOWN),
         }
 
     def losses(self, batch: Tensors, noise: Noise) -> Tensors:
         """Each is a mean over the known pixels, so that sparse truth such as KITTI's teaches as much as dense."""
-        logits, found = self.model(batch["image"], batch["right"], span=self.window, training=True)
+        logits, predicted = self.model(batch["image"], batch["right"], span=self.window, training=True)
         truth = batch["disparity"]
         is_known = tf.cast((truth >= 0) & (truth <= self.window - STRIDE), tf.float32)
         count = tf.maximum(tf.reduce_sum(is_known, (1, 2)), 0.1 * truth.shape[1] * truth.shape[2])
@@ -101,10 +101,10 @@ class StereoLearner(Learner):
         target = tf.add_n([tf.nn.relu(1 - tf.abs(part - steps)) for part in tf.split(levels, STRIDE**2, 3)])
         return {
             "levels": -tf.reduce_sum(target * tf.nn.log_softmax(logits), (1, 2, 3)) / count,
-            "disparity": tf.reduce_sum(is_known * tf.math.log1p(tf.abs(found - truth)), (1, 2)) / count,
+            "disparity": tf.reduce_sum(is_known * tf.math.log1p(tf.abs(predicted - truth)), (1, 2)) / count,
         }
 
-    def measure(self, batch: Tensors) -> Tensors:
+    def eval_step(self, batch: Tensors) -> Tensors:
         is_known = tf.cast(batch["disparity"] > 0, tf.float32)
         errors = is_known * tf.abs(self.model(batch["image"], batch["right"], span=self.range)[1] - batch["disparity"])
         parts = {"known": is_known, "good": is_known - tf.cast(errors > 2, tf.float32)}
@@ -116,23 +116,27 @@ class StereoLearner(Learner):
     def serve(self, left: tf.Tensor, right: tf.Tensor) -> Tensors:  # type: ignore[override]
         size = tf.shape(left)[1:3]
         seen = augment.within(size, self.setup.label_encoding["max_side"])
-        views = [augment.padded(augment.resize(x, seen), MULTIPLE, n) for x, n in ((left, 0), (right, self.range))]
-        found = self.model(*views, span=self.range)[1][:, : seen[0], : seen[1]]
+        views = [
+            augment.pad_to_multiple(augment.resize(x, seen), MULTIPLE, n) for x, n in ((left, 0), (right, self.range))
+        ]
+        predicted = self.model(*views, span=self.range)[1][:, : seen[0], : seen[1]]
         return {
-            "disparity": augment.repeated(found * (tf.cast(size[1], tf.float32) / tf.cast(seen[1], tf.float32)), left)
+            "disparity": augment.resize_nearest(
+                predicted * (tf.cast(size[1], tf.float32) / tf.cast(seen[1], tf.float32)), left
+            )
         }
 
     def probe(self, *pixels: tf.Tensor) -> Any:
         return self.model(pixels[0], tf.pad(pixels[-1], [[0, 0], [0, 0], [self.range, 0], [0, 0]]), span=self.range)
 
-    def disagreement(self, expected: Arrays, actual: Arrays) -> str | None:
+    def check_parity(self, expected: Arrays, actual: Arrays) -> str | None:
         """Where two matches tie, rounding may choose the other."""
         differing = int(np.sum(~(np.abs(expected["disparity"] - actual["disparity"]) < 0.02)))
         return f"{differing} disparities differ" if differing > max(36, 0.002 * expected["disparity"].size) else None
 
     def picture(self, example: Arrays) -> Image.Image:
         views = [Image.fromarray(example[name]) for name in ("image", "right")]
-        return drawing.side_by_side([*views, drawing.heated(example["disparity"] / self.window)])
+        return drawing.side_by_side([*views, drawing.heat_map(example["disparity"] / self.window)])
 
 
 def _disparity(record: Tensors) -> tf.Tensor:

@@ -6,10 +6,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from striate.models.backbones.base import Backbone, Options, Tap
-from striate.models.layers.containers import Chain
+from striate.models.backbones.base import AuxiliaryHead, Backbone, BackboneOptions
+from striate.models.layers.containers import Sequential
 from striate.models.layers.dense import Dense
-from striate.models.layers.functional import flattened, global_mean, on_grid, overlapping_pool
+from striate.models.layers.functional import adaptive_avg_pool, flatten, global_avg_pool, max_pool_3x3
 
 # By pyramid level, the paper's widths: 1 x 1; before and of 3 x 3; before and of 5 x 5; after the pool.
 MODULES = {
@@ -27,14 +27,18 @@ TAPPED = ("4a", "4d")
 
 
 class Inception(keras.Layer):
-    def __init__(self, name: str, inputs: int, widths: tuple[int, ...], dilation: int, options: Options) -> None:
+    def __init__(
+        self, name: str, inputs: int, widths: tuple[int, ...], dilation: int, options: BackboneOptions
+    ) -> None:
         super().__init__(name=name)
         conv, (direct, to_three, three, to_five, five, pooled) = options.conv, widths
         self.branches = [conv(f"{name}.1x1", inputs, direct)]
         for size, narrow, wide in ((3, to_three, three), (5, to_five, five)):
             reduce = conv(f"{name}.reduce{size}", inputs, narrow)
-            self.branches.append(Chain(reduce, conv(f"{name}.{size}x{size}", narrow, wide, size, dilation=dilation)))
-        self.branches.append(Chain(_pool_in_place, conv(f"{name}.pool", inputs, pooled)))
+            self.branches.append(
+                Sequential(reduce, conv(f"{name}.{size}x{size}", narrow, wide, size, dilation=dilation))
+            )
+        self.branches.append(Sequential(_pool_in_place, conv(f"{name}.pool", inputs, pooled)))
         self.outputs = direct + three + five + pooled
         self.built = True
 
@@ -42,24 +46,26 @@ class Inception(keras.Layer):
         return tf.concat([branch(x) for branch in self.branches], 3)
 
 
-def build(options: Options) -> Backbone:
+def build(options: BackboneOptions) -> Backbone:
     conv, width = options.conv, 192
     stages = [
-        (Chain(conv("conv1", 3, 64, 7, stride=2)), 64),
-        (Chain(overlapping_pool, conv("conv2", 64, 64), conv("conv3", 64, width, 3)), width),
+        (Sequential(conv("conv1", 3, 64, 7, stride=2)), 64),
+        (Sequential(max_pool_3x3, conv("conv2", 64, 64), conv("conv3", 64, width, 3)), width),
     ]
     for level, modules in MODULES.items():
         stride, _, dilation = options.stride_and_dilations(level)
-        steps: list[Any] = [overlapping_pool] * (stride - 1)
+        steps: list[Any] = [max_pool_3x3] * (stride - 1)
         for name, widths in modules.items():
             steps.append(Inception(f"inception{name}", width, widths, dilation, options))
             width = steps[-1].outputs
             if options.top and name in TAPPED:
-                grid = functools.partial(on_grid, rows=4, columns=4)
-                connected = Dense(f"aux{name}.fc", 2048, 1024, activation=options.rectifier)
-                steps.append(Tap(Chain(grid, conv(f"aux{name}.conv", width, 128), flattened, connected), 1024))
-        stages.append((Chain(*steps), width))
-    return Backbone(stages, Chain(global_mean) if options.top else None, width)
+                grid = functools.partial(adaptive_avg_pool, rows=4, columns=4)
+                connected = Dense(f"aux{name}.fc", 2048, 1024, activation=options.relu_or_override)
+                steps.append(
+                    AuxiliaryHead(Sequential(grid, conv(f"aux{name}.conv", width, 128), flatten, connected), 1024)
+                )
+        stages.append((Sequential(*steps), width))
+    return Backbone(stages, Sequential(global_avg_pool) if options.top else None, width)
 
 
 def _pool_in_place(x: tf.Tensor) -> tf.Tensor:

@@ -2,23 +2,25 @@
 
 import tensorflow as tf
 
-from striate.models.backbones.base import Backbone, Options
-from striate.models.layers.containers import Chain
+from striate.models.backbones.base import Backbone, BackboneOptions
+from striate.models.layers.containers import Sequential
 from striate.models.layers.conv2d import Conv
 from striate.models.layers.dense import Dense
-from striate.models.layers.functional import global_mean, halved
+from striate.models.layers.functional import global_avg_pool, max_pool
 
 
-def build(options: Options) -> Backbone:
+def build(options: BackboneOptions) -> Backbone:
     stages = [
-        (Chain(Conv("c1", 3, 6, 5, activation=options.rectifier), halved), 6),
-        (Chain(Conv("c3", 6, 16, 5, activation=options.rectifier), halved), 16),
+        (Sequential(Conv("c1", 3, 6, 5, activation=options.relu_or_override), max_pool), 6),
+        (Sequential(Conv("c3", 6, 16, 5, activation=options.relu_or_override), max_pool), 16),
     ]
     if not options.top:
         return Backbone(options.pooled_stages(stages), None, 84)
     # As in the paper, C5 is a convolution that sees all of a 32-pixel image. Larger images are averaged over.
-    c5 = Conv("c5", 16, 120, 5, padded=False, activation=options.rectifier)
-    return Backbone(stages, Chain(_trim, c5, global_mean, Dense("f6", 120, 84, activation=options.rectifier)), 84)
+    c5 = Conv("c5", 16, 120, 5, padded=False, activation=options.relu_or_override)
+    return Backbone(
+        stages, Sequential(_trim, c5, global_avg_pool, Dense("f6", 120, 84, activation=options.relu_or_override)), 84
+    )
 
 
 def _trim(x: tf.Tensor) -> tf.Tensor:

@@ -5,31 +5,31 @@ from typing import Any
 
 import tensorflow as tf
 
-from striate.models.backbones.base import Backbone, Options
-from striate.models.layers.containers import Chain
+from striate.models.backbones.base import Backbone, BackboneOptions
+from striate.models.layers.containers import Sequential
 from striate.models.layers.conv2d import Conv
-from striate.models.layers.functional import global_mean, halved, on_grid
+from striate.models.layers.functional import adaptive_avg_pool, global_avg_pool, max_pool
 
 CONVOLUTIONS = {16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
 WIDTHS = (64, 128, 256, 512, 512)
 
 
-def build(options: Options, depth: int) -> Backbone:
-    conv = functools.partial(Conv, activation=options.rectifier)
+def build(options: BackboneOptions, depth: int) -> Backbone:
+    conv = functools.partial(Conv, activation=options.relu_or_override)
     stages, inputs, number = [], 3, 0  # timm numbers convolutions, activations and pools alike
     for level, (count, width) in enumerate(zip(CONVOLUTIONS[depth], WIDTHS, strict=True), 1):
         (stride, dilation, _), steps = options.stride_and_dilations(level), list[Any]()
         for _ in range(count):
             steps.append(conv(f"features.{number}", inputs, width, 3, dilation=dilation))
             inputs, number = width, number + 2
-        stages.append((Chain(*steps, *[halved] * (stride - 1)), width))
+        stages.append((Sequential(*steps, *[max_pool] * (stride - 1)), width))
         number += 1
     if not options.top:
         return Backbone(stages, None, 4096)
     # The fully connected layers are convolutions, which slide over an image larger than 224 pixels.
     connected = conv("pre_logits.fc1", 512, 4096, 7, padded=False), conv("pre_logits.fc2", 4096, 4096)
-    return Backbone(stages, Chain(_at_least_seven, *connected, global_mean), 4096)
+    return Backbone(stages, Sequential(_at_least_seven, *connected, global_avg_pool), 4096)
 
 
 def _at_least_seven(x: tf.Tensor) -> tf.Tensor:
-    return on_grid(x, max(x.shape[1], 7), max(x.shape[2], 7))
+    return adaptive_avg_pool(x, max(x.shape[1], 7), max(x.shape[2], 7))

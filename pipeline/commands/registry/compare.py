@@ -28,7 +28,7 @@ CURVES = {"loss": "Training loss", "val_score": "Validation score"}
 
 
 @dataclass
-class Entrant:
+class ComparedRun:
     title: str
     run: Any
     folder: Path | None  # None for a run that was never registered
@@ -43,34 +43,34 @@ def compare(
     registry = Registry(Workspace(workspace, tracking_uri))
     registry.workspace.require_store()
     with registry.reachable():
-        entrants = [entrant for model in models for entrant in _entrants(registry, model)]
+        runs = [compared for model in models for compared in _runs_of(registry, model)]
         histories = {
-            name: [registry.client.get_metric_history(e.run.info.run_id, name) for e in entrants] for name in CURVES
+            name: [registry.client.get_metric_history(e.run.info.run_id, name) for e in runs] for name in CURVES
         }
-    if len(entrants) < 2:
+    if len(runs) < 2:
         raise InputError(
             "There is only one model to compare.", "Name another, as in: striate compare NAME@champion NAME/3"
         )
-    params = [entrant.run.data.params for entrant in entrants]
+    params = [compared.run.data.params for compared in runs]
     figures = [
         {
             k: v
             for k, v in e.run.data.metrics.items()
             if k.startswith("test_") or k in ("latency_ms", "megabytes", "train_seconds", "val_score")
         }
-        for e in entrants
+        for e in runs
     ]
     result = {
-        "models": [entrant.title for entrant in entrants],
+        "models": [compared.title for compared in runs],
         "settings": {
             key: values
             for key in sorted(set().union(*params))
             if len(set(values := [own.get(key) for own in params])) > 1
         },
         "metrics": {key: [own.get(key) for own in figures] for key in sorted(set().union(*figures))},
-        "intervals": [entrant.evaluation.get("interval") for entrant in entrants],
-        "main_metrics": [entrant.evaluation.get("main_metric") for entrant in entrants],
-        "pairs": [_pair(entrants[0], entrant) for entrant in entrants[1:]],
+        "intervals": [compared.evaluation.get("interval") for compared in runs],
+        "main_metrics": [compared.evaluation.get("main_metric") for compared in runs],
+        "pairs": [_pair(runs[0], compared) for compared in runs[1:]],
     }
     if out:
         Path(out).write_bytes(_page(result, histories))
@@ -89,26 +89,26 @@ def table(result: dict[str, Any]) -> list[list[str]]:
     return rows + [[key, *map(str, values)] for key, values in result["settings"].items()]
 
 
-def _entrants(registry: Registry, model: str) -> list[Entrant]:
+def _runs_of(registry: Registry, model: str) -> list[ComparedRun]:
     versions = [registry.resolve(model)] if REFERENCE.fullmatch(model) else registry.versions(model)[-LATEST:]
     if not versions and re.fullmatch(r"[0-9a-f]{32}", model):
         if not (versions := registry.client.search_model_versions(f"run_id = '{model}'")[:1]):
-            return [Entrant(f"run {model[:8]}", registry.client.get_run(model), None)]
+            return [ComparedRun(f"run {model[:8]}", registry.client.get_run(model), None)]
     elif not versions:
         raise InputError(f"{model} is not a registered model or a run id.", "`striate status` lists them.")
-    entrants = []
+    runs = []
     for version in versions:
         folder, run = registry.folder(version), registry.client.get_run(version.run_id)
         rows = read_json(folder / version_files.RESULTS)
-        entrants.append(
-            Entrant(
+        runs.append(
+            ComparedRun(
                 f"{version.name}/{version.version}", run, folder, read_json(folder / version_files.EVALUATION), rows
             )
         )
-    return entrants
+    return runs
 
 
-def _pair(base: Entrant, other: Entrant) -> dict[str, Any]:
+def _pair(base: ComparedRun, other: ComparedRun) -> dict[str, Any]:
     """How `other` differs from `base` on the test images that they share."""
     old_rows, new_rows = _by_image(base.rows, other.rows)
     shared = [key for key in old_rows if key in new_rows]
@@ -169,7 +169,7 @@ def _by_image(first: list[Row], second: list[Row]) -> list[dict[Any, Row]]:
     ]
 
 
-def _breaches(base: Entrant, other: Entrant) -> list[str]:
+def _breaches(base: ComparedRun, other: ComparedRun) -> list[str]:
     """Why the two do not mean the same by their classes. The images whose labels agree would hide that."""
     if not (base.folder and other.folder):
         return []

@@ -20,12 +20,12 @@ def status(
         for experiment in sorted(registry.client.search_experiments(), key=lambda experiment: experiment.name):
             if name not in (None, experiment.name):
                 continue
-            found = registry.client.search_runs(
+            recent = registry.client.search_runs(
                 [experiment.experiment_id], "tags.`striate.task` != ''", max_results=runs
             )
             versions = (
                 {version.run_id: int(version.version) for version in registry.versions(experiment.name)}
-                if found
+                if recent
                 else {}
             )
             listed = [
@@ -39,7 +39,7 @@ def status(
                     "metric": (metric := run.data.tags.get("striate.main_metric")),
                     "value": run.data.metrics.get(f"test_{metric}"),
                 }
-                for run in found
+                for run in recent
             ]
             if listed:
                 now = promotions.standing(registry, experiment.name)

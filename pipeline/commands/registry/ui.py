@@ -8,7 +8,7 @@ import webbrowser
 from pathlib import Path
 
 from striate.pipeline.store.workspace import DEFAULT, Workspace
-from striate.pipeline.tracking.secrets import redacted
+from striate.pipeline.tracking.secrets import redact
 
 
 def ui(workspace: str | Path = DEFAULT, tracking_uri: str | None = None, port: int = 5000) -> int:
@@ -16,7 +16,7 @@ def ui(workspace: str | Path = DEFAULT, tracking_uri: str | None = None, port: i
     place = Workspace(workspace, tracking_uri)
     place.require_store()
     is_remote = place.tracking_uri.startswith(("http://", "https://"))
-    address = redacted(place.tracking_uri) if is_remote else f"http://127.0.0.1:{port}"
+    address = redact(place.tracking_uri) if is_remote else f"http://127.0.0.1:{port}"
     print(f"MLflow is at {address}", flush=True)
     if sys.stdout.isatty():
         threading.Timer(0 if is_remote else 6, webbrowser.open, [address]).start()

@@ -42,7 +42,7 @@ def test_int8_scores_about_as_well_as_float(recipe, task, scene_runs, scenes, in
     assert "QuantizeLinear" in {node.op_type for node in onnx.load(tmp_path / "int8.onnx").graph.node}
     scorers = [evaluate.open_scorer(file) for file in (path, tmp_path / "int8.onnx")]
     before, after = (
-        scorer.resampler(evaluate.judge_all(scorer, examples, labels), labels)(np.ones(len(examples)))
+        scorer.resampler(evaluate.evaluate_all(scorer, examples, labels), labels)(np.ones(len(examples)))
         for scorer in scorers
     )
     assert after == pytest.approx(before, rel=0.2)

@@ -11,7 +11,9 @@ from striate.components.tasks.classification.evaluation import ClassificationSco
 def judged(probabilities, truths, classes):
     scorer = ClassificationScorer(SimpleNamespace(classes=classes))
     pairs = zip(probabilities, truths, strict=True)
-    rows = [scorer.judge({"probabilities": row}, None, Example({}, classes[truth]), None) for row, truth in pairs]
+    rows = [
+        scorer.evaluate_image({"probabilities": row}, None, Example({}, classes[truth]), None) for row, truth in pairs
+    ]
     return scorer.scores(rows, Labels(classes))
 
 

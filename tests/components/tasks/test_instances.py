@@ -14,14 +14,13 @@ from pycocotools.cocoeval import COCOeval
 from scipy import ndimage
 
 from striate.components.core.artifact import Artifact
-from striate.components.data import images, records
-from striate.components.data import segmentation as outlines
+from striate.components.data import images, records, segmentation
 from striate.components.data.dataset import Example, Labels, read_examples
 from striate.components.evaluate.step import evaluate
 from striate.components.inference.model_file import ModelFile
 from striate.components.tasks.instances import data as reading
-from striate.components.tasks.instances.average_precision import Evaluation
-from striate.components.tasks.instances.paste_masks import pasted
+from striate.components.tasks.instances.average_precision import CocoEvaluation
+from striate.components.tasks.instances.paste_masks import paste_mask
 from striate.components.tasks.learner import Noise
 from striate.components.train import inputs
 from striate.pipeline import predict
@@ -31,8 +30,8 @@ def test_pasting_matches_a_hand_computed_case():
     left_half = np.array([[1.0, 0.0], [1.0, 0.0]])
     expected = np.zeros((5, 8), np.uint8)
     expected[1:3, 2:4] = 1
-    assert np.array_equal(outlines.pixels(pasted(left_half, np.array([2, 1, 6, 3]), (8, 5)), (8, 5)), expected)
-    assert outlines.pixels(pasted(np.ones((28, 28)), np.array([0, 0, 8, 5]), (8, 5)), (8, 5)).all()
+    assert np.array_equal(segmentation.to_mask(paste_mask(left_half, np.array([2, 1, 6, 3]), (8, 5)), (8, 5)), expected)
+    assert segmentation.to_mask(paste_mask(np.ones((28, 28)), np.array([0, 0, 8, 5]), (8, 5)), (8, 5)).all()
 
 
 @given(st.integers(0, 1000))
@@ -42,15 +41,15 @@ def test_pasting_samples_bilinearly_at_pixel_centres(seed):
     y, x = np.mgrid[:30, :31] + 0.5
     places = [(y - box[1]) / (box[3] - box[1]) * 6 - 0.5, (x - box[0]) / (box[2] - box[0]) * 6 - 0.5]
     expected = ndimage.map_coordinates(mask, places, order=1, mode="grid-constant") >= 0.5
-    assert np.array_equal(outlines.pixels(pasted(mask, box, (31, 30)), (31, 30)), expected)
+    assert np.array_equal(segmentation.to_mask(paste_mask(mask, box, (31, 30)), (31, 30)), expected)
 
 
 @given(st.integers(0, 1000))
 def test_pasting_a_box_that_overhangs_the_image_keeps_what_is_inside(seed):
     random = np.random.default_rng(seed)
     mask, box = random.random((5, 5)), np.sort(random.uniform(0, 60, (2, 2)), 0).ravel()
-    whole = outlines.pixels(pasted(mask, box, (60, 60)), (60, 60))
-    assert np.array_equal(outlines.pixels(pasted(mask, box - 20, (20, 17)), (20, 17)), whole[20:37, 20:40])
+    whole = segmentation.to_mask(paste_mask(mask, box, (60, 60)), (60, 60))
+    assert np.array_equal(segmentation.to_mask(paste_mask(mask, box - 20, (20, 17)), (20, 17)), whole[20:37, 20:40])
 
 
 def test_the_threshold_is_where_f1_peaks():
@@ -59,7 +58,7 @@ def test_the_threshold_is_where_f1_peaks():
 
     # F1 after each detection: 2/4, 4/5, 4/6, 4/7, 6/8.
     found = [at(0, score=0.9), at(10, score=0.8), at(50, score=0.6), at(60, score=0.5), at(20, score=0.1)]
-    judged = Evaluation([{"size": (99, 9), "truth": [at(0), at(10), at(20)], "found": found}], ["a"], "box")
+    judged = CocoEvaluation([{"size": (99, 9), "truth": [at(0), at(10), at(20)], "found": found}], ["a"], "box")
     assert judged.best_threshold() == pytest.approx(0.7)
     assert judged.errors(0.55) == {"a": {"objects": 3, "missed": 1, "false alarms": 1}}
 
@@ -93,7 +92,7 @@ def test_the_true_annotations_of_real_coco_images_score_one(real_data, ingested)
         rows.append({"size": example.target["size"], "truth": example.target["objects"], "found": found})
     assert len(rows) == 50
     assert [
-        Evaluation(rows, data.facts["labels"]["classes"], kind).average() for kind in ("box", "mask")
+        CocoEvaluation(rows, data.facts["labels"]["classes"], kind).average() for kind in ("box", "mask")
     ] == pytest.approx([1, 1])
 
 
@@ -112,14 +111,14 @@ def test_weighted_ap_equals_pycocotools_on_repeated_images(seed):
         rows.append({"size": (99, 99), "truth": truth, "found": found[: random.integers(7)]})
     counts = random.integers(0, 3, 5) + np.eye(5, dtype=int)[0]
     repeated = [row for row, count in zip(rows, counts, strict=True) for _ in range(count)]
-    assert Evaluation(rows, ["a", "b"], "box").resampler()(counts) == pytest.approx(
-        Evaluation(repeated, ["a", "b"], "box").average()
+    assert CocoEvaluation(rows, ["a", "b"], "box").resampler()(counts) == pytest.approx(
+        CocoEvaluation(repeated, ["a", "b"], "box").average()
     )
 
 
 def test_no_objects_an_empty_box_and_150_objects_all_train_with_a_finite_loss(scenes, tmp_path, learner_for):
     document = json.loads((shutil.copytree(scenes, tmp_path / "train") / "scenes.json").read_text())
-    crowd = [outlines.rectangle([x, y, x + 9, y + 9]) for x in range(0, 180, 12) for y in range(0, 120, 12)]
+    crowd = [segmentation.rectangle([x, y, x + 9, y + 9]) for x in range(0, 180, 12) for y in range(0, 120, 12)]
     document["annotations"] = [
         {"image_id": image, "category_id": 1, "segmentation": outline} for image in range(30) for outline in crowd
     ]
@@ -128,9 +127,7 @@ def test_no_objects_an_empty_box_and_150_objects_all_train_with_a_finite_loss(sc
     learner, entries = learner_for("instances", tmp_path, "augment.scale=[1, 1]", "augment.aspect=1")
     by_count = {entry.summary["count"]: entry for entry in entries}
     for count in (0, 150):
-        batch = next(
-            iter(inputs.training_examples(learner, inputs.Order([by_count[count]], 0), 0, 2, range(2)).batch(2))
-        )
+        batch = next(iter(inputs.train_dataset(learner, inputs.Order([by_count[count]], 0), 0, 2, range(2)).batch(2)))
         assert batch["is_object"].numpy().sum(1).tolist() == [count, count]
         batch["boxes"] *= np.arange(150, dtype=np.float32).clip(0, 1)[:, None]  # the first loses its area
         with tf.GradientTape() as tape:
@@ -143,7 +140,9 @@ def test_no_objects_an_empty_box_and_150_objects_all_train_with_a_finite_loss(sc
 def test_augmented_masks_cover_their_objects_and_sided_classes_swap(tmp_path, learner_for):
     entries, triangle = [], [10, 10, 40, 10, 10, 50]
     for number in range(8):
-        Image.fromarray(outlines.pixels([triangle], (96, 64)) * np.uint8(255 - number)).save(tmp_path / f"{number}.png")
+        Image.fromarray(segmentation.to_mask([triangle], (96, 64)) * np.uint8(255 - number)).save(
+            tmp_path / f"{number}.png"
+        )
         entries.append({"image_id": number, "category_id": 1 + (number == 0), "segmentation": [triangle]})
     document = {
         "images": [{"id": number, "file_name": f"{number}.png"} for number in range(8)],
@@ -152,14 +151,12 @@ def test_augmented_masks_cover_their_objects_and_sided_classes_swap(tmp_path, le
     }
     (tmp_path / "a.json").write_text(json.dumps(document))
     learner, stored = learner_for("instances", tmp_path, "data.image_size=96")
-    lefts = [e for e in stored if inputs.parsed(records.payload(e), {"classes": "integers"})["classes"][0] == 0]
+    lefts = [e for e in stored if inputs.parse_record(records.payload(e), {"classes": "integers"})["classes"][0] == 0]
     seen = set()
-    for example in (
-        inputs.training_examples(learner, inputs.Order(lefts, 0), 0, 1, range(1)).take(12).as_numpy_iterator()
-    ):
+    for example in inputs.train_dataset(learner, inputs.Order(lefts, 0), 0, 1, range(1)).take(12).as_numpy_iterator():
         box = example["whole_boxes"][0][[1, 0, 3, 2]]
         mask, bright = (
-            outlines.pixels(pasted(example["masks"][0] / 255, box, (96, 64)), (96, 64)) > 0,
+            segmentation.to_mask(paste_mask(example["masks"][0] / 255, box, (96, 64)), (96, 64)) > 0,
             example["image"][..., 0] > 100,
         )
         assert (mask & bright).sum() / (mask | bright).sum() > 0.85
@@ -209,16 +206,20 @@ def test_annotations_survive_a_round_trip_through_a_record(seed, count, as_runs)
     for _ in range(count):
         left, top, width, height = random.integers([0, 0, 20, 20], [60, 40, 60, 50]).tolist()
         box, outline = [left, top, left + width, top + height], [[left, top, left + width, top, left, top + height]]
-        outline = outlines.runs(outline, size) if as_runs else outline
+        outline = segmentation.to_rle(outline, size) if as_runs else outline
         objects.append({"label": "ab"[random.integers(2)], "box": box, "crowd": False, "segmentation": outline})
     contents = {"image": images.to_bytes(Image.new("RGB", size), "PNG")}
     (piece,) = reading.encode(Example({}, {"objects": objects}), contents, Labels(["a", "b"], {"has_masks": True}), 64)
-    framed = records.framed({"image": piece.photo.encoded(), **piece.values}, {"image": "image", **reading.FEATURES})
-    record = inputs.parsed(framed[records.HEADER_BYTES : -4], reading.FEATURES)
+    framed = records.frame_record(
+        {"image": piece.photo.encoded(), **piece.values}, {"image": "image", **reading.FEATURES}
+    )
+    record = inputs.parse_record(framed[records.HEADER_BYTES : -4], reading.FEATURES)
     boxes = record["boxes"].numpy().reshape(-1, 4)[:, [1, 0, 3, 2]] * (size * 2)
     masks = tf.io.decode_png(record["masks"]).numpy().reshape(-1, reading.MASK_SIDE, reading.MASK_SIDE) / 255
     assert ["ab"[label] for label in record["classes"]] == [found["label"] for found in objects]
     for found, box, mask in zip(objects, boxes, masks[:count], strict=True):
         np.testing.assert_allclose(box, found["box"], atol=1e-4)
-        before, after = (outlines.pixels(outline, size) for outline in (found["segmentation"], pasted(mask, box, size)))
+        before, after = (
+            segmentation.to_mask(outline, size) for outline in (found["segmentation"], paste_mask(mask, box, size))
+        )
         assert (before & after).sum() / (before | after).sum() > 0.88

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 from writers import picture, put
 
 from striate.components.data.dataset import Labels, read_examples
-from striate.components.tasks.semantic import targets as truth
+from striate.components.tasks.semantic import targets
 
 
 def stripes(*values, dtype=np.uint8):
@@ -25,8 +25,8 @@ def write(root, mask, split="train", name="{}.png", count=4):
 def names_down(data, split="train"):
     """The classes that a mask of the split shows, from top to bottom."""
     labels, example = Labels(**data.facts["labels"]), next(read_examples(data, split))
-    indexes = truth.class_map(example, Path(example.files["mask"]).read_bytes(), (64, 48), 1, labels)[:, 0]
-    return [None if index == truth.UNLABELLED else labels.classes[index] for index in dict.fromkeys(indexes)]
+    indexes = targets.class_map(example, Path(example.files["mask"]).read_bytes(), (64, 48), 1, labels)[:, 0]
+    return [None if index == targets.UNLABELLED else labels.classes[index] for index in dict.fromkeys(indexes)]
 
 
 @pytest.mark.parametrize("blank", [0, 6])

@@ -14,7 +14,7 @@ from striate.components.data.dataset import Labels, read_examples
 from striate.components.data.formats.objects import voc
 from striate.components.export import step as export
 from striate.components.inference.model_file import ModelFile
-from striate.components.tasks.semantic import targets as truth
+from striate.components.tasks.semantic import targets
 from striate.components.tasks.semantic.evaluation import SemanticScorer
 from striate.configs.errors import InputError
 from striate.models.fcn import Upsample
@@ -50,7 +50,8 @@ def write(root, spell=Image.fromarray, image="images/{}.png", mask="masks/{}.png
 def class_maps(data):
     labels = Labels(**data.facts["labels"])
     return {
-        e.path: truth.class_map(e, Path(e.files["mask"]).read_bytes(), (40, 32), 1, labels) for e in read_examples(data)
+        e.path: targets.class_map(e, Path(e.files["mask"]).read_bytes(), (40, 32), 1, labels)
+        for e in read_examples(data)
     }
 
 

@@ -77,7 +77,7 @@ def test_augmented_views_still_match_at_the_given_disparity_and_share_their_colo
     learner, entries = learner_for("stereo", pairs, "data.image_size=96")
     assert learner.range == 32  # the nearest card is at 23 pixels
     errors = {0: [], 3: []}
-    for example in inputs.training_examples(learner, inputs.Order(entries, 0), 0, 24, range(24)).take(24):
+    for example in inputs.train_dataset(learner, inputs.Order(entries, 0), 0, 24, range(24)).take(24):
         left, right, truth = (example[name].numpy().astype(float) for name in ("image", "right", "disparity"))
         y, x = np.nonzero((truth > 0) & (truth < learner.window - 4))
         for miss, found in errors.items():
@@ -88,7 +88,7 @@ def test_augmented_views_still_match_at_the_given_disparity_and_share_their_colo
 
 def test_the_cost_volume_peaks_at_a_known_shift():
     right = np.random.default_rng(0).normal(size=(1, 2, 16, 64)).astype(np.float32)
-    volume = stereo.correlations(tf.constant(right[:, :, 3:13]), tf.constant(right), 6, 2)
+    volume = stereo.cost_volume(tf.constant(right[:, :, 3:13]), tf.constant(right), 6, 2)
     assert volume.shape == (1, 2, 10, 6, 2) and (volume.numpy().sum(4).argmax(3) == 3).all()
 
 
@@ -122,7 +122,7 @@ def test_metrics_count_known_pixels_only_and_the_gate_wants_them_low(tmp_path):
     example, scorer = Example({"image": "", "disparity": str(tmp_path / "d.pfm")}), StereoScorer(None)
     photo = images.decode(images.to_bytes(Image.new("RGB", (3, 2)), "PNG"))
     rough, exact = (
-        [scorer.judge({"disparity": np.array(values)}, photo, example, None)]
+        [scorer.evaluate_image({"disparity": np.array(values)}, photo, example, None)]
         for values in ([[10, 11.5, 99], [7.5, 14, 12]], [[10] * 3] * 2)
     )
     assert scorer.scores(rough, None).metrics == {"end_point_error": 2, "bad_1": 0.8, "bad_2": 0.4, "bad_3": 0.2}

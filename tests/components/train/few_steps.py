@@ -12,7 +12,7 @@ from striate.components.data import records
 from striate.components.train import inputs, weights
 from striate.components.train.devices import Devices
 from striate.components.train.step import build_learner, setup_for
-from striate.components.train.train_step import Stepper
+from striate.components.train.train_step import TrainStep
 from striate.configs.loader import load_config
 
 jobs, out, overrides = json.loads(Path(sys.argv[1]).read_text()), sys.argv[2], sys.argv[3:]
@@ -34,13 +34,13 @@ for recipe, (folder, facts) in jobs.items():
         learner = build_learner(
             setup_for(config.model, config.augment, config.train, 0, shards, order.entries), replicas=devices.replicas
         )
-    stepper, start = Stepper(learner, devices), weights.snapshot(weights.named_weights(learner.model))
-    assert stepper.global_batch == 4
+    train_step, start = TrainStep(learner, devices), weights.snapshot(weights.named_weights(learner.model))
+    assert train_step.global_batch == 4
     batches = devices.batches(
-        lambda part, learner=learner, order=order: inputs.training_examples(learner, order, 0, 4, part), 4
+        lambda part, learner=learner, order=order: inputs.train_dataset(learner, order, 0, 4, part), 4
     )
     for step, batch in zip(range(3), batches, strict=False):
-        stepper.update(batch, tf.constant(step, tf.int64), tf.constant(0.01), tf.constant(False))
+        train_step.update(batch, tf.constant(step, tf.int64), tf.constant(0.01), tf.constant(False))
     for name, value in weights.snapshot(weights.named_weights(learner.model)).items():
         results |= {f"{recipe}/{name}": value, f"{recipe}/{name}/change": value - start[name]}
 np.savez(out, **results)

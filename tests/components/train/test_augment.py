@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage
 
-from striate.components.data.flip_pairs import mirrored
+from striate.components.data.flip_pairs import flipped_classes
 from striate.components.train import augment
 from striate.configs.schema import Augment
 
@@ -32,7 +32,7 @@ def test_the_colour_shift_is_about_three_grey_levels_along_the_first_component()
 
 def test_without_jitter_every_pixel_gets_the_same_shift():
     pixels = np.random.default_rng(0).integers(50, 200, (8, 8, 3)).astype(np.float32)
-    change = augment.recoloured(tf.constant(pixels), IMAGENET, Augment(jitter=0), seed_of(2)).numpy() - pixels
+    change = augment.colour_jitter(tf.constant(pixels), IMAGENET, Augment(jitter=0), seed_of(2)).numpy() - pixels
     assert change.any()
     assert not change.std((0, 1)).any()
 
@@ -54,7 +54,10 @@ def test_images_masks_and_boxes_stay_aligned(number):
     top, left, bottom, right = view.boxes(tf.constant([[15.0, 20, 35, 44]]))[0].numpy()
     y, x = np.mgrid[:64, :64] + 0.5
     assert np.array_equal(labels == 1, (y >= top) & (y < bottom) & (x >= left) & (x < right))
-    turned = [augment.rotated(photo, 30, seed_of(number)), augment.rotated(labels[..., None], 30, seed_of(number), 255)]
+    turned = [
+        augment.random_rotation(photo, 30, seed_of(number)),
+        augment.random_rotation(labels[..., None], 30, seed_of(number), 255),
+    ]
     for image, classes in ((photo, labels.numpy()), (turned[0], turned[1].numpy()[..., 0])):
         is_bright, is_object = image[..., 0].numpy() > 127, classes == 1
         assert is_bright[ndimage.binary_erosion(is_object)].all()
@@ -72,7 +75,7 @@ def test_padding_is_unlabelled():
 
 def test_sided_classes_swap_and_others_do_not():
     classes = ["back_left_door", "back_right_door", "LeftEye", "RightEye", "upright", "bright light", "turn left"]
-    assert mirrored(classes) == [1, 0, 3, 2, 4, 5, -1]
+    assert flipped_classes(classes) == [1, 0, 3, 2, 4, 5, -1]
 
 
 def test_a_flipped_example_gets_its_twins_label(tmp_path, photos, learner_for):
@@ -80,7 +83,7 @@ def test_a_flipped_example_gets_its_twins_label(tmp_path, photos, learner_for):
     pixels = np.zeros((20, 20, 3), np.uint8)
     pixels[:, :10] = 255
     examples = [
-        learner.training_example({"image": tf.constant(pixels), "label": tf.constant(0, tf.int64)}, seed_of(n))
+        learner.train_transform({"image": tf.constant(pixels), "label": tf.constant(0, tf.int64)}, seed_of(n))
         for n in range(12)
     ]
     assert {(int(example["label"]), bool(example["image"][32, 12, 0] > 128)) for example in examples} == {

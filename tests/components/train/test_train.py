@@ -12,7 +12,7 @@ from striate.components.core.observer import Observer
 from striate.components.train import inputs, weights
 from striate.components.train.devices import Devices
 from striate.components.train.step import train
-from striate.components.train.train_step import Stepper
+from striate.components.train.train_step import TrainStep
 from striate.configs.errors import InputError, StriateError
 from striate.configs.loader import load_config
 
@@ -135,12 +135,10 @@ def test_weights_of_another_network_are_refused(trained, tmp_path):
 
 
 def first_update(learner, entries, change=lambda batch: batch):
-    stepper = Stepper(learner, Devices(learner.setup.train))
-    size = stepper.global_batch
-    batch = next(
-        iter(inputs.training_examples(learner, inputs.Order(entries, 0), 0, size, range(size)).batch(size, True))
-    )
-    return stepper.update(change(batch), tf.constant(0, tf.int64), tf.constant(1e-3), tf.constant(False))
+    train_step = TrainStep(learner, Devices(learner.setup.train))
+    size = train_step.global_batch
+    batch = next(iter(inputs.train_dataset(learner, inputs.Order(entries, 0), 0, size, range(size)).batch(size, True)))
+    return train_step.update(change(batch), tf.constant(0, tf.int64), tf.constant(1e-3), tf.constant(False))
 
 
 @pytest.mark.parametrize(
@@ -163,17 +161,17 @@ def test_the_step_compiles_once_under_xla_in_mixed_precision(
     )
     if "model.preset=standard" in overrides:  # the same operators, on few enough regions for a CPU
         learner.model.preset = dataclasses.replace(learner.model.preset, regions=8, positives=4, masked=2)
-    before, stepper = (
+    before, train_step = (
         weights.snapshot(weights.named_weights(learner.model)),
-        Stepper(learner, Devices(learner.setup.train)),
+        TrainStep(learner, Devices(learner.setup.train)),
     )
-    batches = inputs.training_examples(learner, inputs.Order(entries, 0), 0, 2, range(2)).batch(2, True)
+    batches = inputs.train_dataset(learner, inputs.Order(entries, 0), 0, 2, range(2)).batch(2, True)
     assert all(spec.shape.is_fully_defined() for spec in batches.element_spec.values())
     for step, batch in zip(range(2), batches, strict=False):
-        assert stepper.update(batch, tf.constant(step, tf.int64), tf.constant(1e-3 / (step + 1)), tf.constant(False))[
-            "is_usable"
-        ]
-    assert stepper.update.experimental_get_tracing_count() == 1
+        assert train_step.update(
+            batch, tf.constant(step, tf.int64), tf.constant(1e-3 / (step + 1)), tf.constant(False)
+        )["is_usable"]
+    assert train_step.update.experimental_get_tracing_count() == 1
     assert not np.array_equal(before["c1.weight"], weights.named_weights(learner.model)["c1.weight"])
 
 
@@ -195,5 +193,5 @@ def test_bfloat16_on_a_cpu_computes_nearly_what_float32_does(recipe, learner_for
         assert result.pop("is_usable")
         losses.append(sum(np.sum(values) for values in result.values()))
     assert losses[1] == pytest.approx(losses[0], rel=0.1)
-    batch = next(iter(inputs.plain_examples(learner, entries, 2, range(2)).batch(2, True)))
-    assert all(np.isfinite(values).all() for values in learner.measure(batch).values())
+    batch = next(iter(inputs.eval_dataset(learner, entries, 2, range(2)).batch(2, True)))
+    assert all(np.isfinite(values).all() for values in learner.eval_step(batch).values())

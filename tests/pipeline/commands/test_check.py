@@ -161,13 +161,13 @@ def test_annotation_tools_exports_load_or_are_refused_by_name(recipe, folder, ex
 
 
 def test_wrong_labels_are_found_when_only_some_images_vote(monkeypatch):
-    from striate.components.analysis import label_issues as suspects
+    from striate.components.analysis import label_issues
 
-    monkeypatch.setattr(suspects, "MAX_VOTERS", 90)
+    monkeypatch.setattr(label_issues, "MAX_VOTERS", 90)
     truth = np.repeat([0, 1, 2], [400, 400, 15])
     points = 10 * np.eye(8)[truth] + np.random.default_rng(0).normal(size=(len(truth), 8))
     labels = truth.copy()
     labels[[3, 390, 790]] = 1, 1, 2
-    margins, rivals = suspects.outvoted(points, labels)
-    assert np.flatnonzero(margins > suspects.MARGIN).tolist() == [3, 390, 790]
-    assert rivals[[3, 390, 790]].tolist() == [0, 0, 1]
+    margins, best_others = label_issues.knn_vote_margins(points, labels)
+    assert np.flatnonzero(margins > label_issues.MARGIN).tolist() == [3, 390, 790]
+    assert best_others[[3, 390, 790]].tolist() == [0, 0, 1]

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from striate.components.data import images
 from striate.components.evaluate import step as evaluate
-from striate.components.export.ensemble import Blend
+from striate.components.export.ensemble import Ensemble
 from striate.components.inference.model_file import ModelFile
 from striate.configs.errors import InputError
 from striate.configs.schema import Export
@@ -46,16 +46,18 @@ def test_classes_are_matched_by_name_and_swap_sides_in_the_mirror():
     def member(classes):
         """Says left_hand for bright pixels in the left half, and right_hand for those in the right."""
 
-        def beliefs(image):
+        def probabilities(image):
             lit, is_left = image[..., 0].numpy() > 0, np.arange(4) < 2
             maps = {"left_hand": lit & is_left, "right_hand": lit & ~is_left, "wall": ~lit}
             return {"probabilities": tf.constant(np.stack([maps[name] for name in classes], 3), tf.float32)}
 
         setup = SimpleNamespace(classes=classes)
-        return SimpleNamespace(setup=setup, inputs=(), disagreement=None, beliefs=beliefs, decide=lambda x, _: x)
+        return SimpleNamespace(
+            setup=setup, inputs=(), disagreement=None, probabilities=probabilities, postprocess=lambda x, _: x
+        )
 
     members = [member(["wall", "left_hand", "right_hand"]), member(["right_hand", "wall", "left_hand"])]
-    found = Blend(members, Export(flip=True)).serve(tf.constant([[[[1], [0], [0], [0]]]]))["probabilities"]
+    found = Ensemble(members, Export(flip=True)).serve(tf.constant([[[[1], [0], [0], [0]]]]))["probabilities"]
     np.testing.assert_array_equal(found[0, 0], [[0, 1, 0], [1, 0, 0], [1, 0, 0], [1, 0, 0]])
 
 

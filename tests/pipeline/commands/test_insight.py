@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from striate.components.analysis import model_summary as anatomy
+from striate.components.analysis import model_summary
 from striate.components.inference.model_file import ModelFile
 from striate.configs.errors import InputError
 from striate.pipeline import cli, embed, inspect, run
@@ -64,8 +64,8 @@ def test_embed_keeps_a_users_file_and_refuses_a_model_without_embeddings(colour_
 
 def test_resnet18_has_its_published_cost_and_receptive_field(learner_for, photos, tmp_path):
     learner, _ = learner_for("classify", photos(tmp_path), "model.backbone=resnet18", "data.image_size=224")
-    learner.backbone.stages[0].steps[0].bias.assign([-1e6] * 5 + [0] * 59)
-    layers = anatomy.layers(learner, [np.random.default_rng(0).integers(0, 256, (3, 224, 224, 3), np.uint8)])
+    learner.backbone.stages[0].layers[0].bias.assign([-1e6] * 5 + [0] * 59)
+    layers = model_summary.layers(learner, [np.random.default_rng(0).integers(0, 256, (3, 224, 224, 3), np.uint8)])
     assert (layers[0].shape, layers[0].flops, layers[0].dead_units) == ([112, 112, 64], 2 * 112**2 * 64 * 147, 5)
     assert sum(layer.flops for layer in layers) == pytest.approx(2 * 1.814e9, rel=1e-3)  # torchvision's figure
     assert [layer.receptive_field for layer in layers if layer.name in ("conv1", "layer4.1.conv2", "head.logits")] == [
@@ -78,11 +78,11 @@ def test_resnet18_has_its_published_cost_and_receptive_field(learner_for, photos
 def test_grad_cam_lights_the_place_that_decides(learner_for, photos, tmp_path):
     learner, _ = learner_for("classify", photos(tmp_path), "model.backbone=small_cnn", "data.image_size=128")
     for stage in learner.backbone.stages:
-        stage.steps[0].kernel.assign(tf.fill(stage.steps[0].kernel.shape, 0.01))
+        stage.layers[0].kernel.assign(tf.fill(stage.layers[0].kernel.shape, 0.01))
     learner.model.logits.kernel.assign(np.tile([[0, 1.0, 0]], (128, 1)))
     pixels = np.zeros((2, 128, 128, 3), np.uint8)
     pixels[:, 84:108, 20:44] = 255
-    answers, heat = learner.evidence(pixels)
+    answers, heat = learner.grad_cam(pixels)
     assert answers[0].startswith("green") and np.argwhere(heat[0] == 1).tolist() == [[3, 1]] and heat[0, 0, 3] == 0
 
 
@@ -135,10 +135,10 @@ def test_a_users_own_backbone_trains_and_a_change_to_its_code_is_noticed(project
     assert project(*own).metrics["accuracy"] == 1
     assert [layer["receptive_field"] for layer in inspect("classify@champion")["layers"]] == [3, 7, 15, 31, 63, None]
     dense = ["segment", f"data.path={scenes}", "model.weights=none", "data.image_size=64", "train.steps=2"]
-    assert run(*dense, own[0], until="export").steps[-1].name == "export"
+    assert run(*dense, own[0], until="export").layers[-1].name == "export"
     with pytest.raises(InputError, match="strides 4, 8, 16 and 32"):
         run(*dense, "model.backbone=own_net:flat")
     Path("own_sizes.py").write_text("WIDTH = 13")
-    assert project(*own, dry_run=True).steps[2].reason == "own_sizes.py, the weights that own_net:build loads changed"
+    assert project(*own, dry_run=True).layers[2].reason == "own_sizes.py, the weights that own_net:build loads changed"
     with pytest.raises(InputError, match=r"nowhere of model\.backbone cannot be found"):
         project("model.backbone=nowhere:build")

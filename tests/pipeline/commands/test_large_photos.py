@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from striate.components.data import segmentation as outlines
+from striate.components.data import segmentation
 from striate.components.evaluate.step import open_scorer
 from striate.pipeline import predict
 
@@ -26,7 +26,7 @@ def test_objects_are_in_the_photos_own_pixels(scene_runs, scenes, tmp_path):
         found["objects"][0] for found in both_ways(scene_runs("instances").onnx, scenes / "0.png", tmp_path)
     )
     np.testing.assert_allclose(reduced["box"], full["box"], atol=0.01 * SIZE[0])
-    ours, theirs = (outlines.pixels(found["segmentation"], SIZE) for found in (reduced, full))
+    ours, theirs = (segmentation.to_mask(found["segmentation"], SIZE) for found in (reduced, full))
     assert (ours & theirs).sum() / (ours | theirs).sum() > 0.95
 
 

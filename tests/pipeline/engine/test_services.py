@@ -113,10 +113,10 @@ def test_a_run_on_object_storage_resumes_on_another_machine(project, bucket, qui
 
 def test_a_lease_excludes_others_until_it_lapses(bucket):
     store = Store("s3://bucket/runs")
-    with remote.leased(store), pytest.raises(WorkspaceBusy), remote.leased(store):
+    with remote.lease(store), pytest.raises(WorkspaceBusy), remote.lease(store):
         pass
     store.write("striate.lease", {"holder": "crashed", "until": 0})
-    with remote.leased(store):
+    with remote.lease(store):
         assert store.read("striate.lease")["holder"] != "crashed"
 
 

@@ -9,7 +9,7 @@ from nights import command, night, write
 from writers import Item, put
 
 from striate.components.data import images
-from striate.pipeline.store import user_code as own_code
+from striate.pipeline.store import user_code
 
 PETS = {"cat": 0, "dog": 1}
 
@@ -75,7 +75,7 @@ def test_a_backbone_that_is_edited_within_one_process_is_imported_again(tmp_path
     put(tmp_path / "edited_net.py", "import edited_width\nWIDTH = edited_width.WIDTH")
     for width in (16, 32):  # the same size, and most likely the same second
         put(tmp_path / "edited_width.py", f"WIDTH = {width}")
-        own_code.hashes("edited_net:build")
+        user_code.hashes("edited_net:build")
         assert width == __import__("edited_net").WIDTH
 
 
@@ -94,5 +94,5 @@ def build():
     digests = []
     for bias in "121":
         put(tmp_path / "bias", bias)
-        digests.append(own_code.initial_weights("loading_net:build"))
+        digests.append(user_code.initial_weights("loading_net:build"))
     assert digests[0] == digests[2] != digests[1]

@@ -197,8 +197,8 @@ def test_an_ancestors_training_images_do_not_choose_the_checkpoint(given, monkey
     left_out = []
 
     def train(*arguments):
-        *_, name_of, learnt_val = arguments
-        left_out.extend(Path(name_of(example_id)) for example_id in learnt_val)
+        *_, name_of, excluded_val_ids = arguments
+        left_out.extend(Path(name_of(example_id)) for example_id in excluded_val_ids)
         return nights.train(*arguments)
 
     monkeypatch.setattr("striate.components.train.step.train", train)

@@ -14,7 +14,7 @@ from PIL import Image
 from striate.components.data.dataset import read_examples
 from striate.configs.errors import InputError
 from striate.pipeline import cli, compare, predict, rollback, status, sweep
-from striate.pipeline.tracking.secrets import redacted
+from striate.pipeline.tracking.secrets import redact
 
 
 def test_the_registered_model_scores_what_the_run_reports(colour_run, ingested):
@@ -141,7 +141,7 @@ def test_a_sweep_nests_its_trials_resumes_and_tests_only_the_best(project, quick
     ],
 )
 def test_credentials_are_removed(text):
-    assert "hunter2" not in redacted(f"could not reach {text} today")
+    assert "hunter2" not in redact(f"could not reach {text} today")
 
 
 def test_a_model_of_the_built_in_sample_never_replaces_a_real_champion(project):

@@ -7,11 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from striate.components.core import parallel
-from striate.components.data import images
-from striate.components.data import segmentation as outlines
+from striate.components.data import images, segmentation
 from striate.components.data.dataset import Example
-from striate.components.data.formats.masks import label_map as legend
-from striate.components.data.formats.masks import mask_files, mask_folders
+from striate.components.data.formats.masks import label_map, mask_files, mask_folders
 from striate.components.data.formats.objects import voc
 from striate.components.data.formats.place import Place
 from striate.configs.errors import InputError
@@ -25,7 +23,7 @@ BORDERS = (255, 65535, mask_files.NO_DATA)
 @dataclass(frozen=True)
 class _Scan:
     size: images.Size
-    outlines: dict[int, outlines.Outline]  # by value
+    outlines: dict[int, segmentation.Segmentation]  # by value
     is_colour: bool
     classes: dict[int, int] | None  # by value, from VOC's class mask
 
@@ -41,28 +39,28 @@ def read(place: Place) -> list[Example]:
     if not any(place.log.is_file(example.files["classes"]) for example in examples if "classes" in example.files):
         for example in examples:
             example.files.pop("classes", None)
-    scans = list(parallel.in_order(_scan, examples))
+    scans = list(parallel.parallel_map(_scan, examples))
     meaning, ignored = _meaning(examples, scans, place)
     object_classes = {value // CLASS_STEP for scan in scans for value in scan.outlines if value >= CLASS_STEP}
-    legends = legend.of_masks(examples, place.data, place.log)
-    for example, scan, known in zip(examples, scans, legends, strict=True):
+    label_maps = label_map.of_masks(examples, place.data, place.log)
+    for example, scan, known in zip(examples, scans, label_maps, strict=True):
         names, objects = known.names if known else None, []
         for value, outline in scan.outlines.items():
-            found = {"id": value, "segmentation": outline}
+            obj = {"id": value, "segmentation": outline}
             if value in ignored:
                 continue
             if scan.classes is not None:
                 if scan.classes[value] != 255:  # VOC's border
-                    objects.append(found | {"label": _name(scan.classes[value], names or voc.CLASSES)})
+                    objects.append(obj | {"label": _name(scan.classes[value], names or voc.CLASSES)})
             elif meaning == "class_and_id":
                 # A class's own number marks a group of its objects. Road, sky and so on have no objects.
                 if (index := value // CLASS_STEP or value) in object_classes:
-                    objects.append(found | {"label": _name(index, names or []), "crowd": value < CLASS_STEP})
+                    objects.append(obj | {"label": _name(index, names or []), "crowd": value < CLASS_STEP})
             elif meaning == "class":
                 label = _name(value, names) if names and value < len(names) else _only_name(names, example)
-                objects += [found | {"label": label, "segmentation": part} for part in _regions(outline, scan.size)]
+                objects += [obj | {"label": label, "segmentation": part} for part in _regions(outline, scan.size)]
             else:
-                objects.append(found | {"label": _only_name(names, example)})
+                objects.append(obj | {"label": _only_name(names, example)})
         example.target, example.extra = {"size": list(scan.size), "objects": objects}, {"source": example.files["mask"]}
     return examples
 
@@ -73,14 +71,14 @@ def _scan(example: Example) -> _Scan:
     if len(values) > MAX_OBJECTS or mask_files.is_blurred(mask, values):
         raise InputError(f"{example.files['mask']} is blurred, so its values are not object ids.", mask_files.BLUR_CURE)
     class_mask = _mask(example.files["classes"]) if "classes" in example.files else None
-    found, classes = {}, {}
+    by_value, classes = {}, {}
     for value in filter(None, values.tolist()):
         covered = mask.values == value
-        found[value] = outlines.encoded(covered)
+        by_value[value] = segmentation.from_mask(covered)
         if class_mask:
             code = int(np.median(class_mask.values[covered]))
             classes[value] = voc.INDEX_BY_COLOUR.get(code, code) if class_mask.is_colour else code
-    return _Scan(mask.values.shape[::-1], found, mask.is_colour, classes if class_mask else None)
+    return _Scan(mask.values.shape[::-1], by_value, mask.is_colour, classes if class_mask else None)
 
 
 def _mask(path: str) -> mask_files.MaskFile:
@@ -123,12 +121,12 @@ def _meaning(examples: list[Example], scans: list[_Scan], place: Place) -> tuple
     return "id", ignored
 
 
-def _regions(outline: outlines.Outline, size: images.Size) -> list[outlines.Outline]:
+def _regions(outline: segmentation.Segmentation, size: images.Size) -> list[segmentation.Segmentation]:
     """Its connected components."""
     from scipy import ndimage
 
-    numbered, count = ndimage.label(outlines.pixels(outline, size), np.ones((3, 3)))
-    return [outlines.encoded(numbered == number) for number in range(1, min(count, MAX_OBJECTS) + 1)]
+    numbered, count = ndimage.label(segmentation.to_mask(outline, size), np.ones((3, 3)))
+    return [segmentation.from_mask(numbered == number) for number in range(1, min(count, MAX_OBJECTS) + 1)]
 
 
 def _only_name(names: list[str] | None, example: Example) -> str:

@@ -37,13 +37,13 @@ Rows = list[dict[str, str]]  # each has a name, and may have an index or r, g an
 
 
 @dataclass(frozen=True)
-class Legend:
+class LabelMap:
     names: list[str]
     colours: list[int] | None = None  # packed
     origin: str = ""
 
 
-def nearest(folder: Path, top: Path, log: ReadLog) -> Legend | None:
+def nearest(folder: Path, top: Path, log: ReadLog) -> LabelMap | None:
     """From the first label file in the folder or above it, as far as `top`."""
     folders = [above for above in (folder, *folder.parents) if above.is_relative_to(top)]
     if path := next(filter(log.is_file, (above / name for above in folders for name in FILE_NAMES)), None):
@@ -52,16 +52,16 @@ def nearest(folder: Path, top: Path, log: ReadLog) -> Legend | None:
     return None
 
 
-def of_masks(examples: list[Example], data: Data, log: ReadLog) -> list[Legend | None]:
+def of_masks(examples: list[Example], data: Data, log: ReadLog) -> list[LabelMap | None]:
     """Each example's own. Splits that were exported apart may number their classes differently."""
     if data.classes:
         colours = [int(colour[1:], 16) for colour in data.colours or []]
-        return [Legend(data.classes, colours or None, "data.classes")] * len(examples)
+        return [LabelMap(data.classes, colours or None, "data.classes")] * len(examples)
     find = functools.cache(lambda folder, top: nearest(Path(folder), Path(top), log))
     return [find(example.files["mask"].rpartition(os.sep)[0], example.extra["root"]) for example in examples]
 
 
-def read(path: Path) -> Legend:
+def read(path: Path) -> LabelMap:
     try:
         rows = {".json": _from_json, ".csv": _from_table}.get(path.suffix.lower(), _from_lines)(path)
         if errors := [row["name"] for row in rows if tables.is_error(row["name"])]:
@@ -74,7 +74,7 @@ def read(path: Path) -> Legend:
         colours = [int.from_bytes([_byte(by_index[i][part]) for part in "rgb"]) for i in range(len(rows) * has_colours)]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is not a list of classes: {error}.", "Correct it, or set data.classes.") from None
-    return Legend(names, colours or None, str(path))
+    return LabelMap(names, colours or None, str(path))
 
 
 def _byte(text: str) -> int:

@@ -38,17 +38,17 @@ def decode(data: bytes) -> MaskFile:
             return _from_deep(image)
         image = images.open_image(data)
     is_lossy = image.format in ("JPEG", "MPO")
-    image = images.upright(images.loaded(image), images.orientation_of(image))
+    image = images.upright(images.load_pixels(image), images.orientation_of(image))
     if image.mode in ("P", "PA"):
         palette = np.zeros(256, np.uint32)
-        listed = packed(np.array(image.getpalette() or [], np.uint8).reshape(-1, 3))
+        listed = pack_rgb(np.array(image.getpalette() or [], np.uint8).reshape(-1, 3))
         palette[: len(listed)] = listed
         return MaskFile(np.asarray(image.getchannel(0)), palette, False, is_lossy)
     pixels = np.asarray(image.convert("L" if image.mode in ("1", "L") else "RGBA"))
     if pixels.ndim == 3:
         pixels = pixels[..., :3] * (pixels[..., 3:] > 0)  # what is painted on a clear layer stands on black
         if (pixels[..., 0] != pixels[..., 1]).any() or (pixels[..., 1] != pixels[..., 2]).any():
-            return MaskFile(packed(pixels), None, True, is_lossy)
+            return MaskFile(pack_rgb(pixels), None, True, is_lossy)
         pixels = pixels[..., 0]
     return MaskFile(pixels, None, False, is_lossy)
 
@@ -57,7 +57,7 @@ def _from_deep(raster: Raster) -> MaskFile:
     values, first = raster.values[..., 0], raster.values[..., :1]
     if raster.is_rgb and (raster.values[..., :3] != first).any():
         colours = images.upright(raster.rendered(PLAIN).convert("RGB"), raster.orientation)
-        return MaskFile(packed(np.asarray(colours)), None, True, False)
+        return MaskFile(pack_rgb(np.asarray(colours)), None, True, False)
     has_data = raster.is_valid(values) & (values >= 0)
     codes = np.where(has_data, values, 0)
     if (codes % 1).any() or codes.max() >= NO_DATA:
@@ -70,12 +70,12 @@ def read(path: str | Path) -> MaskFile:
     return decode(images.contents(path))
 
 
-def fitted(codes: np.ndarray, size: images.Size, orientation: int, paths: dict[str, str]) -> np.ndarray:
+def align_to_image(codes: np.ndarray, size: images.Size, orientation: int, paths: dict[str, str]) -> np.ndarray:
     """The mask, laid over the upright image of `size`. One drawn on a photo's stored pixels is turned with it."""
     own = (codes.shape[1], codes.shape[0])
     if own == size:
         return codes
-    if images.turned(own, orientation) == size:
+    if images.oriented_size(own, orientation) == size:
         return np.asarray(images.upright(Image.fromarray(codes.astype(np.int32)), orientation))
     raise InputError(
         f"{paths['mask']} is {own[0]} x {own[1]}, but its image {paths['image']} is {size[0]} x {size[1]}.",
@@ -83,11 +83,11 @@ def fitted(codes: np.ndarray, size: images.Size, orientation: int, paths: dict[s
     )
 
 
-def packed(rgb: np.ndarray) -> np.ndarray:
+def pack_rgb(rgb: np.ndarray) -> np.ndarray:
     return (rgb[..., 0].astype(np.uint32) << 16) | (rgb[..., 1].astype(np.uint32) << 8) | rgb[..., 2]
 
 
-def unpacked(code: int) -> list[int]:
+def unpack_rgb(code: int) -> list[int]:
     return [code >> 16, (code >> 8) & 255, code & 255]
 
 

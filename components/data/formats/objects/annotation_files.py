@@ -8,12 +8,12 @@ from striate.components.data.formats.read_log import ReadLog
 from striate.configs.errors import InputError
 
 
-def joined(by_file: dict[Path, list[Example]], log: ReadLog) -> list[Example]:
+def merge_files(by_file: dict[Path, list[Example]], log: ReadLog) -> list[Example]:
     """A file of everything often lies beside the files of its splits, and gives way to them."""
     examples, first_seen = [], dict[str, tuple[Path, Example]]()
     passed_over = defaultdict(list)
-    for path, found in sorted(by_file.items(), key=lambda item: not any(example.split for example in item[1])):
-        for example in found:
+    for path, labelled in sorted(by_file.items(), key=lambda item: not any(example.split for example in item[1])):
+        for example in labelled:
             first_path, first = first_seen.setdefault(example.path, (path, example))
             if first_path != path and first.split and not example.split:
                 passed_over[path].append(example.path)
@@ -32,7 +32,7 @@ def joined(by_file: dict[Path, list[Example]], log: ReadLog) -> list[Example]:
 def _label_of(example: Example) -> object:
     if not isinstance(example.target, dict):
         return example.target
-    return sorted(str([found["label"], found.get("box")]) for found in example.target["objects"])
+    return sorted(str([obj["label"], obj.get("box")]) for obj in example.target["objects"])
 
 
 def single_label(labels: list[str], source: str) -> str | None:

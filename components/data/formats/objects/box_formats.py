@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from striate.components.data import segmentation as outlines
+from striate.components.data import segmentation
 from striate.components.data.dataset import Example
 from striate.components.data.formats.place import Place
 from striate.configs.errors import InputError
@@ -17,15 +17,15 @@ NAMES = {"xywh": "a corner, a width and a height", "xyxy": "two corners"}
 
 def settle(examples: list[Example], place: Place, usual: str, source: object) -> None:
     """Turns each object's four `numbers` into its `box`. `usual` is what the format's documentation says."""
-    boxed = [(found, example) for example in examples for found in example.target["objects"] if "numbers" in found]
+    boxed = [(obj, example) for example in examples for obj in example.target["objects"] if "numbers" in obj]
     if not boxed:
         return
-    numbers = np.array([found.pop("numbers") for found, _ in boxed], float)
+    numbers = np.array([obj.pop("numbers") for obj, _ in boxed], float)
     with np.errstate(all="ignore"):
         corners = {"xyxy": numbers, "xywh": np.hstack([numbers[:, :2], numbers[:, :2] + numbers[:, 2:]])}
         chosen = place.data.box_format or _inferred(corners, boxed, place, usual, source)
-    for (found, _), box in zip(boxed, corners[chosen].tolist(), strict=True):
-        found["box"] = box
+    for (obj, _), box in zip(boxed, corners[chosen].tolist(), strict=True):
+        obj["box"] = box
 
 
 def _inferred(
@@ -50,8 +50,8 @@ def _inferred(
     usual_fit, other_fit = share(fits)
     if other_fit < 1 - MANY / 4:
         return usual
-    bounds = np.array([_bounds(found.get("segmentation")) for found, _ in boxed])
-    areas = np.array([found.get("area", np.nan) for found, _ in boxed])
+    bounds = np.array([_bounds(obj.get("segmentation")) for obj, _ in boxed])
+    areas = np.array([obj.get("area", np.nan) for obj, _ in boxed])
     for evidence, agrees in (
         ("outlines", lambda boxes: (np.abs(boxes - bounds) <= SLACK).all(1)),
         ("areas", lambda boxes: np.isclose((boxes[:, 2:] - boxes[:, :2]).prod(1), areas, rtol=0.02)),
@@ -75,6 +75,6 @@ def _inferred(
 def _bounds(outline: Any) -> list[float]:
     """NaN unless it is made of polygons. A malformed one is reported later."""
     try:
-        return [*map(float, outlines.bounds(outline, (0, 0)))] if isinstance(outline, list) else [np.nan] * 4
+        return [*map(float, segmentation.bounding_box(outline, (0, 0)))] if isinstance(outline, list) else [np.nan] * 4
     except (ValueError, TypeError):
         return [np.nan] * 4

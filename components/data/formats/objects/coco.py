@@ -19,7 +19,7 @@ def read(place: Place) -> list[Example]:
     documents = {path: document for path, document in place.documents.items() if _is_coco(document, place)}
     paths = [path for path in documents if not OTHER_COCO_KINDS.fullmatch(path.stem)] or list(documents)
     finder = ImageFinder(place)
-    examples = annotation_files.joined(
+    examples = annotation_files.merge_files(
         {path: _examples(path, documents[path], place, finder) for path in paths}, place.log
     )
     _settle_crowds(examples, place)
@@ -54,7 +54,7 @@ def _examples(path: Path, document: dict[str, Any], place: Place, finder: ImageF
         name = annotation.get("id", f"number {number + 1}") if isinstance(annotation, dict) else f"number {number + 1}"
         try:
             owner, category = examples.get(_key(annotation["image_id"])), _key(annotation["category_id"])
-            found = _object(annotation)
+            obj = _object(annotation)
         except shapes.MALFORMED as error:
             raise InputError(
                 f"{path}: annotation {name} is not an object's outline ({type(error).__name__}: {error}).",
@@ -72,13 +72,13 @@ def _examples(path: Path, document: dict[str, Any], place: Place, finder: ImageF
             continue
         label, category_id = categories[category]
         owner.extra["category_ids"][label] = category_id
-        objects.append(found | {"id": name, "label": label})
+        objects.append(obj | {"id": name, "label": label})
         owner.target["objects"].append(objects[-1])
     box_formats.settle(list(examples.values()), place, "xywh", path)
-    for found in objects:
-        if (degrees := found.pop("rotation")) and "box" in found and not found["segmentation"]:
-            found |= shapes.box(found["box"], degrees)
-            found.pop("area", None)
+    for obj in objects:
+        if (degrees := obj.pop("rotation")) and "box" in obj and not obj["segmentation"]:
+            obj |= shapes.box(obj["box"], degrees)
+            obj.pop("area", None)
     return list(examples.values())
 
 
@@ -95,37 +95,37 @@ def _categories(path: Path, listed: list[dict[str, Any]]) -> dict[str, tuple[str
 def _object(annotation: dict[str, Any]) -> dict[str, Any]:
     """`attributes` are CVAT's."""
     attributes = annotation["attributes"] if isinstance(annotation.get("attributes"), dict) else {}
-    found = {
+    obj = {
         "segmentation": annotation.get("segmentation") or None,
         "crowd": shapes.is_crowd(attributes) or shapes.is_true(annotation.get("ignore")),
         "iscrowd": shapes.is_true(annotation.get("iscrowd")),
         "is_from_cvat": "occluded" in attributes,
         "rotation": float(attributes.get("rotation") or 0),
     }
-    if annotation.get("bbox") or not found["segmentation"]:
+    if annotation.get("bbox") or not obj["segmentation"]:
         x, y, width, height = map(float, annotation["bbox"])
-        found["numbers"] = [x, y, width, height]
-    return found | ({"area": float(annotation["area"])} if annotation.get("area") else {})
+        obj["numbers"] = [x, y, width, height]
+    return obj | ({"area": float(annotation["area"])} if annotation.get("area") else {})
 
 
 def _settle_crowds(examples: list[Example], place: Place) -> None:
     """In COCO, iscrowd marks a region to ignore. CVAT also sets it on every mask that was painted with a brush."""
-    objects = [found for example in examples for found in example.target["objects"]]
-    painted = [found for found in objects if isinstance(found["segmentation"], dict)]
-    is_brush_work = bool(painted) and all(found["iscrowd"] and found["is_from_cvat"] for found in painted)
+    objects = [obj for example in examples for obj in example.target["objects"]]
+    painted = [obj for obj in objects if isinstance(obj["segmentation"], dict)]
+    is_brush_work = bool(painted) and all(obj["iscrowd"] and obj["is_from_cvat"] for obj in painted)
     if is_brush_work and not place.data.crowds:
         place.log.choose(
             f"The {len(painted)} masks with iscrowd=1 are single objects, as CVAT marks all brush work so. "
             "If they are crowds, add data.crowds=ignore."
         )
     is_single_by_class = defaultdict(list)
-    for found in objects:
+    for obj in objects:
         is_object = place.data.crowds == "objects" or (
-            is_brush_work and not place.data.crowds and isinstance(found["segmentation"], dict)
+            is_brush_work and not place.data.crowds and isinstance(obj["segmentation"], dict)
         )
-        found["crowd"] |= found.pop("iscrowd") and not is_object
-        del found["is_from_cvat"]
-        is_single_by_class[found["label"]].append(not found["crowd"])
+        obj["crowd"] |= obj.pop("iscrowd") and not is_object
+        del obj["is_from_cvat"]
+        is_single_by_class[obj["label"]].append(not obj["crowd"])
     if not place.data.crowds and (names := [name for name, flags in is_single_by_class.items() if not any(flags)]):
         message = f"Every annotation of {some(names)} is a crowd, so none can be learnt as an object."
         place.log.report("all_crowd", f"{message} If they are single objects, add data.crowds=objects.")

@@ -12,7 +12,7 @@ import numpy as np
 from striate.components.core.files import some
 from striate.components.data.dataset import Example
 from striate.components.data.formats.image_finder import ImageFinder
-from striate.components.data.formats.layouts import Unfit
+from striate.components.data.formats.layouts import WrongTask
 from striate.components.data.formats.objects import annotation_files, shapes
 from striate.components.data.formats.place import Place
 from striate.components.data.images import Size
@@ -34,10 +34,10 @@ def read_objects(place: Place) -> list[Example]:
                 continue
             values = {one.get("name", ""): one.text for one in node.findall("attribute")}
             attributes.update(values)
-            found = {"id": f"{number} of {image.get('name')}", "label": node.get("label", "").strip()}
-            objects.append(found | shape | {"crowd": shapes.is_crowd(values), "layer": int(node.get("z_order") or 0)})
+            obj = {"id": f"{number} of {image.get('name')}", "label": node.get("label", "").strip()}
+            objects.append(obj | shape | {"crowd": shapes.is_crowd(values), "layer": int(node.get("z_order") or 0)})
             groups.append(None if node.get("group_id", "0") == "0" else node.get("group_id"))
-        return {"size": list(size), "objects": shapes.grouped(objects, groups, size)}
+        return {"size": list(size), "objects": shapes.merge_groups(objects, groups, size)}
 
     examples = _read(place, target)
     shapes.report_unused(unused, place.path, place.log)
@@ -73,10 +73,10 @@ def _read(place: Place, target_of: Callable[[Element, str], Any]) -> list[Exampl
                 examples.append(Example({}, target, split_named(subset) or own_split, extra={"source": str(path)}))
                 names.append(f"{subset}/{image.get('name')}".lstrip("/") if subset else image.attrib["name"])
         splits = [example.split for example in examples]
-        for example, found in zip(examples, finder.find(names, path, splits), strict=True):
-            example.files["image"] = found
+        for example, image_path in zip(examples, finder.find(names, path, splits), strict=True):
+            example.files["image"] = image_path
         by_file[path] = examples
-    return annotation_files.joined(by_file, place.log)
+    return annotation_files.merge_files(by_file, place.log)
 
 
 def _parsed(path: Path, place: Place) -> Element | None:
@@ -88,7 +88,7 @@ def _parsed(path: Path, place: Place) -> Element | None:
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise InputError(f"{path} is not valid XML: {error}.", "Export it again from CVAT.") from None
     if tree.find("track") is not None:
-        raise Unfit(f"{path} is CVAT for video, which has tracks.", "Export it as `CVAT for images`.")
+        raise WrongTask(f"{path} is CVAT for video, which has tracks.", "Export it as `CVAT for images`.")
     return tree
 
 

@@ -68,14 +68,14 @@ def _read(place: Place, target_of: Callable[[list[Result], str], Any]) -> list[E
                 "Export the project again as JSON.",
             ) from None
         if any(targets):
-            found = list(zip(finder.find(names, path, [split] * len(names)), targets, strict=True))
-            place.log.leave_out("unlabelled", f"tasks of {path} that have no label", [x for x, y in found if not y])
+            pairs = list(zip(finder.find(names, path, [split] * len(names)), targets, strict=True))
+            place.log.leave_out("unlabelled", f"tasks of {path} that have no label", [x for x, y in pairs if not y])
             by_file[path] = [
                 Example({"image": image}, target, split, extra={"source": str(path)})
-                for image, target in found
+                for image, target in pairs
                 if target
             ]
-    return annotation_files.joined(by_file, place.log)
+    return annotation_files.merge_files(by_file, place.log)
 
 
 def _is_export(document: Any) -> bool:
@@ -107,8 +107,8 @@ def _annotated(tasks: list[dict[str, Any]], place: Place, source: str) -> Iterat
 
 def _image_of(data: dict[str, Any]) -> str:
     texts = [value for value in data.values() if isinstance(value, str)]
-    found = [text for text in texts if is_image(text) or is_image(unquote(text.partition("?")[0]))]
-    return str.strip(data["image"] if "image" in data or not found else found[0])
+    paths = [text for text in texts if is_image(text) or is_image(unquote(text.partition("?")[0]))]
+    return str.strip(data["image"] if "image" in data or not paths else paths[0])
 
 
 def _from_minimal(task: dict[str, Any]) -> list[dict[str, Any]]:

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from striate.components.data import images
-from striate.components.data import segmentation as outlines
+from striate.components.data import images, segmentation
 from striate.components.data.dataset import Example
 from striate.components.data.formats import pairing
 from striate.components.data.formats.objects import annotation_files, shapes
@@ -32,10 +31,10 @@ def read_objects(place: Place) -> list[Example]:
                     unused[drawn["shape_type"]] += 1
                     continue
                 label = str.strip(drawn["label"])
-                found = {"id": number, "label": SPECIAL_LABELS.get(label, label), "layer": number}
-                objects.append(found | shape | {"crowd": shapes.is_crowd(drawn.get("flags") or {})})
+                obj = {"id": number, "label": SPECIAL_LABELS.get(label, label), "layer": number}
+                objects.append(obj | shape | {"crowd": shapes.is_crowd(drawn.get("flags") or {})})
                 groups.append(drawn.get("group_id"))
-            target = {"size": list(size), "objects": shapes.grouped(objects, groups, size)}
+            target = {"size": list(size), "objects": shapes.merge_groups(objects, groups, size)}
         except (*shapes.MALFORMED, images.UnreadableImage) as error:
             raise InputError(
                 f"{path} is not LabelMe JSON ({type(error).__name__}: {error}).", "Save it again from LabelMe."
@@ -58,7 +57,9 @@ def read_classes(place: Place) -> list[Example]:
 
 def _paired(place: Place) -> dict[str, Path]:
     """LabelMe opens the file that has the image's stem. `imagePath` goes stale when both are renamed."""
-    labels = [str(path) for path, found in place.documents.items() if isinstance(found, dict) and "shapes" in found]
+    labels = [
+        str(path) for path, document in place.documents.items() if isinstance(document, dict) and "shapes" in document
+    ]
     if not labels:
         return {}
     _, pairs = pairing.pair_photos(place.below(place.root), labels, place.root, place)
@@ -87,11 +88,11 @@ def _shape(drawn: dict[str, Any], size: images.Size) -> shapes.Shape | None:
     )
     if kind == "rectangle":  # from whichever corner it was dragged
         box = [*points.min(0).tolist(), *points.max(0).tolist()]
-        return {"box": box, "region": outlines.rectangle(box)}
+        return {"box": box, "region": segmentation.rectangle(box)}
     if kind == "circle":
         centre, edge = points.tolist()
         return shapes.ellipse(centre, [math.dist(centre, edge)] * 2)
     if kind == "mask":
-        covered = images.loaded(images.open_image(base64.b64decode(drawn["mask"]))).convert("L")
+        covered = images.load_pixels(images.open_image(base64.b64decode(drawn["mask"]))).convert("L")
         return shapes.patch(np.asarray(covered), int(points[0, 0]), int(points[0, 1]), size)
     return shapes.polygon(points) if kind in ("polygon", "oriented_rectangle", "rotation") else None

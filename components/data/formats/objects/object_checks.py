@@ -15,8 +15,7 @@ from pycocotools import mask as rle
 
 from striate.components.core import parallel
 from striate.components.core.files import some
-from striate.components.data import images
-from striate.components.data import segmentation as outlines
+from striate.components.data import images, segmentation
 from striate.components.data.dataset import Example, Finding
 from striate.components.data.formats import tables
 from striate.components.data.formats.objects import shapes
@@ -30,21 +29,21 @@ SLACK = 2  # pixels by which a box may pass the edge without being worth a word
 def check_all(examples: list[Example], renaming: Renaming, log: ReadLog) -> None:
     """An object whose class is to be ignored gets the label None."""
     findings = log.findings
-    renaming.require_known(found["label"] for example in examples for found in example.target["objects"])
+    renaming.require_known(obj["label"] for example in examples for obj in example.target["objects"])
     for example in examples:
-        for found in example.target["objects"]:
-            found["label"] = found["label"] and renaming(found["label"])
-    headers = list(parallel.in_order(lambda example: images.header(example.path), examples))
+        for obj in example.target["objects"]:
+            obj["label"] = obj["label"] and renaming(obj["label"])
+    headers = list(parallel.parallel_map(lambda example: images.header(example.path), examples))
     unsure = []
     for example, header in zip(examples, headers, strict=True):
         if header is None:  # preprocessing sets it aside
             example.target = {"size": [0, 0], "objects": []}
             continue
         checker = Checker(example, *header, findings)
-        if checker.orientation != 1 and not checker.is_turned and checker.size == images.turned(*header):
+        if checker.orientation != 1 and not checker.is_turned and checker.size == images.oriented_size(*header):
             unsure.append(example.path)
-        checked = [checker.checked(found) for found in example.target["objects"]]
-        example.target = {"size": list(checker.size), "objects": [found for found in checked if found]}
+        checked = [checker.checked(obj) for obj in example.target["objects"]]
+        example.target = {"size": list(checker.size), "objects": [obj for obj in checked if obj]}
     if unsure:
         message = (
             f"EXIF turns {some(unsure)} without changing the size. The labels are read as drawn on the upright image."
@@ -61,8 +60,8 @@ class Checker:
             return
         self.is_turned = not _has_shape(self.stated, size)
         described = f"is labelled as {self.stated[0]} x {self.stated[1]} but is {size[0]} x {size[1]}"
-        ids = some(found["id"] for found in example.target["objects"])
-        if self.is_turned and not _has_shape(images.turned(self.stated, orientation), size):
+        ids = some(obj["id"] for obj in example.target["objects"])
+        if self.is_turned and not _has_shape(images.oriented_size(self.stated, orientation), size):
             if ids:
                 raise InputError(
                     f"{example.extra['source']}: {example.path} {described}, so annotations {ids} cannot be placed.",
@@ -73,13 +72,13 @@ class Checker:
                 f"{example.path} {described}; {'turned' if self.is_turned else 'scaled'} annotations {ids} to fit"
             )
 
-    def checked(self, found: dict[str, Any]) -> dict[str, Any] | None:
-        name, box, is_crowd = f"annotation {found['id']}", found.get("box"), found.get("crowd", False)
+    def checked(self, obj: dict[str, Any]) -> dict[str, Any] | None:
+        name, box, is_crowd = f"annotation {obj['id']}", obj.get("box"), obj.get("crowd", False)
         try:
-            outline = self._outline(found.get("segmentation"), name)
+            outline = self._outline(obj.get("segmentation"), name)
             if (
-                found["label"] == ""
-                or tables.is_error(found["label"] or "")
+                obj["label"] == ""
+                or tables.is_error(obj["label"] or "")
                 or (box and not all(abs(value) < 1e7 for value in box))
             ):
                 raise ValueError("its label is empty or its box is not finite")
@@ -96,23 +95,23 @@ class Checker:
         if outline and not (box and self._is_visible(box)):
             if box:
                 self._note(f"the box of {name} is empty or outside the image; took the outline's")
-            box = outlines.bounds(outline, self.size)
+            box = segmentation.bounding_box(outline, self.size)
         if not box or not self._is_visible(box):
             self._note(f"left out {name}, which is empty or outside the image")
             return None
         if min(box[:2]) < -SLACK or box[2] > self.size[0] + SLACK or box[3] > self.size[1] + SLACK:
             self._note(f"the box of {name} passes the image's edge; clipped it")
-            box = clipped(box, self.size)
-        if found.get("segmentation") and not outline:
+            box = clip_box(box, self.size)
+        if obj.get("segmentation") and not outline:
             self._note(f"{name} has no outline left, so its box counts as neither object nor background")
             is_crowd = True
-        area = found.get("area") if self.stated == self.size else None
+        area = obj.get("area") if self.stated == self.size else None
         if not (area and math.isfinite(area)):
-            area = outlines.area(outline, self.size) if outline else (box[2] - box[0]) * (box[3] - box[1])
-        checked = {"label": found["label"], "box": box, "crowd": is_crowd, "area": area, "segmentation": outline}
-        return checked | ({"layer": found["layer"]} if found.get("layer") else {})
+            area = segmentation.area(outline, self.size) if outline else (box[2] - box[0]) * (box[3] - box[1])
+        checked = {"label": obj["label"], "box": box, "crowd": is_crowd, "area": area, "segmentation": outline}
+        return checked | ({"layer": obj["layer"]} if obj.get("layer") else {})
 
-    def _outline(self, outline: outlines.Outline, name: str) -> outlines.Outline:
+    def _outline(self, outline: segmentation.Segmentation, name: str) -> segmentation.Segmentation:
         if not outline:
             return None
         if isinstance(outline, dict):
@@ -127,19 +126,19 @@ class Checker:
             self._note(f"dropped a polygon of {name} that has fewer than three points")
         return [self._moved(part) for part in polygons if len(part) >= 6] or None
 
-    def _runs(self, outline: dict[str, Any]) -> outlines.Outline:
+    def _runs(self, outline: dict[str, Any]) -> segmentation.Segmentation:
         (height, width), counts = outline["size"], outline["counts"]
         if not _has_shape((width, height), self.stated) or width * height > images.MAX_PIXELS:
             raise ValueError(f"its mask is {width} x {height}, unlike its image")
         if isinstance(counts, list) and (sum(counts) > width * height or min(counts, default=0) < 0):
             raise ValueError("its run lengths do not fit its size")
-        outline = outlines.runs(outline, (width, height))
+        outline = segmentation.to_rle(outline, (width, height))
         if isinstance(counts, str):
             rle.decode(outline)  # refuses runs that overflow, which would hang pycocotools later
         if (width, height) == self.size and not self.is_turned:
             return outline
         covered = images.upright(Image.fromarray(rle.decode(outline)), self.orientation if self.is_turned else 1)
-        return outlines.encoded(np.asarray(covered.resize(self.size, Image.Resampling.NEAREST)))
+        return segmentation.from_mask(np.asarray(covered.resize(self.size, Image.Resampling.NEAREST)))
 
     def _moved(self, coordinates: list[float]) -> list[float]:
         if self.stated == self.size:
@@ -150,7 +149,7 @@ class Checker:
         return (np.stack([x, y], 1) * self.size).round(3).ravel().tolist()
 
     def _is_visible(self, box: list[float]) -> bool:
-        left, top, right, bottom = clipped(box, self.size)
+        left, top, right, bottom = clip_box(box, self.size)
         return right > left and bottom > top
 
     def _note(self, text: str) -> None:
@@ -158,7 +157,7 @@ class Checker:
         self.findings.append(Finding("repaired", f"{Path(source)}: {text}.", [source, self.example.path]))
 
 
-def clipped(box: list[float], size: images.Size) -> list[float]:
+def clip_box(box: list[float], size: images.Size) -> list[float]:
     return [min(max(value, 0), limit) for value, limit in zip(box, size * 2, strict=True)]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from pycocotools import mask as rle
 
 from striate.components.core.files import some
-from striate.components.data import segmentation as outlines
+from striate.components.data import segmentation
 from striate.components.data.formats.read_log import ReadLog
 from striate.components.data.images import MAX_PIXELS, Size
 
@@ -29,7 +29,7 @@ def is_crowd(attributes: dict[str, Any]) -> bool:
     return any(is_true(attributes.get(name)) for name in CROWD_ATTRIBUTES)
 
 
-def rotated(points: Any, degrees: float, pivot: Sequence[float]) -> np.ndarray:
+def rotate_points(points: Any, degrees: float, pivot: Sequence[float]) -> np.ndarray:
     """[N, 2], turned clockwise as the image is seen."""
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     return (np.reshape(points, (-1, 2)) - pivot) @ [[cos, sin], [-sin, cos]] + pivot
@@ -39,7 +39,9 @@ def box(corners: list[float], degrees: float = 0, pivot: Sequence[float] | None 
     """The upright box round a rectangle that is turned about its centre, or about `pivot`."""
     if not degrees:
         return {"box": corners}
-    points = rotated(outlines.rectangle(corners), degrees, pivot or np.reshape(corners, (2, 2)).mean(0).tolist())
+    points = rotate_points(
+        segmentation.rectangle(corners), degrees, pivot or np.reshape(corners, (2, 2)).mean(0).tolist()
+    )
     return {"box": [*points.min(0).round(3).tolist(), *points.max(0).round(3).tolist()]}
 
 
@@ -50,7 +52,7 @@ def polygon(points: Any) -> Shape:
 def ellipse(centre: Sequence[float], radii: Sequence[float], degrees: float = 0) -> Shape:
     angles = np.linspace(0, 2 * np.pi, ELLIPSE_POINTS, endpoint=False)
     points = np.stack([np.cos(angles), np.sin(angles)], 1) * radii + centre
-    return polygon(rotated(points, degrees, centre).round(3))
+    return polygon(rotate_points(points, degrees, centre).round(3))
 
 
 def patch(covered: np.ndarray, left: int, top: int, size: Size) -> Shape:
@@ -59,7 +61,7 @@ def patch(covered: np.ndarray, left: int, top: int, size: Size) -> Shape:
     whole = np.zeros(size[::-1], np.uint8, order="F")
     target = whole[max(top, 0) : max(top + covered.shape[0], 0), max(left, 0) : max(left + covered.shape[1], 0)]
     target[:] = covered[max(-top, 0) :, max(-left, 0) :][: target.shape[0], : target.shape[1]] > 0
-    return {"segmentation": outlines.encoded(whole)}
+    return {"segmentation": segmentation.from_mask(whole)}
 
 
 def require_sane(size: Size) -> None:
@@ -67,15 +69,15 @@ def require_sane(size: Size) -> None:
         raise ValueError(f"a mask cannot be {size[0]} x {size[1]}")
 
 
-def grouped(objects: list[dict[str, Any]], groups: Sequence[Hashable], size: Size) -> list[dict[str, Any]]:
+def merge_groups(objects: list[dict[str, Any]], groups: Sequence[Hashable], size: Size) -> list[dict[str, Any]]:
     """Shapes of one label and one group are parts of one object. None is no group."""
     parts = defaultdict(list)
-    for number, (found, group) in enumerate(zip(objects, groups, strict=True)):
-        parts[number if group is None else (found["label"], group)].append(found)
-    return [members[0] if len(members) == 1 else _merged(members, size) for members in parts.values()]
+    for number, (obj, group) in enumerate(zip(objects, groups, strict=True)):
+        parts[number if group is None else (obj["label"], group)].append(obj)
+    return [members[0] if len(members) == 1 else _merge(members, size) for members in parts.values()]
 
 
-def _merged(members: list[dict[str, Any]], size: Size) -> dict[str, Any]:
+def _merge(members: list[dict[str, Any]], size: Size) -> dict[str, Any]:
     merged = {key: value for key, value in members[0].items() if key not in ("box", "segmentation", "region")}
     merged["crowd"] = any(member.get("crowd") for member in members)
     if not (drawn := [member["segmentation"] for member in members if member.get("segmentation")]):
@@ -86,8 +88,8 @@ def _merged(members: list[dict[str, Any]], size: Size) -> dict[str, Any]:
     if not (masks := [outline for outline in drawn if isinstance(outline, dict)]):
         return merged | {"segmentation": polygons}
     clipped = [np.clip(part, 0, max(size)).tolist() for part in polygons if len(part) >= 6]
-    masks += [outlines.runs(clipped, size)] if clipped else []
-    return merged | {"segmentation": outlines.runs(rle.merge(masks), size)}
+    masks += [segmentation.to_rle(clipped, size)] if clipped else []
+    return merged | {"segmentation": segmentation.to_rle(rle.merge(masks), size)}
 
 
 def report_unused(kinds: Counter[str], source: Path | str, log: ReadLog) -> None:

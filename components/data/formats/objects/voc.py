@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 from striate.components.core.files import is_image
 from striate.components.data.dataset import Example
 from striate.components.data.formats import pairing
-from striate.components.data.formats.layouts import Unfit
+from striate.components.data.formats.layouts import WrongTask
 from striate.components.data.formats.objects import box_formats, shapes
 from striate.components.data.formats.place import Place
 from striate.components.data.splits import split_named
@@ -76,11 +76,11 @@ def read_boxes(place: Place) -> list[Example]:
         for image, split in splits_of(list(targets), place, "Main").items()
     ]
     box_formats.settle(examples, place, "xyxy", Path(next(iter(pairs.values()))).parent)
-    for found in (found for example in examples for found in example.target["objects"]):
-        left, top, right, bottom = found["box"]
+    for obj in (obj for example in examples for obj in example.target["objects"]):
+        left, top, right, bottom = obj["box"]
         if (place.data.box_format or "xyxy") == "xyxy":  # VOC counts pixels from 1, inclusive
             left, top = max(left - 1, 0), max(top - 1, 0)
-        found |= shapes.box([left, top, right, bottom], found.pop("rotation"))
+        obj |= shapes.box([left, top, right, bottom], obj.pop("rotation"))
     return examples
 
 
@@ -91,7 +91,9 @@ def _target(path: Path, place: Place) -> dict[str, Any] | None:
         if tree.tag.lower() != "annotation":
             return None
         if tree.find("object/polygon/pt") is not None:
-            raise Unfit(f"{path} is LabelMe XML, which is not supported.", "Export the labels as COCO or LabelMe JSON.")
+            raise WrongTask(
+                f"{path} is LabelMe XML, which is not supported.", "Export the labels as COCO or LabelMe JSON."
+            )
         return {
             "size": [round(float(tree.findtext(f"size/{side}") or 0)) for side in ("width", "height")],
             "objects": [{"id": number, **_object(node)} for number, node in enumerate(tree.findall("object"), 1)],

@@ -10,7 +10,7 @@ from typing import Any
 from striate.components.core.files import is_image
 from striate.components.data.dataset import Example
 from striate.components.data.formats import pairing
-from striate.components.data.formats.masks import label_map as legend
+from striate.components.data.formats.masks import label_map
 from striate.components.data.formats.objects import yolo_config
 from striate.components.data.formats.objects.yolo_config import YoloConfig
 from striate.components.data.formats.place import Place
@@ -63,8 +63,8 @@ def _declared(place: Place, config: YoloConfig) -> list[Example]:
 
 def _labels_folder(images: Path) -> Path:
     """As Ultralytics finds it: the last `images` in the path becomes `labels`."""
-    head, found, tail = f"{images}{os.sep}".rpartition(f"{os.sep}images{os.sep}")
-    return Path(head + os.sep, "labels", tail) if found else images
+    head, separator, tail = f"{images}{os.sep}".rpartition(f"{os.sep}images{os.sep}")
+    return Path(head + os.sep, "labels", tail) if separator else images
 
 
 def _undeclared(place: Place, root: Path, config: YoloConfig | None) -> list[Example]:
@@ -98,7 +98,7 @@ def _texts(files: list[str]) -> list[str]:
         for path in files
         if path.lower().endswith(".txt")
         and not any(part in path for part in NOT_LABELS)
-        and path.rpartition(os.sep)[2] not in legend.FILE_NAMES
+        and path.rpartition(os.sep)[2] not in label_map.FILE_NAMES
     ]
 
 
@@ -122,8 +122,8 @@ def _names_by_folder(place: Place, top: Path, config: YoloConfig | None) -> Call
 
     @functools.cache
     def nearest(folder: Path) -> Names:
-        found = legend.nearest(folder, top, place.log)
-        return dict(enumerate(found.names)) if found else None
+        listed = label_map.nearest(folder, top, place.log)
+        return dict(enumerate(listed.names)) if listed else None
 
     return nearest
 
@@ -137,7 +137,7 @@ def _examples(
     for image, split in splits.items():
         labels = None if place.is_excluded(image) else pairs.get(image)
         objects = _objects(Path(labels), names_in(Path(labels).parent), keypoints, place) if labels else []
-        extra = {"source": labels or image, "category_ids": {found["label"]: found.pop("number") for found in objects}}
+        extra = {"source": labels or image, "category_ids": {obj["label"]: obj.pop("number") for obj in objects}}
         files = {"image": image} | ({"labels": labels} if labels else {})
         examples.append(Example(files, {"size": "fractions", "objects": objects}, split, extra=extra))
     if empty := sum("labels" not in example.files for example in examples):
@@ -149,10 +149,10 @@ def _examples(
 def _refuse_keypoints(examples: list[Example]) -> None:
     """A box with keypoints can pass for a polygon. Its flags of visibility give it away."""
     rows = [
-        (found["segmentation"][0], example)
+        (obj["segmentation"][0], example)
         for example in examples
-        for found in example.target["objects"]
-        if "segmentation" in found
+        for obj in example.target["objects"]
+        if "segmentation" in obj
     ]
     count = (len(rows[0][0]) - 4) / 3 if rows else 0
     if count >= MIN_KEYPOINTS and all(len(row) == 4 + 3 * count and {*row[6::3]} <= {0, 1, 2} for row, _ in rows):
@@ -173,12 +173,12 @@ def _objects(path: Path, names: Names, keypoints: int | None, place: Place) -> l
         seen.add((number, *values))
         if names is not None and not names.get(number):
             raise InputError(f"{path}, line {line} has the class {number}, which has no name.", "Add it to the names.")
-        found: dict[str, Any] = {"id": line, "number": number, "label": names[number] if names else str(number)}
+        obj: dict[str, Any] = {"id": line, "number": number, "label": names[number] if names else str(number)}
         if len(values) == 4:
             x, y, width, height = values
-            objects.append(found | {"box": [x - width / 2, y - height / 2, x + width / 2, y + height / 2]})
+            objects.append(obj | {"box": [x - width / 2, y - height / 2, x + width / 2, y + height / 2]})
         else:
-            objects.append(found | {"segmentation": [values]})
+            objects.append(obj | {"segmentation": [values]})
     return objects
 
 

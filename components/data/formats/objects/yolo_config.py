@@ -113,19 +113,19 @@ def _root(config: YoloConfig, place: Place) -> Path:
 def _images_of_split(config: YoloConfig, split: str, root: Path, place: Place) -> list[str]:
     images, entries = list[str](), config.entries(split)
     for entry in entries:
-        found = _located(entry, root, place)
-        if not found and (split == "train" or len(entries) > 1):
+        location = _located(entry, root, place)
+        if not location and (split == "train" or len(entries) > 1):
             raise InputError(
                 f"{config.path} lists {entry} under {split}, which is not in {root}.",
                 "Correct that line, or `path`, or restore the folder.",
             )
-        if not found:  # Roboflow lists splits that it has not made
+        if not location:  # Roboflow lists splits that it has not made
             message = f"{config.path} lists {entry} under {split}, which is not in {root}, so that split is drawn."
             place.log.report("missing_split", message, [config.path])
-        elif found.is_dir():
-            images += filter(is_image, place.below(found))
+        elif location.is_dir():
+            images += filter(is_image, place.below(location))
         else:
-            images += listed_images(found, split, root, place)
+            images += listed_images(location, split, root, place)
     return images
 
 

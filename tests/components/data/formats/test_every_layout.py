@@ -12,7 +12,7 @@ from writers import HEIGHT, WIDTH, Item, picture, put
 
 from striate.components import tasks
 from striate.components.data.formats.place import Place
-from striate.components.tasks.semantic import targets as truth
+from striate.components.tasks.semantic import targets
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
@@ -61,7 +61,7 @@ def read(task, root):
     for example in (example for example in examples if Path(example.path).exists()):
         if task == "semantic":
             mask = Path(example.files["mask"]).read_bytes() if "mask" in example.files else None
-            label = np.array(labels.classes)[truth.class_map(example, mask, (WIDTH, HEIGHT), 1, labels)].tolist()
+            label = np.array(labels.classes)[targets.class_map(example, mask, (WIDTH, HEIGHT), 1, labels)].tolist()
         elif task == "instances":
             label = [(one["label"], np.round(one["box"], 2).tolist()) for one in example.target["objects"]]
         else:

@@ -10,10 +10,9 @@ from PIL import Image
 from writers import Item, picture, put
 
 from striate.components import tasks
-from striate.components.data import images
-from striate.components.data import segmentation as outlines
+from striate.components.data import images, segmentation
 from striate.components.data.formats.place import Place
-from striate.components.tasks.semantic import targets as truth
+from striate.components.tasks.semantic import targets
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
@@ -90,11 +89,11 @@ def test_a_painted_mask_is_the_same_from_every_tool(tmp_path):
     ):
         (found,) = objects(root)
         assert (found["label"], found["box"], found["crowd"]) == ("leaf", [20, 10, 30, 20], False)
-        assert np.array_equal(outlines.pixels(found["segmentation"], SIZE), ELL)
+        assert np.array_equal(segmentation.to_mask(found["segmentation"], SIZE), ELL)
 
 
 def test_a_class_that_is_all_crowds_is_reported_and_a_setting_makes_them_objects(tmp_path):
-    crowd = {"segmentation": outlines.encoded(ELL), "iscrowd": 1}
+    crowd = {"segmentation": segmentation.from_mask(ELL), "iscrowd": 1}
     coco(tmp_path, [crowd, {"bbox": [1, 1, 5, 5], "category_id": 2}])
     examples, _, log = read(tmp_path)
     assert examples[0].target["objects"][0]["crowd"] and "data.crowds=objects" in log.findings[0].message
@@ -140,9 +139,9 @@ def test_a_segmenter_gets_labelmes_rectangles_filled_in_the_order_drawn(tmp_path
 
     drawn = [rectangle("hidden", [5, 5], [8, 8]), rectangle("leaf", [30, 30], [0, 0])]
     (example,), labels, _ = read(labelme(tmp_path, *drawn, rectangle("__ignore__", [40, 0], [50, 9])), "semantic")
-    found = truth.class_map(example, None, SIZE, 1, labels)
+    found = targets.class_map(example, None, SIZE, 1, labels)
     assert labels.classes == ["background", "hidden", "leaf"]
-    assert (found[6, 6], found[40, 60], found[4, 45]) == (2, 0, truth.UNLABELLED)
+    assert (found[6, 6], found[40, 60], found[4, 45]) == (2, 0, targets.UNLABELLED)
 
 
 def test_label_studios_skipped_and_older_annotations_are_not_labels(tmp_path):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from pycocotools import mask as rle
 
-from striate.components.data import segmentation as outlines
+from striate.components.data import segmentation
 from striate.components.data.formats.place import Place
 from striate.components.tasks.instances import data as reading
 from striate.configs.errors import InputError
@@ -56,7 +56,7 @@ def coco(root, tree, **options):
 )
 def test_every_spelling_of_an_outline_gives_the_same_mask(tmp_path, outline):
     objects, labels, notes = coco(tmp_path, document(segmentation=outline, bbox=None))
-    assert np.array_equal(outlines.pixels(objects[1]["segmentation"], (60, 40)), COVERED)
+    assert np.array_equal(segmentation.to_mask(objects[1]["segmentation"], (60, 40)), COVERED)
     assert (objects[1]["box"], labels.classes, labels.display, notes) == (BOX, ["cat"], {"category_ids": [70]}, "")
 
 
@@ -99,9 +99,9 @@ def test_a_fault_without_one_is_refused_by_id(tmp_path, tree, message):
 def test_labels_drawn_on_the_stored_pixels_turn_with_the_photo(tmp_path, orientation, turn):
     exif = Image.Exif()
     exif[274] = orientation
-    objects, _, _ = coco(tmp_path, document(segmentation=outlines.encoded(COVERED)), exif=exif)
+    objects, _, _ = coco(tmp_path, document(segmentation=segmentation.from_mask(COVERED)), exif=exif)
     for found in objects:
-        assert np.array_equal(outlines.pixels(found["segmentation"], (40, 60)), turn(COVERED))
+        assert np.array_equal(segmentation.to_mask(found["segmentation"], (40, 60)), turn(COVERED))
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=300)
