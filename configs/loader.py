@@ -38,7 +38,8 @@ def load_config(source: str | Path, overrides: Iterable[str] = ()) -> Config:
         for key, value in layer.items():
             if key in MAPPING_KEYS and isinstance(value, dict):
                 value = {**values.get(key, {}), **value}
-            values[key], origins[key] = value, origin
+            values[key] = value
+            origins[key] = origin
     tree: dict[str, Any] = {}
     for key, value in values.items():
         title, _, rest = key.partition(".")
@@ -77,7 +78,8 @@ def _override_layer(overrides: Iterable[str]) -> dict[str, Any]:
         is_structure = text.startswith(("[", "{")) and key not in PATH_KEYS | NAME_OR_PATH_KEYS | {"data.group_by"}
         value = yaml_text.parse(text, key) if is_structure else None if text in yaml_text.NULLS else text
         if mapping := next((name for name in MAPPING_KEYS if key.startswith(f"{name}.")), None):
-            key, value = mapping, {**layer.get(mapping, {}), key.removeprefix(f"{mapping}."): value}
+            value = {**layer.get(mapping, {}), key.removeprefix(f"{mapping}."): value}
+            key = mapping
         layer.update(_flatten({key: value}, COMMAND_LINE, Path.cwd()))
     return layer
 

@@ -10,7 +10,9 @@ Strength = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
 Place = Annotated[Annotated[str, Field(pattern=r"^\w+://")] | Path, Field(union_mode="left_to_right")]
-SEMANTIC, INSTANCES, STEREO = ("semantic",), ("instances",), ("stereo",)
+SEMANTIC = ("semantic",)
+INSTANCES = ("instances",)
+STEREO = ("stereo",)
 
 
 def setting(default: Any, meaning: str, *, tasks: tuple[str, ...] = (), **limits: Any) -> Any:

@@ -22,7 +22,8 @@ def parse(text: str | bytes, origin: str, nulls: tuple[str, ...] = NULLS) -> Any
     try:
         tree = reader.load(text)
     except YAMLError as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or str(error)
+        mark = getattr(error, "problem_mark", None)
+        problem = getattr(error, "problem", None) or str(error)
         place = f"{origin}, line {mark.line + 1}" if mark else origin
         raise InputError(f"{place}: {problem.strip().splitlines()[0]}", "Correct the YAML, saved as UTF-8.") from None
     seen = 0
@@ -54,7 +55,8 @@ def read(path: Path, nulls: tuple[str, ...] = NULLS) -> dict[str, Any]:
 
 
 def dump(tree: Any) -> str:
-    writer, text = YAML(), io.StringIO()
+    writer = YAML()
+    text = io.StringIO()
     writer.width = 4096
     writer.dump(tree, text)
     return text.getvalue()

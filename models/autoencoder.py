@@ -17,8 +17,10 @@ class Autoencoder(keras.Model):
         """`side` is a multiple of 32."""
         super().__init__(name="autoencoder", autocast=False)
         levels = 3 if side <= 64 else 4 if side <= 128 else 5
-        widths, conv = WIDTHS[-levels:], BackboneOptions(mode).conv
-        self.backbone, self.grid = backbone, (side >> levels, side >> levels, widths[0])
+        widths = WIDTHS[-levels:]
+        conv = BackboneOptions(mode).conv
+        self.backbone = backbone
+        self.grid = (side >> levels, side >> levels, widths[0])
         self.encode = Dense("code", (side // 32) ** 2 * backbone.channels[5], code_size)
         self.expand = Dense("decoder.expand", code_size, self.grid[0] ** 2 * widths[0], activation="relu")
         self.mixes = [conv(f"decoder.mix{i}", widths[i - 1], widths[i], 3) for i in range(1, levels)]

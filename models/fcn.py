@@ -65,7 +65,8 @@ class DilatedHead(keras.Layer):
 
     def __init__(self, channels: dict[int, int], classes: int, stride: int, mode: NormMode) -> None:
         super().__init__()
-        self.stride, width = stride, max(64, channels[5] // 4)
+        self.stride = stride
+        width = max(64, channels[5] // 4)
         self.mix = Conv("head.mix", channels[5], width, 3, norm="head.mix.bn", norm_mode=mode, activation=tf.nn.relu)
         self.logits = _scores("head.logits", width, classes)
         self.built = True

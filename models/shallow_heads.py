@@ -8,7 +8,9 @@ import tensorflow as tf
 
 from striate.models.layers.variables import WeightedLayer
 
-HIDDEN_UNITS, NEIGHBOURS, KEPT_DIRECTIONS = 100, 5, 128
+HIDDEN_UNITS = 100
+NEIGHBOURS = 5
+KEPT_DIRECTIONS = 128
 
 
 class ShallowHead(WeightedLayer):
@@ -16,14 +18,16 @@ class ShallowHead(WeightedLayer):
 
     def __init__(self, kind: str, features: int, classes: int, examples: int) -> None:
         super().__init__(name="head", dtype="float32")
-        self.kind, inner = kind, {"mlp": HIDDEN_UNITS, "knn": min(KEPT_DIRECTIONS, features)}.get(kind)
+        self.kind = kind
+        inner = {"mlp": HIDDEN_UNITS, "knn": min(KEPT_DIRECTIONS, features)}.get(kind)
         widths = {"hidden": (features, inner)} if inner else {}
         widths["scores"] = (inner or features, examples if kind == "knn" else classes)
         shapes: dict[str, tuple[int, ...]] = {f"{name}.weight": pair for name, pair in widths.items()}
         shapes |= {f"{name}.bias": pair[1:] for name, pair in widths.items()}
         shapes |= {"labels": (examples,)} if kind == "knn" else {}
         self.parts = {name: self.variable(f"head.{name}", shape, "zeros", False) for name, shape in shapes.items()}
-        self.classes, self.examples = classes, examples
+        self.classes = classes
+        self.examples = examples
         self.built = True
 
     def fill(self, fitted: dict[str, np.ndarray]) -> None:

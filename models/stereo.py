@@ -21,7 +21,8 @@ from striate.models.layers.conv2d import Conv
 from striate.models.layers.conv3d import Conv3D
 from striate.models.layers.functional import shape_of
 
-STRIDE, MULTIPLE = 2, 32
+STRIDE = 2
+MULTIPLE = 32
 FEATURES = 32
 WIDTHS = (8, 16, 32, 48)  # of the volume, as it halves
 
@@ -29,12 +30,15 @@ WIDTHS = (8, 16, 32, 48)  # of the volume, as it halves
 class StereoNetwork(keras.Model):
     def __init__(self, backbone: Backbone, mode: NormMode) -> None:
         super().__init__(name="stereo", autocast=False)
-        conv, small = BackboneOptions(mode).conv, keras.initializers.RandomNormal(stddev=0.01)
+        conv = BackboneOptions(mode).conv
+        small = keras.initializers.RandomNormal(stddev=0.01)
         self.backbone = backbone
         blocks = [Residual(Sequential(conv(f"features.block{i}", FEATURES, FEATURES, 3))) for i in range(2)]
         self.features = Sequential(conv("features.stem", 3, FEATURES, 5, stride=STRIDE), *blocks)
         self.describe = Conv("features.describe", FEATURES, FEATURES)
-        self.gates, self.downs, self.ups = [], [], []
+        self.gates = []
+        self.downs = []
+        self.ups = []
         for level, (narrow, wide) in enumerate(itertools.pairwise(WIDTHS), 2):
             self.gates.append(Conv(f"gate{level}", backbone.channels[level], wide, activation=tf.sigmoid, kernel=small))
             self.downs.append(

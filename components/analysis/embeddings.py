@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image, ImageOps
 
-MAP_CELLS, THUMBNAIL = (24, 16), 44
+MAP_CELLS = (24, 16)
+THUMBNAIL = 44
 
 
 def l2_normalise(vectors: np.ndarray) -> np.ndarray:

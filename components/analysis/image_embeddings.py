@@ -14,12 +14,14 @@ from striate.components.tasks.learner import Setup
 from striate.components.train import weights
 from striate.configs.schema import Augment, Model, Train
 
-BATCH, MAX_SIDE = 32, 224
+BATCH = 32
+MAX_SIDE = 224
 
 
 def of(data: Artifact, records: Artifact, observer: Observer) -> tuple[list[Example], np.ndarray]:
     """The readable examples, and their embeddings [N, D]. An image that is stored in tiles is known by its first."""
-    side, model = min(records.facts["image_size"], MAX_SIDE), Model()
+    side = min(records.facts["image_size"], MAX_SIDE)
+    model = Model()
     setup = Setup(
         task="classification",
         classes=[""],

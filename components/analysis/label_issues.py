@@ -5,7 +5,8 @@ import numpy as np
 from striate.components.data.dataset import Example, Finding
 from striate.components.train import inputs
 
-NEIGHBOURS, DIMENSIONS = 10, 64
+NEIGHBOURS = 10
+DIMENSIONS = 64
 MAX_VOTERS = 50_000  # so that the time grows with the images, not with their square
 MARGIN = 0.2  # by which another class must outvote an image's own
 
@@ -16,7 +17,8 @@ def find(examples: list[Example], embeddings: np.ndarray) -> list[Finding]:
     margins, best_others = knn_vote_margins(embeddings, labels)
     findings = []
     for index in np.argsort(-margins, kind="stable")[: np.sum(margins > MARGIN)]:
-        example, suggested = examples[index], str(names[best_others[index]])
+        example = examples[index]
+        suggested = str(names[best_others[index]])
         message = f"{example.path} is labelled {example.target!r}, but looks like images of {suggested!r}. Look at it."
         findings.append(Finding("suspect_label", message, [example.path], round(float(margins[index]), 3), suggested))
     return findings
@@ -29,16 +31,21 @@ def knn_vote_margins(embeddings: np.ndarray, labels: np.ndarray) -> tuple[np.nda
     points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-9)
     voters = np.array(inputs.stratified_sample(range(len(labels)), MAX_VOTERS, labels.__getitem__))
     sizes = np.bincount(labels[voters], minlength=labels.max() + 1)
-    count, known = min(NEIGHBOURS, len(voters) - 1), points[voters].T
-    margins, best_others = [], []
+    count = min(NEIGHBOURS, len(voters) - 1)
+    known = points[voters].T
+    margins = []
+    best_others = []
     for rows in np.array_split(np.arange(len(points)), len(points) // 512 + 1):
-        similarity, places = points[rows] @ known, np.arange(len(rows))
+        similarity = points[rows] @ known
+        places = np.arange(len(rows))
         similarity[rows[:, None] == voters] = -np.inf
-        near, votes = np.argpartition(-similarity, count - 1, axis=1)[:, :count], np.zeros((len(rows), len(sizes)))
+        near = np.argpartition(-similarity, count - 1, axis=1)[:, :count]
+        votes = np.zeros((len(rows), len(sizes)))
         np.add.at(votes, (places[:, None], labels[voters[near]]), np.take_along_axis(similarity, near, 1).clip(1e-3))
         votes /= np.sqrt(sizes.clip(1))  # or every image of a small class would be outvoted
         votes /= votes.sum(1, keepdims=True)
-        own, votes[places, labels[rows]] = votes[places, labels[rows]], 0
+        own = votes[places, labels[rows]]
+        votes[places, labels[rows]] = 0
         margins.append(votes.max(1) - own)
         best_others.append(votes.argmax(1))
     return np.concatenate(margins), np.concatenate(best_others)

@@ -42,11 +42,14 @@ def layers(learner: Learner, views: list[np.ndarray]) -> list[Layer]:
 
     specs = [tf.TensorSpec((BATCH, *view.shape[1:]), tf.float32) for view in views]
     traced = tf.function(probe, autograph=False).get_concrete_function(*specs)
-    fields, by_layer, ranges = _receptive_fields(traced.graph), dict[int, Layer](), dict[int, list[np.ndarray]]()
+    fields = _receptive_fields(traced.graph)
+    by_layer: dict[int, Layer] = {}
+    ranges: dict[int, list[np.ndarray]] = {}
     for start in range(0, len(views[0]), BATCH):
         batches = [tf.constant(view.take(range(start, start + BATCH), 0, mode="wrap"), tf.float32) for view in views]
         for (layer, source, symbol), (inputs, output) in zip(calls, traced(*batches), strict=True):
-            values, kernel = output.numpy(), np.asarray(layer.kernel)
+            values = output.numpy()
+            kernel = np.asarray(layer.kernel)
             units = values.reshape(-1, values.shape[-1])
             ranges.setdefault(id(layer), []).extend([units.min(0), units.max(0)])
             if not start:
@@ -107,16 +110,19 @@ def _receptive_fields(graph: tf.Graph) -> dict[str, Field]:
             fields[op.name] = (1, 1)
         if not known or op.type in ("Shape", "Size", "CropAndResize"):
             continue
-        size, step = max(known)[0], min(field[1] for field in known)
+        size = max(known)[0]
+        step = min(field[1] for field in known)
         if op.type in (*CONVOLUTIONS, "MaxPool", "AvgPool"):
             is_pool = op.type not in CONVOLUTIONS
             reach = (
                 op.get_attr("ksize")[1] - 1 if is_pool else (op.inputs[1].shape[0] - 1) * op.get_attr("dilations")[1]
             )
-            size, step = size + reach * step, step * op.get_attr("strides")[1]
+            size = size + reach * step
+            step = step * op.get_attr("strides")[1]
         elif op.type in UPSAMPLERS:
             source = next(x for x in op.inputs if x.op.name in fields)
-            size, step = size + step * (op.type != "ResizeNearestNeighbor"), step * source.shape[1] / shape[1]
+            size = size + step * (op.type != "ResizeNearestNeighbor")
+            step = step * source.shape[1] / shape[1]
         elif (op.type == "Mean" and 1 in np.ravel(tf.get_static_value(op.inputs[1]))) or (
             op.type == "Reshape" and shape.rank == 2 and shape[1] != op.inputs[0].shape[-1]
         ):

@@ -21,7 +21,8 @@ def find(examples: list[Example], embeddings: np.ndarray, known: list[Finding]) 
     findings = []
     for held_out, learnt in ((splits == "val", splits == "train"), (splits == "test", splits != "test")):
         for row, match, similarity in _matches(points, np.flatnonzero(held_out), np.flatnonzero(learnt)):
-            first, second = examples[match], examples[row]
+            first = examples[match]
+            second = examples[row]
             if not {first.path, second.path} <= reported:
                 pair = f"The {first.split} image {first.path} and the {second.split} image {second.path}"
                 message = f"{pair} may show one scene. {KEPT}"
@@ -32,7 +33,8 @@ def find(examples: list[Example], embeddings: np.ndarray, known: list[Finding]) 
 def _matches(points: np.ndarray, held_out: np.ndarray, learnt: np.ndarray) -> Iterator[tuple[int, int, float]]:
     """A held-out image's index, its match's, and their cosine similarity."""
     held_out = held_out[:: len(held_out) * len(learnt) // MAX_COMPARISONS + 1]
-    known, ranks = points[learnt].T, np.minimum(list(MAX_RATIOS), len(learnt) - 1)
+    known = points[learnt].T
+    ranks = np.minimum(list(MAX_RATIOS), len(learnt) - 1)
     for rows in np.array_split(held_out, len(held_out) * len(learnt) // 2**24 + 1):
         distances = 1 - points[rows] @ known
         limits = (np.partition(distances, ranks, axis=1)[:, ranks] * list(MAX_RATIOS.values())).max(1)

@@ -23,11 +23,11 @@ MIN_NETWORK_SIDE = 96  # an ImageNet network makes little of a smaller image
 
 
 def baselines(records: Artifact, seed: int, observer: Observer) -> Facts:
-    train, test = (
-        inputs.stratified_sample(shards.entries(records, "train"), WARM_START_EXAMPLES),
-        shards.entries(records, "test"),
-    )
-    classes, rows, is_complete = len(records.facts["classes"]), [], True
+    train = inputs.stratified_sample(shards.entries(records, "train"), WARM_START_EXAMPLES)
+    test = shards.entries(records, "test")
+    classes = len(records.facts["classes"])
+    rows = []
+    is_complete = True
     for backbone, weights in FEATURES.items():
         side = max(records.facts["image_size"], MIN_NETWORK_SIDE * (weights != "none"))
         try:
@@ -39,9 +39,11 @@ def baselines(records: Artifact, seed: int, observer: Observer) -> Facts:
             is_complete = False
             continue
         for kind in HEADS + ("template",) * (backbone == "pixels"):
-            started, head = time.monotonic(), ShallowHead(kind, embeddings.shape[1], classes, len(train))
+            started = time.monotonic()
+            head = ShallowHead(kind, embeddings.shape[1], classes, len(train))
             head.fill(shallow.fit(kind, embeddings[: len(train)], labels[: len(train)], classes, len(train), seed))
-            seconds, truth = time.monotonic() - started, labels[len(train) :]
+            seconds = time.monotonic() - started
+            truth = labels[len(train) :]
             parts = np.array_split(embeddings[len(train) :], len(test) // 1024 + 1)
             guesses = np.concatenate([np.argmax(head(tf.constant(part)), 1) for part in parts])
             scores = {"accuracy": np.mean(guesses == truth), "macro_f1": f1_score(truth, guesses, average="macro")}

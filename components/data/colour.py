@@ -11,13 +11,16 @@ NO_PIXELS: Moments = [0] * 13
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 # Pixels are multiplied in blocks of this many rows, for which float32 is still exact, with several side by side, since
 # BLAS is slow on three columns.
-ROWS, SIDE_BY_SIDE = 256, 4
+ROWS = 256
+SIDE_BY_SIDE = 4
 CHUNK = 128 * ROWS * SIDE_BY_SIDE
 
 
 def moments_of(pixels: np.ndarray) -> Moments:
     """Of one uint8 image [H, W, 3]."""
-    flat, sums, products = pixels.reshape(-1, 3), np.zeros(3 * SIDE_BY_SIDE), np.zeros((3 * SIDE_BY_SIDE,) * 2)
+    flat = pixels.reshape(-1, 3)
+    sums = np.zeros(3 * SIDE_BY_SIDE)
+    products = np.zeros((3 * SIDE_BY_SIDE,) * 2)
     for start in range(0, len(flat), CHUNK):
         part = flat[start : start + CHUNK]
         blocks = np.zeros((-(-len(part) // (ROWS * SIDE_BY_SIDE)), ROWS, 3 * SIDE_BY_SIDE), np.float32)

@@ -149,10 +149,14 @@ def decode(
             image = stored.rendered(pixels)
         except ValueError as error:
             raise UnreadableImage(str(error)) from None
-        raster, orientation = stored, stored.orientation if stored.orientation in UPRIGHT else 1
+        raster = stored
+        orientation = stored.orientation if stored.orientation in UPRIGHT else 1
     else:
-        image, raster, orientation = stored, None, orientation_of(stored)
-    stored_size, is_jpeg = image.size, image.format in ("JPEG", "MPO")
+        image = stored
+        raster = None
+        orientation = orientation_of(stored)
+    stored_size = image.size
+    is_jpeg = image.format in ("JPEG", "MPO")
     size = oriented_size(stored_size, orientation)
     wanted = oriented_size(shrink(size), orientation) if shrink else stored_size
     is_plain = image.mode in ("RGB", "L") and "jfif" in image.info and data.endswith(b"\xff\xd9")
@@ -188,7 +192,8 @@ def header(path: str) -> tuple[Size, int] | None:
                 size, orientation = rasters.tiff_header(file)
         else:
             image = open_image(file)
-            size, orientation = image.size, orientation_of(image)
+            size = image.size
+            orientation = orientation_of(image)
         return oriented_size(size, orientation), orientation
     return None
 

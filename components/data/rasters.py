@@ -9,7 +9,8 @@ import numpy as np
 from PIL import Image
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-PNG_SIGNATURE, PNG_DEPTH_OFFSET = b"\x89PNG", 24
+PNG_SIGNATURE = b"\x89PNG"
+PNG_DEPTH_OFFSET = 24
 BYTES_A_PIXEL = 8  # an image may take this much memory for each pixel of the limit
 ROWS = 256  # at a time, so that no float copy of a large image is made
 
@@ -132,7 +133,8 @@ def from_tiff(data: bytes, max_pixels: int) -> Raster | None:
         pages: list[Any] = [first]
         if first.samplesperpixel == 1:
             pages = [page for page in tiff.pages if (page.shape, page.dtype) == (first.shape, first.dtype)]
-        is_rgb, bands = first.photometric == kinds.RGB, len(pages) * first.samplesperpixel
+        is_rgb = first.photometric == kinds.RGB
+        bands = len(pages) * first.samplesperpixel
         if first.dtype == np.uint8 and bands == (3 if is_rgb else 1):
             return None
         if first.imagewidth * first.imagelength > max_pixels:

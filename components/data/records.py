@@ -42,7 +42,8 @@ def frame_record(values: dict[str, Any], kinds: dict[str, Kind]) -> bytes:
     """One tf.train.Example, with the lengths and checksums that TFRecord puts round it."""
     example = tf_example_pb2.Example()
     for name, kind in kinds.items():
-        feature, value = example.features.feature[name], values[name]
+        feature = example.features.feature[name]
+        value = values[name]
         if kind == "floats":
             feature.float_list.value.extend(value)
         elif kind in ("label", "integers"):

@@ -24,7 +24,8 @@ TIMED_IMAGES = 9
 def evaluate(
     data: Artifact, records: Artifact, trained: Artifact, exported: Artifact, out: Path, observer: Observer = SILENT
 ) -> Facts:
-    labels, learnt = Labels(**data.facts["labels"]), Lineage.of_folder(trained.folder)
+    labels = Labels(**data.facts["labels"])
+    learnt = Lineage.of_folder(trained.folder)
     examples = learnt.held_out(data, records, "test")
     scorer = open_scorer(exported.folder / version_files.MODEL, threads=1)
     scorer.calibrate(learnt.held_out(data, records, "val"), labels)
@@ -77,7 +78,8 @@ def latency(scorer: Scorer, examples: list[Example]) -> float:
     """The median time of one decoded image through the model, in milliseconds."""
     seconds: list[float] = []
     for example in examples[:TIMED_IMAGES]:
-        photo, before = scorer.read(*example.views), time.perf_counter()
+        photo = scorer.read(*example.views)
+        before = time.perf_counter()
         scorer.predict(photo)
         seconds.append(time.perf_counter() - before)
         if sum(seconds) > 3:

@@ -16,8 +16,11 @@ class Ensemble:
 
     def __init__(self, members: list[Learner], settings: Export) -> None:
         """The members have the same classes, in any order; the first's order is served."""
-        self.members, self.settings = members, settings
-        self.setup, self.inputs, self.check_parity = members[0].setup, members[0].inputs, members[0].check_parity
+        self.members = members
+        self.settings = settings
+        self.setup = members[0].setup
+        self.inputs = members[0].inputs
+        self.check_parity = members[0].check_parity
 
     @property
     def weights(self) -> list[keras.Variable]:
@@ -31,7 +34,8 @@ class Ensemble:
         return self.members[0].postprocess(probabilities, image)
 
     def _over_views(self, member: Learner, image: tf.Tensor) -> Tensors:
-        classes, outputs = member.setup.classes, []
+        classes = member.setup.classes
+        outputs = []
         order = np.array([classes.index(name) for name in self.setup.classes], np.int32)
         for view in _crops(image) if self.settings.crops else [image]:
             outputs.append(_reordered(member.probabilities(view), order))

@@ -35,7 +35,8 @@ class Calibration(quantization.CalibrationDataReader):
 
 def quantise(tolerance: float, data: Artifact, records: Artifact, trained: Artifact, out: Path) -> Facts:
     """If int8 earns its place it becomes model.onnx, and the float file stays beside it."""
-    path, labels = out / version_files.MODEL, Labels(**data.facts["labels"])
+    path = out / version_files.MODEL
+    labels = Labels(**data.facts["labels"])
     examples = Lineage.of_folder(trained.folder).held_out(data, records, "val")[:VALIDATION_IMAGES]
     with tempfile.TemporaryDirectory(dir=out) as scratch:
         small = Path(scratch, "int8.onnx")
@@ -67,7 +68,9 @@ def quantise(tolerance: float, data: Artifact, records: Artifact, trained: Artif
 
 def write_int8(source: Path, target: Path, examples: list[Example]) -> None:
     """Only convolutions and what lies between them are quantised; resizing, box arithmetic and outputs stay float."""
-    model, inside, names = onnx.load(source), set[str](), []
+    model = onnx.load(source)
+    inside: set[str] = set()
+    names = []
     for node in model.graph.node:
         is_between = node.op_type in ("Relu", "Add", "MaxPool") and set(node.input) <= inside
         if is_between or (node.op_type == "Conv" and not any(part in node.name for part in (".logits", ".answer"))):

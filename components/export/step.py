@@ -52,7 +52,8 @@ def restore_learner(path: Path) -> Learner:
 
 
 def write(learner: Learner | Ensemble, labels: Labels, path: Path) -> None:
-    model, setup = convert(learner), learner.setup
+    model = convert(learner)
+    setup = learner.setup
     described = {
         "striate_format": model_file.FORMAT,
         "task": setup.task,
@@ -100,7 +101,8 @@ def convert(learner: Learner | Ensemble) -> onnx.ModelProto:
 
 def verify(learner: Learner | Ensemble, path: Path, photos: list[images.Photo]) -> None:
     """Keras runs eagerly here, so a fault of tracing shows too."""
-    exported, turn = model_file.ModelFile(path), 0
+    exported = model_file.ModelFile(path)
+    turn = 0
     for count, size in TRIALS:
         chosen = [photos[(turn := turn + 1) % len(photos)] for _ in range(count)]
         views = zip(*([photo.image, *photo.others] for photo in chosen), strict=True)

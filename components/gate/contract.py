@@ -17,15 +17,18 @@ NAMED = 10  # classes in a message
 FEW_IMAGES = 2  # so many images of a class prove nothing about it
 # Labels may be corrected on this share of a class's images, plus FEW_IMAGES; and on this share of all, plus a few.
 CLASS_CORRECTIONS = 0.25
-ALL_CORRECTIONS, FEW_CORRECTIONS = 0.1, 5
+ALL_CORRECTIONS = 0.1
+FEW_CORRECTIONS = 5
 MIN_DROP = 0.1  # in a class's score; a weaker class halves too easily
 FALSE_ALARMS = 0.01  # how often a fresh sample of the same data may be taken for other data
 
 
 def keeps_classes(champion: Facts, classes: list[str], images: list[LabelledImage]) -> Check:
     """`champion` is its evaluation. A class that has lost all its training images counts as gone."""
-    trained_before, trained = champion["data"]["images_by_class"], labelled_images.images_by_class(images, "train")
-    known, wanted = set(classes), champion["labels"]["classes"]
+    trained_before = champion["data"]["images_by_class"]
+    trained = labelled_images.images_by_class(images, "train")
+    known = set(classes)
+    wanted = champion["labels"]["classes"]
     missing = [name for name in wanted if name not in known or (trained_before.get(name) and not trained[name])]
     if not missing:
         return Check("missing_class", True, "it has every class that the champion has.")
@@ -42,13 +45,15 @@ def keeps_labels(
     before: list[LabelledImage], now: list[LabelledImage], copy_groups: CopyGroups, owner: str = "the champion"
 ) -> Check:
     """Compares the classes of the images that both lists have. Gaining a new class is no change."""
-    earlier, today = labelled_images.classes_by_image(before), labelled_images.classes_by_image(now)
+    earlier = labelled_images.classes_by_image(before)
+    today = labelled_images.classes_by_image(now)
     old_classes = frozenset[str]().union(*earlier.values())
     kept_classes = old_classes & frozenset[str]().union(*today.values())  # `keeps_classes` speaks for the others
     of_copies = defaultdict(set)
     for pixels, classes in today.items():
         of_copies[copy_groups.get(pixels, pixels)].add(classes)
-    known, changed = Counter[str](), Counter[str]()
+    known: Counter[str] = Counter()
+    changed: Counter[str] = Counter()
     known_images = changed_images = 0
     for pixels, was in earlier.items():
         readings = {today[pixels]} if pixels in today else of_copies.get(copy_groups.get(pixels, pixels), set())
@@ -78,10 +83,12 @@ def keeps_meaning(scorer: Scorer, then: list[Row], now: list[Row], labels: Label
         for rows in (then, now)
     )
     shared = [image for image in then_by_image if image in now_by_image]
-    kept_then, kept_now = [then_by_image[image] for image in shared], [now_by_image[image] for image in shared]
+    kept_then = [then_by_image[image] for image in shared]
+    kept_now = [now_by_image[image] for image in shared]
     images_kept, images_then, images_now = (scorer.class_support(rows) for rows in (kept_then, then, now))
     if shared:
-        before, after = scorer.class_scores(kept_then, labels), scorer.class_scores(kept_now, labels)
+        before = scorer.class_scores(kept_then, labels)
+        after = scorer.class_scores(kept_now, labels)
         max_pool = {name: after.get(name, 0) for name in before if _has_halved(before[name], after.get(name, 0))}
         if any(images_kept[name] * (1 - score / before[name]) > FEW_IMAGES for name, score in max_pool.items()):
             fallen = [f"{name} ({before[name]:.2f} to {score:.2f})" for name, score in max_pool.items()]
@@ -92,7 +99,8 @@ def keeps_meaning(scorer: Scorer, then: list[Row], now: list[Row], labels: Label
                 f"on them falls for {some(fallen, NAMED)}.",
             )
     if replaced := [name for name in images_then if images_now[name] and 2 * images_kept[name] < images_then[name]]:
-        before, after = scorer.class_scores(then, labels), scorer.class_scores(now, labels)
+        before = scorer.class_scores(then, labels)
+        after = scorer.class_scores(now, labels)
         samples = {
             name: ((before[name], images_then[name]), (after[name], images_now[name]))
             for name in replaced

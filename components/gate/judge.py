@@ -47,7 +47,9 @@ def is_sample(data: Artifact) -> bool:
 
 class Judge:
     def __init__(self, settings: Gate, done: dict[str, Artifact], observer: Observer) -> None:
-        self.settings, self.done, self.observer = settings, done, observer
+        self.settings = settings
+        self.done = done
+        self.observer = observer
         self.labels = Labels(**done["ingest"].facts["labels"])
         self.copy_groups = read_copy_groups(done["ingest"])
         self.rows = {row["id"]: row for row in read_json(done["evaluate"].folder / version_files.RESULTS)}
@@ -55,7 +57,8 @@ class Judge:
         self.examples = [example for example in tested if example.id in self.rows]
 
     def verdict(self, incumbents: Incumbents) -> Verdict:
-        evaluation, champion = self.done["evaluate"].facts, incumbents.champion
+        evaluation = self.done["evaluate"].facts
+        champion = incumbents.champion
         skill = limits.beats_baseline(evaluation)
         checks = [skill, *limits.within_limits(self.settings, evaluation, self.done["export"].facts["megabytes"])]
         is_champion = bool(champion and self._is_same_model(champion))
@@ -83,7 +86,8 @@ class Judge:
         if not (_all_pass(checks) and scorer):
             return Verdict(checks, champion.number, "", is_same_model)
 
-        rows, its_own_rows = self._results_of(champion, scorer), champion.test_results(self.examples)
+        rows = self._results_of(champion, scorer)
+        its_own_rows = champion.test_results(self.examples)
         comparison = self._comparison(champion, scorer, rows)
         if rows:
             checks.append(contract.keeps_meaning(scorer, its_own_rows, rows, comparison.labels, self.copy_groups))
@@ -107,7 +111,8 @@ class Judge:
 
     def _against_earlier(self, earlier: list[Version]) -> tuple[list[Check], list[Version]]:
         """The checks, and the versions that the model does not match."""
-        checks, unmatched = [], []
+        checks = []
+        unmatched = []
         for version in earlier:
             if not (set(version.classes) <= set(self.labels.classes) and (scorer := self._scorer(version))):
                 continue

@@ -6,7 +6,8 @@ from striate.configs.schema import Gate
 
 
 def beats_baseline(evaluation: Facts) -> Check:
-    metric, baseline = evaluation["main_metric"], evaluation["trivial"]
+    metric = evaluation["main_metric"]
+    baseline = evaluation["trivial"]
     score = evaluation["metrics"][metric]
     is_better = evaluation["direction"] * (score - baseline) > 0
     side = "above" if evaluation["direction"] > 0 else "below"
@@ -20,7 +21,8 @@ def beats_baseline(evaluation: Facts) -> Check:
 
 def within_limits(settings: Gate, evaluation: Facts, megabytes: float) -> list[Check]:
     """A check for each floor and ceiling that the user set."""
-    metrics, by_class = evaluation["metrics"], evaluation["by_class"]
+    metrics = evaluation["metrics"]
+    by_class = evaluation["by_class"]
     checks = [_bound(name, metrics.get(name), floor) for name, floor in settings.floors.items()]
     checks += [_bound(name, metrics.get(name), limit, "ceiling") for name, limit in settings.ceilings.items()]
     floors = dict.fromkeys(by_class, settings.class_floors["*"]) if "*" in settings.class_floors else {}

@@ -20,7 +20,8 @@ CLEARLY = 0.975  # the confidence at which a model is called worse, rather than 
 COLLAPSE = 0.3  # a class has collapsed when its score falls by this much, or by half
 WIPED_OUT = 0.9  # of its score
 # How often the per-class check may stop an equal model: against the champion, and against all earlier ones together.
-FALSE_ALARMS, FALSE_ALARMS_EARLIER = 0.02, 0.005
+FALSE_ALARMS = 0.02
+FALSE_ALARMS_EARLIER = 0.005
 HARDNESS = 4  # how many times the usual loss rate a class may have, if the champion finds it hard
 
 
@@ -58,7 +59,8 @@ def no_worse(settings: Gate, comparison: Comparison) -> Check:
     is therefore supposed, on which the model fails outright, with the random weight of any other image. For accuracy
     this gives about the exact Clopper-Pearson bound.
     """
-    scorer, images = comparison.scorer, comparison.images
+    scorer = comparison.scorer
+    images = comparison.images
     if not images:
         return Check(
             "too_little_evidence",
@@ -66,7 +68,8 @@ def no_worse(settings: Gate, comparison: Comparison) -> Check:
             "no test image of the champion's classes is new to both models, so there is no fair comparison.",
         )
     change, changes = paired_change(scorer, comparison.rows, comparison.champion_rows, comparison.labels)
-    gain, gains = scorer.direction * change, scorer.direction * changes
+    gain = scorer.direction * change
+    gains = scorer.direction * changes
     worst_score = scorer.worst_score(comparison.rows, comparison.labels)
     failure = max(abs(score - worst_score) for score in comparison.scores())
     weights = _weight_of_one_more(np.linspace(0, 1, len(gains) + 2)[1:-1], images)
@@ -99,7 +102,8 @@ def _weight_of_one_more(quantiles: np.ndarray, images: int) -> np.ndarray:
 
 def no_creep(settings: Gate, comparison: Comparison, version: int) -> Check:
     """Against an earlier champion the measured change is enough; asking for confidence twice would only add noise."""
-    gain, scorer = comparison.gain(), comparison.scorer
+    gain = comparison.gain()
+    scorer = comparison.scorer
     return Check(
         "below_earlier_champion",
         gain >= -settings.tolerance - ROUNDING,
@@ -124,7 +128,8 @@ def no_collapse(comparison: Comparison, version: int, false_alarms: float = FALS
     what the champion had. A class's loss is then binomial. The Bonferroni correction counts only the losses that the
     other classes can actually have, as in Tarone's test, so large classes cost the rare ones no power.
     """
-    scorer, labels = comparison.scorer, comparison.labels
+    scorer = comparison.scorer
+    labels = comparison.labels
     before, after = (scorer.class_scores(rows, labels) for rows in (comparison.champion_rows, comparison.rows))
     support = scorer.class_support(comparison.rows)
     drops = {name: score - after.get(name, 0) for name, score in before.items() if support[name]}

@@ -18,14 +18,16 @@ class ModelFile:
     def __init__(self, path: Path, threads: int = 0) -> None:
         """`threads` share each call; 0 is one for each core. Calls from several threads at once want 1."""
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = threads, 3
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 3
         try:
             self.session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no base class
             raise InputError(
                 f"{path} cannot be loaded as ONNX: {str(error)[-200:]}", "Name a file that Striate exported."
             ) from None
-        self.path, self.metadata = path, self.session.get_modelmeta().custom_metadata_map
+        self.path = path
+        self.metadata = self.session.get_modelmeta().custom_metadata_map
         if (stated := self.metadata.get("striate_format")) != FORMAT:
             cure = "Upgrade Striate." if stated else "Name a file that Striate exported."
             raise InputError(f"{path} has the Striate format {stated}, not {FORMAT}.", cure)

@@ -30,7 +30,8 @@ def write_results(
     with contextlib.ExitStack() as files:
         lines = files.enter_context((folder / "predictions.jsonl").open("w"))
         table = files.enter_context(sheet(folder / "predictions.csv", ["file", *scorer.columns, "error"]))
-        coco, separator = None, ""
+        coco = None
+        separator = ""
         for result in results:
             lines.write(json.dumps(result) + "\n")
             for row in [{}] if "error" in result else scorer.table_rows(result) or [{}]:

@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterable
 from striate.components.data.dataset import Example, Finding
 from striate.components.data.formats.read_log import ReadLog
 
-RARE_IMAGES, RARE_SHARE = 10, 0.25  # fewer training images than this, and than this share of the median class's
+# A class is rare with fewer training images than both of these.
+RARE_IMAGES = 10
+RARE_SHARE = 0.25  # of the median class's
 
 
 def similar_names(classes: Iterable[str]) -> list[list[str]]:
@@ -24,7 +26,9 @@ def similar_names(classes: Iterable[str]) -> list[list[str]]:
 
 
 def classes(examples: list[Example], classes_of: Callable[[Example], list[str]]) -> list[Finding]:
-    shown, trained, findings = defaultdict(list), Counter[str](), []
+    shown = defaultdict(list)
+    trained: Counter[str] = Counter()
+    findings = []
     for example in examples:
         for name in classes_of(example):
             shown[name].append(example.path)

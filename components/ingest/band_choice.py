@@ -19,7 +19,8 @@ def pixel_format(decoded: Thumbnails, paths: dict[str, str], data: Data, log: Re
     def files(selected: np.ndarray) -> list[str]:
         return sorted(paths[content] for content in decoded.hashes[selected])
 
-    floats, integers = files(decoded.types == "f"), files(np.isin(decoded.types, ("u", "i")))
+    floats = files(decoded.types == "f")
+    integers = files(np.isin(decoded.types, ("u", "i")))
     if floats and integers and not data.pixel_range:
         raise InputError(
             f"{floats[0]} holds floats and {integers[0]} whole numbers, so they may be on different scales.",

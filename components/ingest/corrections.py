@@ -60,7 +60,9 @@ class Corrections:
     """A path is absolute, or relative to the data or to the corrections file. A folder stands for all below it."""
 
     def __init__(self, path: Path | None, roots: list[Path], log: ReadLog) -> None:
-        self.log, self.roots, self.rows = log, roots, read(path, log) if path else []
+        self.log = log
+        self.roots = roots
+        self.rows = read(path, log) if path else []
         self.by_path: dict[str, Correction] = {}
         self.unplaced: list[Correction] = []
         for row in self.rows:
@@ -100,7 +102,8 @@ class Corrections:
             if (row := self._of(path)) and row.action == "relabel":
                 root = next((root for root in self.roots if Path(path).is_relative_to(root)), Path(path).parent)
                 examples.append(Example({"image": path}, split=split_in(Path(path).relative_to(root).parts[:-1])))
-        kept, relabelled = [], 0
+        kept = []
+        relabelled = 0
         for example in examples:
             if (row := self._of(example.path)) and row.action == "relabel":
                 example.target = row.label

@@ -21,7 +21,8 @@ def read_copy_groups(data: Artifact) -> CopyGroups:
 
 def recall(history: ImageHistory, thumbnails: Thumbnails, previous: Thumbnails | None) -> dict[str, KnownImage]:
     """What is known of these images and their copies. `previous` are the images of the model's last run."""
-    files, pixel_hashes = thumbnails.hashes.tolist(), thumbnails.pixel_hashes.tolist()
+    files = thumbnails.hashes.tolist()
+    pixel_hashes = thumbnails.pixel_hashes.tolist()
     known = history.recall([*files, *pixel_hashes])
     if previous is None:
         return known

@@ -23,7 +23,10 @@ from striate.components.ingest.thumbnails import Thumbnails
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
-THUMBNAILS, HASHES, PROOFS, SEEN = "thumbnails.npz", "hashes.json", "proofs.json", "seen.json"
+THUMBNAILS = "thumbnails.npz"
+HASHES = "hashes.json"
+PROOFS = "proofs.json"
+SEEN = "seen.json"
 
 
 def ingest(
@@ -39,7 +42,8 @@ def ingest(
     Images that `history` knows keep their splits, and new ones are added to it. So do resized or recompressed copies
     that have taken the place of images in `previous`, the model's last data.
     """
-    reader, log = tasks.reading(task), ReadLog()
+    reader = tasks.reading(task)
+    log = ReadLog()
     named = sources.places(data)
     owns_files = not named
     if owns_files:
@@ -115,7 +119,8 @@ def is_current(data: Artifact) -> bool:
 
 
 def _read(reader: tasks.Reading, places: list[Place], corrections: Corrections, log: ReadLog) -> list[Example]:
-    examples, named = [], {place.split for place in places}
+    examples = []
+    named = {place.split for place in places}
     for place in places:
         # A copy, so that the annotation files that it has parsed are not kept.
         for example in reader.read(replace(place, is_excluded=corrections.is_excluded)):
@@ -146,7 +151,8 @@ def _make_relative(examples: list[Example], log: ReadLog, out: Path) -> None:
     folder = f"{out / 'files'}{os.sep}"
     log.findings = [replace(finding, message=finding.message.replace(folder, ""), files=[]) for finding in log.findings]
     log.choices = [choice.replace(folder, "").replace(folder[:-1], "the sample") for choice in log.choices]
-    log.stamps, log.listings = {}, {}
+    log.stamps = {}
+    log.listings = {}
     for example in examples:
         example.files = {role: str(Path(path).relative_to(out)) for role, path in example.files.items()}
 

@@ -13,7 +13,8 @@ from striate.components.core import parallel
 from striate.components.data import images
 from striate.components.data.rasters import OWN_RANGE, TIFF_SIGNATURES
 
-COARSE, FINE = 12, 32  # sides
+COARSE = 12  # the side of every image's thumbnail
+FINE = 32  # and of the one made on demand
 OVERSAMPLE = 4
 CELL_ROWS = 24
 FINE_GAIN = 256
@@ -36,7 +37,8 @@ class Thumbnails:
 
     @classmethod
     def blank(cls, hashes: list[str]) -> Self:
-        count, names = len(hashes), np.array(hashes, "U32")
+        count = len(hashes)
+        names = np.array(hashes, "U32")
         return cls(
             hashes=names,
             pixel_hashes=names.copy(),
@@ -83,7 +85,8 @@ def _describe(data: bytes, table: Thumbnails, index: int) -> None:
         pixels, table.encoders[index] = jpeg
     else:
         photo = images.decode(data, pixels=OWN_RANGE)
-        pixels, raster = np.asarray(photo.image), photo.raster
+        pixels = np.asarray(photo.image)
+        raster = photo.raster
     table.pixels[index] = _coarse(pixels)
     table.sizes[index] = pixels.shape[1::-1]
     # What is shown of a raster would merge distinct images.

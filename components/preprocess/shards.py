@@ -22,7 +22,8 @@ TURN = 8  # examples a thread takes at a time; handing over a tiny image costs a
 
 def write_shard(job: str, folder: str, task: str, labels: Labels, image_size: int) -> colour.Moments:
     """Writes the shard and its index beside the job, and returns the moments of its training pixels."""
-    reader, shard = tasks.reading(task), Path(job).with_suffix(".shard")
+    reader = tasks.reading(task)
+    shard = Path(job).with_suffix(".shard")
     examples = _examples_of(job, folder)
     kinds: dict[str, records.Kind] = {"id": "text", "image": "image", **reader.FEATURES}
     index: dict[str, Any] = {"rows": [], "unreadable": {}, "errors": [], "faults": [], "sizes": [], "remarks": {}}
@@ -50,7 +51,8 @@ def write_shard(job: str, folder: str, task: str, labels: Labels, image_size: in
             for piece in pieces
         ]
 
-    total, turns = colour.NO_PIXELS, [examples[start : start + TURN] for start in range(0, len(examples), TURN)]
+    total = colour.NO_PIXELS
+    turns = [examples[start : start + TURN] for start in range(0, len(examples), TURN)]
     with opened(f"{folder}/{shard}", "wb") as file:
         for results in parallel.parallel_map(lambda turn: [row for example in turn for row in encode(example)], turns):
             for example_id, record, summary, moments in results:

@@ -43,7 +43,8 @@ def preprocess(
 
     `origins` gives the URL that a local folder is a copy of; workers that use `staging` read from there.
     """
-    task, labels = data.facts["task"], Labels(**data.facts["labels"])
+    task = data.facts["task"]
+    labels = Labels(**data.facts["labels"])
     (out / "index").mkdir()
     wanted = {example.id: example.split for example in read_examples(data)}
     origins = (origins or {}) if settings.staging else {}
@@ -173,7 +174,9 @@ def _write_jobs(
 def _name_shards(written: list[Path], out: Path) -> Facts:
     """Gives shards the names that TFDS expects, which are known only once the empty ones are."""
     ids: dict[str, dict[Path, list[str]]] = {split: {} for split in SPLITS}
-    unreadable, remarks, sizes = {}, {}, list[list[int]]()
+    unreadable = {}
+    remarks = {}
+    sizes: list[list[int]] = []
     for shard in written:
         index = read_json(records.index_of(shard))
         if index["faults"]:

@@ -10,7 +10,10 @@ from striate.configs.errors import InputError
 
 
 def findings(data: Artifact, records: Artifact) -> list[Finding]:
-    reasons, remarks, remarked, set_aside = records.facts["unreadable"], records.facts["remarks"], defaultdict(list), []
+    reasons = records.facts["unreadable"]
+    remarks = records.facts["remarks"]
+    remarked = defaultdict(list)
+    set_aside = []
     for example in sorted(read_examples(data), key=lambda example: example.path) if reasons or remarks else ():
         if example.id in reasons:
             set_aside.append(
@@ -30,7 +33,8 @@ def findings(data: Artifact, records: Artifact) -> list[Finding]:
 def require_few(findings: list[Finding], counts: dict[str, int], max_share: float) -> None:
     """`counts` are of the images that were kept, by split."""
     lost = [finding.message for finding in findings if finding.kind == "unreadable"]
-    total, listing = len(lost) + sum(counts.values()), "".join(f"\n  {message}" for message in lost[:3])
+    total = len(lost) + sum(counts.values())
+    listing = "".join(f"\n  {message}" for message in lost[:3])
     if len(lost) > math.ceil(max_share * total):
         raise InputError(
             f"{len(lost)} of {total} images are unreadable, which is more than {max_share:.0%}. For example:{listing}",

@@ -37,7 +37,8 @@ def confusion(counts: np.ndarray, classes: Sequence[str]) -> str:
     errors = counts.sum(0) + counts.sum(1) - 2 * np.diag(counts)
     shown = np.sort(np.argsort(-errors, kind="stable")[:MAX_CLASSES])
     shares = (counts / np.maximum(counts.sum(1, keepdims=True), 1))[np.ix_(shown, shown)]
-    names, side = [classes[index][:24] for index in shown], 2.6 + 0.22 * len(shown)
+    names = [classes[index][:24] for index in shown]
+    side = 2.6 + 0.22 * len(shown)
     with _chart(side, side) as (axes, result):
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
         axes.set(title="Per cent of each true class", xlabel="predicted", ylabel="true")
@@ -55,7 +56,9 @@ def confusion(counts: np.ndarray, classes: Sequence[str]) -> str:
 def _chart(width: float, height: float) -> Iterator[tuple[Any, list[str]]]:
     """Yields axes to draw on, and a list that holds the finished chart afterwards."""
     with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):  # missing glyphs
-        figure, buffer, result = Figure((width, height), layout="tight"), io.BytesIO(), list[str]()
+        figure = Figure((width, height), layout="tight")
+        buffer = io.BytesIO()
+        result: list[str] = []
         yield figure.subplots(), result
         figure.savefig(buffer, format="svg")
         result.append(data_uri(buffer.getvalue(), "svg+xml"))

@@ -24,7 +24,8 @@ class OwnFiles:
     """The marker holds the digest of each file that was written in its folder."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.digests = folder, dict[str, str]()
+        self.folder = folder
+        self.digests: dict[str, str] = {}
         with contextlib.suppress(OSError, ValueError):
             self.digests = read_json(folder / CHECK_MARKER)
 

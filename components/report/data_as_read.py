@@ -17,7 +17,10 @@ from striate.components.data import images
 from striate.components.data.dataset import Example, Labels
 from striate.configs.errors import InputError
 
-TABLE, ANNOTATIONS, IMAGES, MASKS = "examples.csv", "annotations.json", "images", "masks"
+TABLE = "examples.csv"
+ANNOTATIONS = "annotations.json"
+IMAGES = "images"
+MASKS = "masks"
 MAX_SAMPLES = 50
 
 
@@ -50,7 +53,8 @@ def samples(examples: list[Example], reader: tasks.Reading, labels: Labels, coun
 
 def write(examples: list[Example], reader: tasks.Reading, labels: Labels, out: Path) -> list[str]:
     """Returns the files written, relative to `out`."""
-    written, names = [TABLE], dict[str, str]()
+    written = [TABLE]
+    names: dict[str, str] = {}
     for sample in samples(examples, reader, labels, MAX_SAMPLES):
         stem = Path(sample.example.path).stem[:200]
         numbered = (f"{stem}-{number}.png" for number in itertools.count(2))
@@ -77,7 +81,8 @@ def write(examples: list[Example], reader: tasks.Reading, labels: Labels, out: P
 
 def _coco(examples: list[Example], labels: Labels) -> dict[str, Any]:
     ids = {name: number for number, name in enumerate(labels.classes, 1)}
-    listed, annotations = [], list[dict[str, Any]]()
+    listed = []
+    annotations: list[dict[str, Any]] = []
     for number, example in enumerate(examples, 1):
         width, height = example.target["size"]
         listed.append(

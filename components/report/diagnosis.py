@@ -20,7 +20,9 @@ def diagnosis(history: History) -> list[str]:
         return ["The run is too short for its curves to say much."]
     # Medians of eighths, since single batches are noisy.
     levels, places = (np.array([*map(np.median, np.array_split(x, MIN_POINTS))]) for x in (losses, steps))
-    start, end, best = losses[:2].mean(), levels[-1], int(scores.argmax())
+    start = losses[:2].mean()
+    end = levels[-1]
+    best = int(scores.argmax())
     val_losses = curve(history, "val_loss")[1]
     rise = np.max(levels - 1.5 * np.minimum.accumulate(np.minimum(levels, start)))
     if rise > SMALL_LOSS * max(start, 1):

@@ -53,7 +53,8 @@ def draw_boxes(
 ) -> Image.Image:
     """Each object's mask, box and caption. A mask, from 0 to 1, is stretched over its box."""
     image = image.copy()
-    draw, font = ImageDraw.Draw(image), ImageFont.load_default(max(10, max(image.size) // 55))
+    draw = ImageDraw.Draw(image)
+    font = ImageFont.load_default(max(10, max(image.size) // 55))
     for box, mask, colour in zip(boxes.round().astype(int).tolist(), masks, colours, strict=True):
         size = (box[2] - box[0], box[3] - box[1])
         if mask is not None and min(size) > 0:

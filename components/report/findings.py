@@ -10,7 +10,9 @@ from striate.components.data.dataset import Finding
 from striate.components.report.page import Section, thumbnail
 from striate.configs.errors import ReadFault
 
-MAX_ITEMS, MAX_PICTURES, PICTURES_EACH = 500, 48, 4
+MAX_ITEMS = 500
+MAX_PICTURES = 48
+PICTURES_EACH = 4
 
 
 def sections(findings: list[Finding]) -> list[Section]:

@@ -7,7 +7,8 @@ from striate.components.analysis.model_summary import Layer
 from striate.components.report.page import Section, image_uri, render
 
 DEAD_SHARE = 0.3  # of a layer's units, beyond which the page remarks on it
-MAP_LAYERS, MAPS = 6, 16
+MAP_LAYERS = 6
+MAPS = 16
 
 
 def remarks(layers: list[Layer], images: int) -> list[str]:

@@ -21,7 +21,9 @@ def run_report(
     findings: list[Finding],
     drift: list[Section],
 ) -> bytes:
-    evaluation, training, counts = done["evaluate"].facts, done["train"].facts, done["preprocess"].facts["examples"]
+    evaluation = done["evaluate"].facts
+    training = done["train"].facts
+    counts = done["preprocess"].facts["examples"]
     low, high = evaluation["interval"]
     subtitle = (
         f"The exported ONNX file, scored on {evaluation['images']} original test images. "

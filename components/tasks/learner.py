@@ -47,7 +47,10 @@ class Noise:
     """Random numbers for each example of a batch, the same however the batch is divided among devices."""
 
     def __init__(self, seed: tf.Tensor, slots: tf.Tensor, global_batch: int) -> None:
-        self.seed, self.slots, self.global_batch, self.draws = seed, slots, global_batch, 0
+        self.seed = seed
+        self.slots = slots
+        self.global_batch = global_batch
+        self.draws = 0
 
     def uniform(self, *shape: int) -> tf.Tensor:
         """[B, *shape], from 0 to 1."""

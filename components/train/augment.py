@@ -33,10 +33,8 @@ class View(NamedTuple):
         for axis, length in enumerate(self.canvas):
             centres = np.arange(length, dtype=np.float32) + 0.5
             centres = tf.where(self.flip, length - centres, centres) if axis else centres
-            index, last = (
-                tf.cast(tf.floor((centres - self.shift[axis]) / self.scale[axis]), tf.int32),
-                tf.shape(mask)[axis] - 1,
-            )
+            index = tf.cast(tf.floor((centres - self.shift[axis]) / self.scale[axis]), tf.int32)
+            last = tf.shape(mask)[axis] - 1
             mask = tf.gather(mask, tf.clip_by_value(index, 0, last), axis=axis)
             is_inside.append((index >= 0) & (index <= last))
         return tf.ensure_shape(
@@ -77,7 +75,8 @@ def pad_to_multiple(pixels: tf.Tensor, multiple: int, left: int = 0) -> tf.Tenso
 
 def resize_nearest(values: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
     """Stretches [B, h, w] to the image's size by nearest neighbour."""
-    size, small = tf.shape(image)[1:3], tf.shape(values)[1:3]
+    size = tf.shape(image)[1:3]
+    small = tf.shape(values)[1:3]
     rows, columns = ((2 * tf.range(size[axis]) + 1) * small[axis] // (2 * size[axis]) for axis in (0, 1))
     return tf.gather(tf.gather(values, columns, axis=2), rows, axis=1)
 
@@ -104,7 +103,10 @@ def random_rotation(pixels: tf.Tensor, degrees: float, seed: tf.Tensor, outside:
     if not degrees:
         return pixels
     angle = tf.random.stateless_uniform([], seed, -1, 1) * math.radians(degrees)
-    cos, sin, y, x = tf.cos(angle), tf.sin(angle), (pixels.shape[0] - 1) / 2, (pixels.shape[1] - 1) / 2
+    cos = tf.cos(angle)
+    sin = tf.sin(angle)
+    y = (pixels.shape[0] - 1) / 2
+    x = (pixels.shape[1] - 1) / 2
     transform = tf.stack([cos, -sin, x - cos * x + sin * y, sin, cos, y - sin * x - cos * y, 0.0, 0.0])
     return tf.raw_ops.ImageProjectiveTransformV3(
         images=pixels[None],

@@ -34,7 +34,8 @@ class Checkpoints:
     """Keeps the last two, so that one damaged on disk costs an interval, not the run."""
 
     def __init__(self, folder: Path, variables: dict[str, tf.Variable]) -> None:
-        self.folder, self.variables = folder, variables
+        self.folder = folder
+        self.variables = variables
 
     def _newest_first(self) -> list[Path]:
         return sorted(self.folder.glob("checkpoint-*.safetensors"), reverse=True)

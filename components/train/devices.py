@@ -16,9 +16,11 @@ from striate.models.layers.variables import assign_here
 
 class Devices:
     def __init__(self, settings: Train) -> None:
-        gpus, cluster = tf.config.list_physical_devices("GPU"), Cluster.from_environment(settings.strategy)
+        gpus = tf.config.list_physical_devices("GPU")
+        cluster = Cluster.from_environment(settings.strategy)
         self.is_chief = cluster is None or cluster.is_chief
-        self.has_workers, self.on_gpu = bool(cluster), bool(gpus)
+        self.has_workers = bool(cluster)
+        self.on_gpu = bool(gpus)
         if cluster:
             options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=settings.stall_seconds)
             self.strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)

@@ -39,15 +39,20 @@ class Loop:
         observer: Observer,
         name_of: Callable[[str], str],
     ) -> None:
-        self.train_step, self.devices, self.settings = train_step, train_step.devices, train_step.settings
-        self.observer, self.name_of = observer, name_of
+        self.train_step = train_step
+        self.devices = train_step.devices
+        self.settings = train_step.settings
+        self.observer = observer
+        self.name_of = name_of
         self.order = inputs.Order(train, train_step.learner.setup.seed)
         self.checkpoints = Checkpoints(folder, train_step.optimiser.weights | train_step.optimiser.state)
-        self.progress, self.best = Progress(), Arrays()
+        self.progress = Progress()
+        self.best = Arrays()
         self._started = self._saved = time.monotonic()
         self._unread: list[Tensors] = []
         self.waited = 0.0  # for input
-        val, val_batch = val[: self.settings.val_examples], self.settings.batch_size * self.devices.replicas
+        val = val[: self.settings.val_examples]
+        val_batch = self.settings.batch_size * self.devices.replicas
         self._val_batches = self.devices.batches(
             lambda part: inputs.eval_dataset(train_step.learner, val, val_batch, part), val_batch
         )
@@ -55,7 +60,9 @@ class Loop:
     def run(self, initialise: Callable[[], None]) -> None:
         """Leaves the best weights in `best`. `initialise` is called on the chief, unless there is a checkpoint."""
         self._begin(initialise)
-        progress, train_step, timings = self.progress, self.train_step, list[float]()
+        progress = self.progress
+        train_step = self.train_step
+        timings: list[float] = []
         first_step = progress.step
         batches = iter(
             self.devices.batches(
@@ -71,7 +78,8 @@ class Loop:
                 batch = next(batches)
                 self.waited += time.monotonic() - before
                 rate = learning_rate(self.settings, progress.step, progress.total, train_step.batches)
-                step, stop = tf.constant(progress.step, tf.int64), tf.constant(is_terminated.is_set())
+                step = tf.constant(progress.step, tf.int64)
+                stop = tf.constant(is_terminated.is_set())
                 self._unread.append(train_step.update(batch, step, tf.constant(rate), stop))
                 progress.step += 1
                 if (
@@ -120,7 +128,8 @@ class Loop:
 
     def _plan(self, timings: list[float]) -> None:
         """Turns minutes into steps, from the steps timed so far. The rate has not depended on it until now."""
-        progress, budget = self.progress, 60 * (self.settings.minutes or 0)
+        progress = self.progress
+        budget = 60 * (self.settings.minutes or 0)
         spent = self.devices.broadcast(time.monotonic() - self._started)
         timed = self.devices.broadcast(sum(timings[1:]))
         is_sure = len(timings) >= TIMED_STEPS and timed > 0.1 * budget
@@ -137,10 +146,12 @@ class Loop:
 
     def _read_losses(self, rate: float) -> bool:
         """Checks and records the updates since the last call. Says whether any worker was told to stop."""
-        progress, must_stop = self.progress, False
+        progress = self.progress
+        must_stop = False
         for step, result in enumerate(self._unread, progress.step - len(self._unread)):
             losses = {name: values.numpy() for name, values in result.items()}
-            must_stop, is_usable = must_stop or bool(losses.pop("stop")), losses.pop("is_usable")
+            must_stop = must_stop or bool(losses.pop("stop"))
+            is_usable = losses.pop("is_usable")
             total = np.sum(list(losses.values()), axis=0)
             if not is_usable or not np.isfinite(total).all():
                 raise self._not_finite(step, total)
@@ -164,11 +175,14 @@ class Loop:
         )
 
     def _validation_is_due(self) -> bool:
-        step, total, count = self.progress.step, self.progress.total, self.progress.validations
+        step = self.progress.step
+        total = self.progress.total
+        count = self.progress.validations
         return total is not None and step * count // total > (step - 1) * count // total
 
     def _validate(self) -> None:
-        progress, optimiser = self.progress, self.train_step.optimiser
+        progress = self.progress
+        optimiser = self.train_step.optimiser
         live = weights.snapshot({name: optimiser.weights[name] for name in optimiser.averages})
         weights.assign(optimiser.weights, weights.snapshot(optimiser.averages))
         if progress.best_score is None:
@@ -182,7 +196,8 @@ class Loop:
         if progress.best_score is None or figures["score"] >= progress.best_score:
             if progress.best_score is None or figures["score"] > progress.best_score:
                 progress.since_best = 0
-            progress.best_score, progress.best_step = figures["score"], progress.step
+            progress.best_score = figures["score"]
+            progress.best_step = progress.step
             self.best = weights.snapshot(optimiser.weights)
         weights.assign(optimiser.weights, live)
 

@@ -11,8 +11,10 @@ import tensorflow as tf
 from striate.configs.schema import Train
 from striate.models.layers.variables import assign_here
 
-BETA2, EPSILON = 0.999, 1e-8
-FIRST_LOSS_SCALE, GROWTH_STEPS = 2.0**12, 1000
+BETA2 = 0.999
+EPSILON = 1e-8
+FIRST_LOSS_SCALE = 2.0**12
+GROWTH_STEPS = 1000
 TIMED_STEPS = 6  # the rate never falls this early, so `train.minutes` has steps to time before the length matters
 
 
@@ -41,7 +43,9 @@ class Optimiser:
     def __init__(
         self, settings: Train, weights: dict[str, tf.Variable], rates: dict[str, float], scale_loss: bool
     ) -> None:
-        self.settings, self.weights, self.rates = settings, weights, rates
+        self.settings = settings
+        self.weights = weights
+        self.rates = rates
         self.trained = [weights[name] for name in rates]
         self.state: dict[str, tf.Variable] = {}
         for name in rates:
@@ -67,7 +71,8 @@ class Optimiser:
         if self.settings.clip_norm:
             shrink = self.settings.clip_norm / tf.maximum(norm, self.settings.clip_norm)
             gradients = [gradient * shrink for gradient in gradients]
-        count, is_finite = tf.cast(step + 1, tf.float32), tf.math.is_finite(norm)
+        count = tf.cast(step + 1, tf.float32)
+        is_finite = tf.math.is_finite(norm)
         if self.loss_scale is None:
             self._update(gradients, rate, count)
             return is_finite
@@ -87,12 +92,14 @@ class Optimiser:
         return gradient
 
     def _update(self, gradients: list[tf.Tensor], rate: tf.Tensor, count: tf.Tensor) -> None:
-        settings, momentum = self.settings, tf.constant(self.settings.momentum)
+        settings = self.settings
+        momentum = tf.constant(self.settings.momentum)
         rates = {multiple: rate * multiple for multiple in set(self.rates.values())}
         adam = {"beta1_power": momentum**count, "beta2_power": BETA2**count, "beta1": momentum}
         adam |= {"beta2": tf.constant(BETA2), "epsilon": tf.constant(EPSILON)}
         for (name, multiple), gradient in zip(self.rates.items(), gradients, strict=True):
-            weight, first = self.weights[name], self.state[f"first/{name}"].handle
+            weight = self.weights[name]
+            first = self.state[f"first/{name}"].handle
             shared = {"var": weight.handle, "lr": rates[multiple], "grad": gradient}
             if settings.optimizer == "sgd":
                 tf.raw_ops.ResourceApplyMomentum(accum=first, momentum=momentum, **shared)

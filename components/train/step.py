@@ -43,7 +43,7 @@ def train(
 ) -> Facts:
     """Goes on from a checkpoint in `out`, if there is one. `name_of` turns an example's id into its file's name.
 
-    `excluded_val_ids` are the ids of the validation examples that the starting weights were fitted to. They are left out.
+    `excluded_val_ids` are the validation examples that the starting weights were trained on.
     """
     devices = Devices(settings)
     if model.weights == "imagenet" and devices.is_chief:
@@ -97,7 +97,9 @@ def train(
 def _sample_inputs(learner: Learner, order: inputs.Order, out: Path) -> float:
     """Draws the first examples, and returns how many a second the input pipeline gives when nothing else runs."""
     batches = inputs.train_dataset(learner, order, 0, SAMPLES, range(SAMPLES)).batch(SAMPLES).as_numpy_iterator()
-    first, count, started = next(batches), 0, time.monotonic()
+    first = next(batches)
+    count = 0
+    started = time.monotonic()
     while (seconds := time.monotonic() - started) < RATE_SECONDS:
         count += len(next(batches)["slot"])
     for number in range(SAMPLES):
@@ -149,7 +151,8 @@ def _policy(name: str) -> Iterator[None]:
 def _eval_batches(learner: Learner, entries: list[shards.Entry], observer: Observer) -> Iterator[Tensors]:
     """Training examples without augmentation, for as long as `train.minutes` allows."""
     settings = learner.setup.train
-    entries, size = inputs.stratified_sample(entries, WARM_START_EXAMPLES), settings.batch_size
+    entries = inputs.stratified_sample(entries, WARM_START_EXAMPLES)
+    size = settings.batch_size
     kinds = len(set(map(inputs.summary_of, entries)))
     deadline = time.monotonic() + WARM_START_SHARE * 60 * (settings.minutes or np.inf)
     for done, batch in enumerate(

@@ -15,7 +15,9 @@ from striate.models.layers.variables import key_of
 
 class TrainStep:
     def __init__(self, learner: Learner, devices: Devices) -> None:
-        self.learner, self.devices, self.settings = learner, devices, learner.setup.train
+        self.learner = learner
+        self.devices = devices
+        self.settings = learner.setup.train
         self.batches = devices.replicas * self.settings.accumulate
         self.global_batch = self.settings.batch_size * self.batches
         loaded = set(named_weights(learner.backbone)) if learner.setup.is_pretrained else set()
@@ -44,7 +46,9 @@ class TrainStep:
         """One update. Every result covers the global batch and is the same on every worker."""
 
         def on_replica(batch: Tensors) -> Tensors:
-            size, gradients, parts = self.settings.batch_size, list[tf.Tensor](), []
+            size = self.settings.batch_size
+            gradients: list[tf.Tensor] = []
+            parts = []
             for start in range(0, size * self.settings.accumulate, size):
                 with tf.control_dependencies(gradients):  # one batch's activations in memory at a time
                     part = {name: values[start : start + size] for name, values in batch.items()}

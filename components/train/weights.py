@@ -66,7 +66,8 @@ def imagenet_file(backbone: str) -> Path:
 def load(learner: Learner, path: Path) -> bool:
     """Fills the backbone, and the head as far as the file has it. Says whether the head is now complete."""
     values, metadata = read(path)
-    variables, backbone = named_weights(learner.model), named_weights(learner.backbone)
+    variables = named_weights(learner.model)
+    backbone = named_weights(learner.backbone)
     if "setup" in metadata:
         earlier = json.loads(metadata["setup"])
         _require_same_activation(path, earlier["model"].get("activation"), learner.setup.model.activation)
@@ -117,7 +118,8 @@ def _by_class(
 ) -> np.ndarray:
     """`fresh`, with what `old` knew of each class. Entries after the classes, such as the background, stay last."""
     shared = [name for name in now if name in before]
-    source, target = [np.arange(size) for size in old.shape], [np.arange(size) for size in fresh.shape]
+    source = [np.arange(size) for size in old.shape]
+    target = [np.arange(size) for size in fresh.shape]
     for axis in axes:
         source[axis] = np.array([*map(before.index, shared), *range(len(before), old.shape[axis])], int)
         target[axis] = np.array([*map(now.index, shared), *range(len(now), fresh.shape[axis])], int)

@@ -12,7 +12,8 @@ from striate.models.layers.conv2d import Conv
 from striate.models.layers.functional import max_pool, shape_of
 from striate.models.layers.variables import WeightedLayer
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 STAGES = 5
 
 Pyramid = dict[int, tf.Tensor]  # level l has stride 2**l, unless dilation keeps it finer; -1, -2 are the taps'
@@ -54,7 +55,8 @@ class AuxiliaryHead(keras.Layer):
 
     def __init__(self, head: Sequential, size: int) -> None:
         super().__init__()
-        self.head, self.size = head, size
+        self.head = head
+        self.size = size
         self.built = True
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
@@ -68,7 +70,8 @@ class Backbone(WeightedLayer):
         super().__init__(name="backbone")
         self.stages = [stage for stage, _ in stages]
         self.channels = {level: width for level, (_, width) in enumerate(stages, 1)}
-        self.top, self.embedding_size = top, embedding_size
+        self.top = top
+        self.embedding_size = embedding_size
         self.auxiliary_heads = [
             step for stage in self.stages for step in stage.layers if isinstance(step, AuxiliaryHead)
         ]
@@ -78,7 +81,8 @@ class Backbone(WeightedLayer):
         self.built = True
 
     def call(self, pixels: tf.Tensor, training: bool = False) -> Pyramid:
-        x, pyramid = self.standardise(pixels), {}
+        x = self.standardise(pixels)
+        pyramid = {}
         for level, stage in enumerate(self.stages, 1):
             for step in stage.layers:
                 x = step(x)

@@ -22,7 +22,8 @@ class CustomBackbone(Backbone):
         last = outputs[-1]
         top = Sequential(*[global_avg_pool] * (len(last.shape) == 4)) if options.top else None
         super().__init__([], top, last.shape[-1])
-        self.network, self.places = network, {STAGES: len(outputs) - 1}  # which output is each level
+        self.network = network
+        self.places = {STAGES: len(outputs) - 1}  # which output is each level
         if not options.top:
             strides = {side / x.shape[1]: place for place, x in enumerate(outputs) if len(x.shape) == 4}
             self.places = {level: strides[2**level] for level in range(1, STAGES + 1) if 2**level in strides}

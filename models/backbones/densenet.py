@@ -11,7 +11,8 @@ from striate.models.layers.containers import Sequential
 from striate.models.layers.conv2d import Conv
 from striate.models.layers.functional import global_avg_pool, max_pool_3x3
 
-LAYERS, GROWTH = (6, 12, 24, 16), 32
+LAYERS = (6, 12, 24, 16)
+GROWTH = 32
 
 
 class DenseLayer(keras.Layer):
@@ -29,7 +30,8 @@ class DenseLayer(keras.Layer):
 
 
 def build(options: BackboneOptions) -> Backbone:
-    stages, width = [(Sequential(options.conv("features.conv0", 3, 64, 7, stride=2, norm="features.norm0")), 64)], 64
+    stages = [(Sequential(options.conv("features.conv0", 3, 64, 7, stride=2, norm="features.norm0")), 64)]
+    width = 64
     for number, count in enumerate(LAYERS, 1):
         stride, _, dilation = options.stride_and_dilations(number + 1)
         steps: list[Any] = [max_pool_3x3]

@@ -9,9 +9,14 @@ from striate.models.backbones.base import Backbone, BackboneOptions
 from striate.models.layers.containers import Sequential
 from striate.models.layers.functional import adaptive_avg_pool, flatten
 
-PIXEL_SIDE, FILTER_SIDE, CELLS = 32, 64, 7  # larger images are averaged down to these sides
+# Larger images are average-pooled to these sides.
+PIXEL_SIDE = 32
+FILTER_SIDE = 64
+CELLS = 7  # along each side of the output
 RADIUS = 5  # of every filter, from its centre
-WAVELENGTHS, WAVE_DIRECTIONS, BINS = (4, 8), 4, 9
+WAVELENGTHS = (4, 8)
+WAVE_DIRECTIONS = 4
+BINS = 9
 CHANNELS = 3 + 2 + len(WAVELENGTHS) * WAVE_DIRECTIONS + BINS
 
 
@@ -47,7 +52,8 @@ def responses(pixels: tf.Tensor) -> tf.Tensor:
     padded = tf.pad(tf.cast(pixels, tf.float32), [[0, 0], [RADIUS, RADIUS], [RADIUS, RADIUS], [0, 0]], "REFLECT")
     gabors = len(WAVELENGTHS) * WAVE_DIRECTIONS
     colour, gradient, even, odd = tf.split(tf.nn.conv2d(padded, kernels(), 1, "VALID"), [3, 2, gabors, gabors], 3)
-    angles, edge = np.arange(BINS) * np.pi / BINS, float(np.cos(np.pi / BINS))
+    angles = np.arange(BINS) * np.pi / BINS
+    edge = float(np.cos(np.pi / BINS))
     along = tf.abs(tf.nn.conv2d(gradient, np.array([[[np.cos(angles), np.sin(angles)]]], np.float32), 1, "VALID"))
     # A gradient votes by its strength, for the bins within one bin's width of its direction.
     votes = tf.nn.relu(along - edge * tf.sqrt(tf.reduce_sum(gradient * gradient, 3, keepdims=True) + 1e-12))

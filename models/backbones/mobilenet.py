@@ -40,7 +40,8 @@ class SqueezeExcite(keras.Layer):
 
 def build(options: BackboneOptions) -> Backbone:
     conv = functools.partial(Conv, norm_mode=options.norm_mode)
-    early, late = options.relu_or_override, options.activation or hard_swish
+    early = options.relu_or_override
+    late = options.activation or hard_swish
     first = Sequential(
         conv("blocks.0.0.conv_dw", 16, 16, 3, depthwise=True, norm="blocks.0.0.bn1", activation=early),
         conv("blocks.0.0.conv_pw", 16, 16, norm="blocks.0.0.bn2"),
@@ -49,7 +50,8 @@ def build(options: BackboneOptions) -> Backbone:
     width = 16
     for level, rows in BLOCKS.items():
         stride, first_dilation, dilation = options.stride_and_dilations(level)
-        activation, blocks = early if level < 4 else late, []
+        activation = early if level < 4 else late
+        blocks = []
         for index, (number, size, wide, outputs, squeezed) in enumerate(rows):
             name = f"blocks.{number}"
             body = Sequential(

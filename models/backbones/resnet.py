@@ -11,7 +11,8 @@ BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 
 def build(options: BackboneOptions, depth: int) -> Backbone:
     if depth not in BLOCKS:
         return _for_small_images(options, (depth - 2) // 6)
-    stages, channels = [(Sequential(options.conv("conv1", 3, 64, 7, stride=2, norm="bn1")), 64)], 64
+    stages = [(Sequential(options.conv("conv1", 3, 64, 7, stride=2, norm="bn1")), 64)]
+    channels = 64
     for number, count in enumerate(BLOCKS[depth], 1):
         width = 32 * 2**number
         shape = [(width, 1), (width, 3), (4 * width, 1)] if depth >= 50 else [(width, 3), (width, 3)]
@@ -39,7 +40,8 @@ def _block(
     name: str, inputs: int, shape: list[tuple[int, int]], stride: int, dilation: int, options: BackboneOptions
 ) -> Residual:
     """`shape` gives the width and kernel size of each convolution."""
-    convs, width = [], inputs
+    convs = []
+    width = inputs
     striding = [size for _, size in shape].index(3) + 1
     for number, (outputs, size) in enumerate(shape, 1):
         convs.append(

@@ -35,9 +35,11 @@ class BatchNormLayer(WeightedLayer):
 
     def normalise(self, x: tf.Tensor) -> tf.Tensor:
         """By the statistics of this batch, [B, H, W, C]."""
-        gamma, bias = self.gamma.value, self.bias.value
+        gamma = self.gamma.value
+        bias = self.bias.value
         if self.norm_mode == "sync":
-            replica, wide = tf.distribute.get_replica_context(), tf.cast(x, tf.float32)
+            replica = tf.distribute.get_replica_context()
+            wide = tf.cast(x, tf.float32)
             mean = replica.all_reduce("MEAN", tf.reduce_mean(wide, (0, 1, 2)))
             variance = replica.all_reduce("MEAN", tf.reduce_mean(tf.square(wide - mean), (0, 1, 2)))
             y = tf.cast(tf.nn.batch_normalization(wide, mean, variance, bias, gamma, EPSILON), x.dtype)

@@ -26,7 +26,9 @@ class Sequential(keras.Layer):
 class Residual(keras.Layer):
     def __init__(self, body: Sequential, shortcut: Conv | None = None, activation: Activation | None = None) -> None:
         super().__init__()
-        self.body, self.shortcut, self.activation = body, shortcut, activation
+        self.body = body
+        self.shortcut = shortcut
+        self.activation = activation
         self.built = True
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:

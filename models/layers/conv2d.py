@@ -38,7 +38,9 @@ class Conv(BatchNormLayer):
         gamma: float = 1.0,
     ) -> None:
         super().__init__(name=name)
-        self.stride, self.dilation, self.depthwise = stride, dilation, depthwise
+        self.stride = stride
+        self.dilation = dilation
+        self.depthwise = depthwise
         self.activation = activations.resolve(activation, name, outputs)
         self.padding = dilation * (size // 2) if padded else 0
         outputs *= activations.outputs_per_unit(activation)
@@ -54,7 +56,8 @@ class Conv(BatchNormLayer):
         self.built = True
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        kernel, bias = self.kernel.value, None if self.bias is None else self.bias.value
+        kernel = self.kernel.value
+        bias = None if self.bias is None else self.bias.value
         if self.uses_batch_statistics(training):
             x = self.normalise(self._convolve(x, kernel, True))
         else:

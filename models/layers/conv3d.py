@@ -15,7 +15,8 @@ class Conv3D(BatchNormLayer):
 
     def __init__(self, name: str, inputs: int, outputs: int, mode: NormMode, stride: int = 1, up: bool = False) -> None:
         super().__init__(name=name)
-        self.stride, self.up = stride, up
+        self.stride = stride
+        self.up = up
         initializer = keras.initializers.RandomNormal(stddev=np.sqrt(1 / (27 * inputs)))
         widths = (outputs, inputs) if up else (inputs, outputs)
         self.kernel = self.variable(f"{name}.weight", (3, 3, 3, *widths), initializer)
@@ -53,7 +54,8 @@ def _with_planar_gradient(convolve: functools.partial, stride: int, up: bool) ->
     def wrapped(x: tf.Tensor, kernel: tf.Tensor) -> tuple:
         def gradients(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             fine, coarse = (dy, x) if up else (x, dy)
-            (count, height, width, levels, depth), outputs = fine.shape, kernel.shape[4]
+            count, height, width, levels, depth = fine.shape
+            outputs = kernel.shape[4]
             rows = tf.pad(tf.reshape(fine, (count, height, -1)), [[0, 0], [2 - stride, stride], [0, 0]])
             rows = [tf.gather(rows, np.arange(top, top + height, stride), axis=1) for top in range(3)]
             planes = tf.concat([tf.reshape(row, (-1, width, levels, depth)) for row in rows], 3)

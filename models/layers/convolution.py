@@ -28,7 +28,8 @@ def conv2d(
         # On AVX2, oneDNN gives a batch of one to its reference kernel, which is over 100 times slower.
         pair = tf.concat([x, x], 0)
         return conv2d(pair, kernel, stride, dilation, padding, depthwise=depthwise, is_learning=is_learning)[:1]
-    kernel, size = tf.cast(tf.convert_to_tensor(kernel), x.dtype), kernel.shape[0]
+    kernel = tf.cast(tf.convert_to_tensor(kernel), x.dtype)
+    size = kernel.shape[0]
     is_dense = is_learning and not depthwise and x.shape.is_fully_defined()
     if is_dense and size == stride == 1:
         # As a matrix product, the gradients need none of the layout changes that oneDNN's convolutions do.
@@ -36,10 +37,12 @@ def conv2d(
         return tf.reshape(product, (*x.shape[:3], kernel.shape[3]))
     if depthwise and dilation > 1:  # TensorFlow's CPU kernel cannot dilate, so spread the taps out
         dilate = np.eye(2 * padding + 1, dtype=np.float32)[:, ::dilation]
-        kernel, dilation = tf.einsum("ai,bj,ijcm->abcm", *[tf.cast(dilate, x.dtype)] * 2, kernel), 1
+        kernel = tf.einsum("ai,bj,ijcm->abcm", *[tf.cast(dilate, x.dtype)] * 2, kernel)
+        dilation = 1
     # SAME pads unevenly when striding, and tf2onnx cannot convert it when dilating.
     if padding and not stride == dilation == 1:
-        x, padding = _zero_pad(x, padding), 0
+        x = _zero_pad(x, padding)
+        padding = 0
     options: dict[str, Any] = {"strides": [1, stride, stride, 1], "padding": "SAME" if padding else "VALID"}
     if depthwise:
         return tf.nn.depthwise_conv2d(x, kernel, **options)

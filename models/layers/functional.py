@@ -34,10 +34,13 @@ def adaptive_avg_pool(x: tf.Tensor, rows: int, columns: int) -> tf.Tensor:
     """Averages a map of any static size onto so many cells, as PyTorch's adaptive pooling does."""
     for axis, cells in ((1, rows), (2, columns)):
         if (side := x.shape[axis]) != cells:
-            edges, places = np.arange(cells + 1) * side / cells, np.arange(side)[:, None]
+            edges = np.arange(cells + 1) * side / cells
+            places = np.arange(side)[:, None]
             covers = (places >= np.floor(edges[:-1])) & (places < np.ceil(edges[1:]))
-            last, shape = tf.experimental.numpy.swapaxes(x, axis, 3), [-1, *x.shape[1:]]
-            shape[axis], shape[3] = shape[3], cells
+            last = tf.experimental.numpy.swapaxes(x, axis, 3)
+            shape = [-1, *x.shape[1:]]
+            shape[axis] = shape[3]
+            shape[3] = cells
             averaged = tf.reshape(last, (-1, side)) @ tf.cast((covers / covers.sum(0)).astype(np.float32), x.dtype)
             x = tf.experimental.numpy.swapaxes(tf.reshape(averaged, shape), axis, 3)
     return x

@@ -8,7 +8,8 @@ import numpy as np
 def plan(sizes: np.ndarray, finest_level: int, coarsest_level: int) -> dict[str, Any]:
     """From the heights and widths [N, 2] of the training objects on the canvas: two scales a level, three shapes."""
     sizes = np.maximum(sizes, 1)
-    scales, aspects = np.sqrt(sizes.prod(1)), sizes[:, 0] / sizes[:, 1]
+    scales = np.sqrt(sizes.prod(1))
+    aspects = sizes[:, 0] / sizes[:, 1]
     # The stride-4 level has three times the anchors of all others together, so it is used only where it is needed.
     finest = 2 if np.quantile(scales, 0.25) < 12 else finest_level
     smallest = max(np.quantile(scales, 0.03) * 0.85, 2.0**finest)

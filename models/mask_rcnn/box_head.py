@@ -17,7 +17,10 @@ class BoxHead(keras.Layer):
 
     def __init__(self, preset: Preset, classes: int, scene_width: int, canvas: tuple[int, int]) -> None:
         super().__init__(autocast=False)
-        self.preset, self.classes, self.canvas, width = preset, classes, canvas, preset.box_width
+        self.preset = preset
+        self.classes = classes
+        self.canvas = canvas
+        width = preset.box_width
         self.first = Dense("box.first", SIZE * SIZE * preset.width, width, stddev=(SIZE * SIZE * preset.width) ** -0.5)
         self.second = Dense("box.second", width, width)
         if preset.has_context:
@@ -29,7 +32,8 @@ class BoxHead(keras.Layer):
 
     def call(self, pooled: tf.Tensor, regions: tf.Tensor, scene: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Logits [B, R, C + 1] and deltas [B, R, 4], from [B * R, 7, 7, D], regions [B, R, 4] and the scene [B, S]."""
-        count, width = regions.shape[1], self.preset.box_width
+        count = regions.shape[1]
+        width = self.preset.box_width
         x = self.first(tf.reshape(pooled, (-1, SIZE * SIZE * self.preset.width)))
         if self.preset.has_context:
             corners = regions / np.array(self.canvas * 2, np.float32)
@@ -55,11 +59,13 @@ class BoxHead(keras.Layer):
         sampled: matching.Sample,
         targets: matching.Targets,
     ) -> dict[str, tf.Tensor]:
-        is_used, is_positive = tf.cast(sampled.is_used, tf.float32), tf.cast(sampled.is_positive, tf.float32)
+        is_used = tf.cast(sampled.is_used, tf.float32)
+        is_positive = tf.cast(sampled.is_positive, tf.float32)
         classes = tf.where(sampled.is_positive, tf.gather(targets.classes, sampled.match, batch_dims=1), self.classes)
         cross_entropy = -tf.reduce_sum(tf.one_hot(classes, self.classes + 1) * tf.nn.log_softmax(logits), 2)
         expected = boxes.encode(tf.gather(targets.boxes, sampled.match, batch_dims=1), regions, WEIGHTS)
-        error, used = tf.reduce_sum(tf.abs(deltas - expected), 2), tf.maximum(tf.reduce_sum(is_used, 1), 1)
+        error = tf.reduce_sum(tf.abs(deltas - expected), 2)
+        used = tf.maximum(tf.reduce_sum(is_used, 1), 1)
         return {
             "class": tf.reduce_sum(cross_entropy * is_used, 1) / used,
             "box": self.preset.box_weight * tf.reduce_sum(error * is_positive, 1) / used,

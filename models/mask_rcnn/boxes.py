@@ -19,7 +19,8 @@ def areas(boxes: tf.Tensor) -> tf.Tensor:
 
 def intersections(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
     """[..., N, M] of [..., N, 4] and [..., M, 4]."""
-    rows, columns = tf.unstack(first[..., None, :], 4, axis=-1), tf.unstack(second[..., None, :, :], 4, axis=-1)
+    rows = tf.unstack(first[..., None, :], 4, axis=-1)
+    columns = tf.unstack(second[..., None, :, :], 4, axis=-1)
     height, width = (tf.minimum(rows[i + 2], columns[i + 2]) - tf.maximum(rows[i], columns[i]) for i in (0, 1))
     return tf.nn.relu(height) * tf.nn.relu(width)
 
@@ -31,13 +32,15 @@ def pairwise_iou(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
 
 def encode(boxes: tf.Tensor, references: tf.Tensor, weights: tuple[float, ...]) -> tf.Tensor:
     """The shift of the centre, in reference sizes, and the log of the growth."""
-    size, base = tf.maximum(sizes(boxes), TINY), tf.maximum(sizes(references), TINY)
+    size = tf.maximum(sizes(boxes), TINY)
+    base = tf.maximum(sizes(references), TINY)
     shift = (boxes[..., :2] + size / 2 - references[..., :2] - base / 2) / base
     return tf.concat([shift, tf.math.log(size / base)], -1) * np.array(weights, np.float32)
 
 
 def decode(deltas: tf.Tensor, references: tf.Tensor, weights: tuple[float, ...]) -> tf.Tensor:
-    deltas, base = deltas / np.array(weights, np.float32), sizes(references)
+    deltas = deltas / np.array(weights, np.float32)
+    base = sizes(references)
     centre = references[..., :2] + base * (0.5 + deltas[..., :2])
     half = 0.5 * base * tf.exp(tf.minimum(deltas[..., 2:], MAX_LOG_GROWTH))
     return tf.concat([centre - half, centre + half], -1)

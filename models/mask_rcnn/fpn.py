@@ -37,7 +37,9 @@ class FeaturePyramid(keras.Layer):
         self.built = True
 
     def call(self, pyramid: Pyramid, training: bool = False) -> Pyramid:
-        outputs, above, smooths = {}, None, list(self.smooths)
+        outputs = {}
+        above = None
+        smooths = list(self.smooths)
         for level, lateral in zip(LEVELS[::-1], self.laterals[::-1], strict=True):
             merged = lateral(pyramid[level])
             if above is not None:

@@ -17,7 +17,8 @@ class MaskHead(keras.Layer):
     def __init__(self, preset: Preset, classes: int) -> None:
         super().__init__(autocast=False)
         self.width = width = preset.width
-        self.classes, self.fine_width = classes, width if preset.smooths_finest else width // 2
+        self.classes = classes
+        self.fine_width = width if preset.smooths_finest else width // 2
         convs = [
             Conv(f"mask.conv{index}", width, width, 3, activation=tf.nn.relu) for index in range(preset.mask_convs)
         ]

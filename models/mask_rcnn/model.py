@@ -16,7 +16,8 @@ from striate.models.mask_rcnn.presets import Preset
 from striate.models.mask_rcnn.rpn import RegionProposalNetwork
 
 REGION_IOU = 0.5
-NMS_IOU, MIN_SCORE = 0.5, 0.05
+NMS_IOU = 0.5
+MIN_SCORE = 0.05
 JITTER = np.array([0.15, 0.15, 0.3, 0.3], np.float32)  # the largest shift in box sizes, and log growth
 
 Tensors = dict[str, tf.Tensor]
@@ -34,7 +35,9 @@ class MaskRCNN(keras.Model):
         mode: NormMode,
     ) -> None:
         super().__init__(name="mask_rcnn", autocast=False)
-        self.backbone, self.preset, self.canvas = backbone, preset, canvas
+        self.backbone = backbone
+        self.preset = preset
+        self.canvas = canvas
         self.fpn = FeaturePyramid(backbone.channels, preset, mode)
         self.rpn = RegionProposalNetwork(preset, anchors, canvas)
         self.box_head = box_head.BoxHead(preset, classes, backbone.channels[5], canvas)
@@ -54,7 +57,8 @@ class MaskRCNN(keras.Model):
         self, pixels: tf.Tensor, targets: matching.Targets, uniform: Callable[..., tf.Tensor]
     ) -> Tensors:
         """[B] each. `uniform(*shape)` gives random numbers [B, *shape]."""
-        preset, (features, scene, rpn_outputs) = self.preset, self(pixels, training=True)
+        preset = self.preset
+        features, scene, rpn_outputs = self(pixels, training=True)
         losses = self.rpn.compute_losses(rpn_outputs, targets, uniform(rpn_outputs.shape[1]))
         candidates = tf.concat(
             [self.rpn.proposals(rpn_outputs, training=True), self._given_regions(targets, uniform)], 1
@@ -107,7 +111,8 @@ class MaskRCNN(keras.Model):
     def detect(self, pixels: tf.Tensor, extent: tf.Tensor, count: int, with_masks: bool = True) -> Tensors:
         """The best `count` objects of each image, zero-padded. The image fills the canvas up to `extent` (y, x)."""
         features, scene, rpn_outputs = self(pixels)
-        packed, regions = roi_align.PackedPyramid(features), self.rpn.proposals(rpn_outputs, training=False)
+        packed = roi_align.PackedPyramid(features)
+        regions = self.rpn.proposals(rpn_outputs, training=False)
         image = tf.range(tf.shape(regions)[0] * regions.shape[1]) // regions.shape[1]
         scores = []
         for _ in range(self.preset.passes):
@@ -130,7 +135,8 @@ class MaskRCNN(keras.Model):
         assert self.mask_head
         slots = np.arange(detections["scores"].shape[1], dtype=np.int32)
         where = tf.cast(tf.where(slots < tf.maximum(detections["count"], 1)[:, None]), tf.int32)
-        regions, classes = tf.gather_nd(detections["boxes"], where), tf.gather_nd(detections["classes"], where)
+        regions = tf.gather_nd(detections["boxes"], where)
+        classes = tf.gather_nd(detections["classes"], where)
         pooled = packed.roi_align(regions, self._levels(regions), where[:, 0], mask_head.SIZE, self.preset.samples)
         is_real = tf.cast(tf.gather_nd(detections["scores"], where) > 0, tf.float32)[:, None, None]
         shape = [tf.shape(detections["count"])[0], len(slots), mask_head.SIDE, mask_head.SIDE]

@@ -20,8 +20,11 @@ def assign_levels(boxes: tf.Tensor, canvas: tuple[int, int], levels: list[int]) 
 
 def roi_align(features: Pyramid, boxes: tf.Tensor, level: tf.Tensor, size: int, samples: int) -> tf.Tensor:
     """[B * R, size, size, D] for boxes [B, R, 4] and their positions [B, R] among the sorted levels."""
-    maps, side = [features[key] for key in sorted(features)], size * samples
-    count, depth, shapes = maps[0].shape[0], maps[0].shape[3], np.array([x.shape[1:3] for x in maps], np.int32)
+    maps = [features[key] for key in sorted(features)]
+    side = size * samples
+    count = maps[0].shape[0]
+    depth = maps[0].shape[3]
+    shapes = np.array([x.shape[1:3] for x in maps], np.int32)
     table = tf.concat([tf.reshape(x, (-1, depth)) for x in maps], 0)
     starts = np.cumsum([0, *(count * shapes.prod(1))[:-1]]).astype(np.int32)
     shape = tf.gather(shapes, level)
@@ -36,14 +39,16 @@ def roi_align(features: Pyramid, boxes: tf.Tensor, level: tf.Tensor, size: int, 
     points = tf.minimum(tf.maximum(points, 0), tf.cast(last, tf.float32))  # [B, R, 2, side]
     low = tf.cast(points, tf.int32)
     share = points - tf.cast(low, tf.float32)
-    neighbours, weights = tf.stack([low, tf.minimum(low + 1, last)], -1), tf.stack([1 - share, share], -1)
+    neighbours = tf.stack([low, tf.minimum(low + 1, last)], -1)
+    weights = tf.stack([1 - share, share], -1)
 
     def crossed(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Rows against columns, broadcasting to [B * R, side, side, 2, 2]."""
         rows, columns = tf.unstack(tf.reshape(values, (-1, 2, side, 2)), axis=1)
         return rows[:, :, None, :, None], columns[:, None, :, None, :]
 
-    (rows, columns), (row_weights, column_weights) = crossed(neighbours), crossed(weights)
+    rows, columns = crossed(neighbours)
+    row_weights, column_weights = crossed(weights)
     index = tf.reshape(first, (-1, 1, 1, 1, 1)) + rows * tf.reshape(shape[..., 1], (-1, 1, 1, 1, 1)) + columns
     corners = zip(
         *(tf.unstack(tf.reshape(x, (-1, 4)), axis=1) for x in (index, row_weights * column_weights)), strict=True
@@ -57,7 +62,8 @@ class PackedPyramid:
 
     def __init__(self, features: Pyramid) -> None:
         maps = [features[key] for key in sorted(features)]
-        self.dtype, self.strides = maps[0].dtype, 2.0 ** np.array(sorted(features), np.float32)
+        self.dtype = maps[0].dtype
+        self.strides = 2.0 ** np.array(sorted(features), np.float32)
         self.tops = np.cumsum([1, *(x.shape[1] + 2 for x in maps[:-1])]).astype(np.float32)
         strips = []
         for x in maps:
@@ -68,7 +74,8 @@ class PackedPyramid:
 
     def roi_align(self, boxes: tf.Tensor, level: tf.Tensor, image: tf.Tensor, size: int, samples: int) -> tf.Tensor:
         """[N, size, size, D] for boxes [N, 4] within the canvas, their levels [N] and their images [N]."""
-        side, extent = size * samples, np.array(self.map.shape[1:3], np.float32) - 1
+        side = size * samples
+        extent = np.array(self.map.shape[1:3], np.float32) - 1
         origins = np.stack([self.tops, np.ones_like(self.tops)] * 2, 1) - np.float32(0.5)
         boxes = boxes / tf.gather(self.strides, level)[:, None] + tf.gather(origins, level)
         half_bin = geometry.sizes(boxes) / (2 * side)

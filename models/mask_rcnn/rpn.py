@@ -18,12 +18,12 @@ NMS_IOU = 0.7
 class RegionProposalNetwork(keras.Layer):
     def __init__(self, preset: Preset, anchor_plan: dict[str, Any], canvas: tuple[int, int]) -> None:
         super().__init__()
-        self.preset, self.canvas, self.anchors = preset, canvas, anchors.grid(anchor_plan, canvas)
+        self.preset = preset
+        self.canvas = canvas
+        self.anchors = anchors.grid(anchor_plan, canvas)
         self.levels = range(anchor_plan["finest_level"], anchor_plan["finest_level"] + len(anchor_plan["scales"]))
-        shapes, small = (
-            len(anchor_plan["scales"][0]) * len(anchor_plan["aspects"]),
-            keras.initializers.RandomNormal(stddev=0.01),
-        )
+        shapes = len(anchor_plan["scales"][0]) * len(anchor_plan["aspects"])
+        small = keras.initializers.RandomNormal(stddev=0.01)
         self.mix = Conv(
             "rpn.mix",
             preset.width,
@@ -50,10 +50,8 @@ class RegionProposalNetwork(keras.Layer):
         count = self.preset.anchors_sampled
         matches = matching.match(tf.constant(self.anchors[None]), targets, *self.preset.anchor_iou, keep_best=True)
         sampled = matching.sample(*matches, draws, count, count // 2)
-        rpn_outputs, is_positive = (
-            tf.gather(rpn_outputs, sampled.index, batch_dims=1),
-            tf.cast(sampled.is_positive, tf.float32),
-        )
+        rpn_outputs = tf.gather(rpn_outputs, sampled.index, batch_dims=1)
+        is_positive = tf.cast(sampled.is_positive, tf.float32)
         expected = boxes.encode(
             tf.gather(targets.boxes, sampled.match, batch_dims=1), tf.gather(self.anchors, sampled.index), WEIGHTS
         )
@@ -66,7 +64,8 @@ class RegionProposalNetwork(keras.Layer):
     def proposals(self, rpn_outputs: tf.Tensor, training: bool) -> tf.Tensor:
         """[B, R, 4], best first. Padding has no area."""
         candidates = min(self.preset.candidates[not training], len(self.anchors))
-        count, rpn_outputs = min(self.preset.proposals[not training], candidates), tf.stop_gradient(rpn_outputs)
+        count = min(self.preset.proposals[not training], candidates)
+        rpn_outputs = tf.stop_gradient(rpn_outputs)
         logits, index = tf.math.top_k(rpn_outputs[..., 0], candidates)
         deltas = tf.gather(rpn_outputs, index, batch_dims=1)[..., 1:]
         decoded = boxes.clip(boxes.decode(deltas, tf.gather(self.anchors, index), WEIGHTS), self.canvas)

@@ -42,7 +42,8 @@ def _execute(arguments: argparse.Namespace, prepare: Callable[[Any], Any]) -> in
         with contextlib.redirect_stdout(sys.stderr):  # whatever a library prints
             prepare(result).execute()
     except BaseException as error:
-        result.status, result.error = "failed", redact(str(error) or type(error).__name__)
+        result.status = "failed"
+        result.error = redact(str(error) or type(error).__name__)
         raise
     finally:
         if arguments.json:
@@ -81,7 +82,8 @@ def predict(arguments: argparse.Namespace) -> int:
     from striate.pipeline.engine.console import printable
     from striate.pipeline.store.workspace import Workspace
 
-    workspace, answered = Workspace(arguments.workspace, arguments.tracking_uri), 0
+    workspace = Workspace(arguments.workspace, arguments.tracking_uri)
+    answered = 0
     predictor = Predictor(arguments.model, arguments.items, arguments.out, workspace)
     for result in predictor.results(arguments.annotations):
         answered += "error" not in result
@@ -162,7 +164,8 @@ def inspect(arguments: argparse.Namespace) -> int:
     from striate.pipeline.commands.inspect import table
     from striate.pipeline.engine.console import printable
 
-    out, place = _page(arguments, "inspection.html"), _store(arguments)
+    out = _page(arguments, "inspection.html")
+    place = _store(arguments)
     with contextlib.redirect_stdout(sys.stderr):
         result = pipeline.inspect(arguments.model, *arguments.items, out=out, **place)
     text = printable("\n".join([format_table(table(result)), "", *result["notes"], f"report  {out}"]))

@@ -48,7 +48,8 @@ def check(
     run = Run(load_config(config, overrides), Result(), until="preprocess")
     run.console.shows_findings = False
     run.is_part = True
-    steps, findings = run.steps, run.steps.findings
+    steps = run.steps
+    findings = run.steps.findings
     if out:
         check_files.require_usable(Path(out), run.config.data)
     try:
@@ -61,8 +62,11 @@ def check(
     if not (data := steps.done.get("ingest")):
         return nothing_read(findings)
 
-    records, labels, name = steps.done.get("preprocess"), Labels(**data.facts["labels"]), run.config.name
-    examples, choices = readable(data, records) if records else list(read_examples(data)), data.facts["choices"]
+    records = steps.done.get("preprocess")
+    labels = Labels(**data.facts["labels"])
+    name = run.config.name
+    examples = readable(data, records) if records else list(read_examples(data))
+    choices = data.facts["choices"]
     if records:
         labels.encoding = records.facts["label_encoding"]
     if labels.pixels.low and labels.pixels.high:
@@ -110,7 +114,8 @@ def _class_counts(examples: list[Example], task: str, labels: Labels) -> dict[st
 
 
 def _samples(examples: list[Example], task: str, labels: Labels) -> Section:
-    reader, pictures = tasks.reading(task), []
+    reader = tasks.reading(task)
+    pictures = []
     for example, _, overlay, _ in data_as_read.samples(examples, reader, labels, SHOWN):
         named = ", ".join(data_as_read.labels_of(example, reader))
         pictures.append(

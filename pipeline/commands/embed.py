@@ -19,7 +19,8 @@ from striate.pipeline.commands.predict import image_files, model_path
 from striate.pipeline.store.workspace import DEFAULT, Workspace
 
 FILES = {"embeddings": "embeddings.npy", "table": "embeddings.csv", "report": "embeddings.html"}
-SHOWN_CLUSTERS, SHOWN = 40, 12
+SHOWN_CLUSTERS = 40
+SHOWN = 12
 
 
 def embed(
@@ -33,7 +34,8 @@ def embed(
     tracking_uri: str | None = None,
 ) -> dict[str, Any]:
     """Writes a row for each readable image to `out`, and returns the paths, cluster sizes and `like`'s neighbours."""
-    paths, written = list(image_files(inputs, Path(out))), {key: Path(out, name) for key, name in FILES.items()}
+    paths = list(image_files(inputs, Path(out)))
+    written = {key: Path(out, name) for key, name in FILES.items()}
     if not written["report"].exists() and (taken := next(filter(Path.exists, written.values()), None)):
         raise InputError(f"{taken} already exists, and Striate did not write it.", "Choose another --out.")
     if neighbours < 1 or (clusters is not None and not 1 <= clusters <= len(paths)):
@@ -60,9 +62,11 @@ def embed(
     unreadable = [by_path.pop(path) for path in paths if isinstance(by_path[path], str)]
     if not by_path:
         raise InputError(str(unreadable[0]), "No image could be read.")
-    paths, vectors = list(by_path), np.stack(list(by_path.values()))
+    paths = list(by_path)
+    vectors = np.stack(list(by_path.values()))
     groups = embeddings.k_means(vectors, min(len(paths), clusters or int(np.clip(np.sqrt(len(paths) / 2), 1, 12))))
-    points, near = embeddings.pca_2d(vectors), []
+    points = embeddings.pca_2d(vectors)
+    near = []
     if like and query is not None:
         ranked = embeddings.nearest(vectors, query, neighbours + 1)
         near = [{"file": paths[i], "similarity": x} for i, x in ranked if not Path(like).samefile(paths[i])][
@@ -93,7 +97,8 @@ def _page(
     def small(path: str) -> Image.Image:
         return images.preview(path, 128)
 
-    colours, sizes = drawing.palette(groups.max() + 1), np.bincount(groups)
+    colours = drawing.palette(groups.max() + 1)
+    sizes = np.bincount(groups)
     thumbnail_map = embeddings.thumbnail_map(
         points, [colours[group] for group in groups], lambda index: small(paths[index])
     )

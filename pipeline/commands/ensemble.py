@@ -32,7 +32,8 @@ def ensemble(*items: str, workspace: str | Path = DEFAULT, tracking_uri: str | N
 
 
 def prepare_run(items: list[str], workspace: Workspace, result: Result) -> Run:
-    registry, overrides = Registry(workspace), [item for item in items if "=" in item]
+    registry = Registry(workspace)
+    overrides = [item for item in items if "=" in item]
     members = [registry.resolve(item) for item in items if "=" not in item]
     versions = {f"{version.name}/{version.version}": version for version in members}
     if len(versions) < 2:
@@ -65,7 +66,8 @@ class EnsembleSteps(Steps):
             inputs |= self._checked(title, folder)
         now = self._ingredients("pipeline.commands.ensemble", "training", [], inputs)
         tracker = self._track(now)
-        tracker.title, tracker.more_params = f"ensemble of {len(files)}", {"ensemble": " ".join(folders)}
+        tracker.title = f"ensemble of {len(files)}"
+        tracker.more_params = {"ensemble": " ".join(folders)}
 
         def build(out: Path) -> Facts:
             for number, path in enumerate(files):
@@ -85,7 +87,8 @@ class EnsembleSteps(Steps):
 
     def _checked(self, title: str, folder: Path) -> dict[str, str]:
         """Refuses a member that cannot be averaged or fairly scored. Returns the hashes of any code of the user's."""
-        data, code = self.done["ingest"], dict[str, str]()
+        data = self.done["ingest"]
+        code: dict[str, str] = {}
         for path in version_files.all_weights(folder):
             setup = version_files.setup_of(path)
             if setup["task"] != self.config.task:

@@ -24,7 +24,8 @@ def gc(workspace: str | Path = DEFAULT, tracking_uri: str | None = None, dry_run
     MLflow's files are never touched. Each model's latest steps stay, as do registered versions' results and recent
     checkpoints. It takes the workspace's lock, so it cannot run beside a job.
     """
-    place, removed = Workspace(workspace, tracking_uri), {}
+    place = Workspace(workspace, tracking_uri)
+    removed = {}
     if not place.exists:
         raise InputError(f"{place.location} is not a Striate workspace.", "Name one with --workspace.")
     with place.locked():

@@ -26,7 +26,8 @@ OFFERED = {
 
 def init(folder: str | Path, out: str | Path = "striate.yaml", task: str | None = None) -> Path:
     """Returns the file written. An existing one is never replaced."""
-    folder, out = Path(folder).absolute(), Path(out)
+    folder = Path(folder).absolute()
+    out = Path(out)
     if not folder.exists():
         raise InputError(f"{folder} does not exist.", "Name the folder that holds your labelled images.")
     if out.exists():
@@ -40,7 +41,8 @@ def init(folder: str | Path, out: str | Path = "striate.yaml", task: str | None 
         facts = ingest(task, config.data, Path(scratch))
     if facts["obstacle"]:
         raise InputError(facts["obstacle"])
-    classes, values = facts["labels"]["classes"], dotted(config.model_dump(mode="json"))
+    classes = facts["labels"]["classes"]
+    values = dotted(config.model_dump(mode="json"))
     comments = [
         task.capitalize() + (f", {len(classes)} classes: {some(classes, 12)}." if classes else "."),
         f"Images: {', '.join(f'{count} {split}' for split, count in facts['examples'].items())}.",

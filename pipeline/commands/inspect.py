@@ -18,7 +18,8 @@ from striate.pipeline.engine.console import import_tensorflow_quietly
 from striate.pipeline.store import user_code
 from striate.pipeline.store.workspace import DEFAULT, Workspace
 
-IMAGES, EXPLAINED = 32, 10
+IMAGES = 32
+EXPLAINED = 10
 
 
 def inspect(
@@ -30,7 +31,8 @@ def inspect(
 ) -> dict[str, Any]:
     """Shows the network the images named, or else its test images. `out` receives the page."""
     path = model_path(model, Workspace(workspace, tracking_uri))
-    scorer, files = open_scorer(path), version_files.all_weights(path.parent)
+    scorer = open_scorer(path)
+    files = version_files.all_weights(path.parent)
     if not files[0].exists() or path.name not in (version_files.MODEL, version_files.FLOAT_MODEL):
         raise InputError(
             f"{path} is not in the folder of a run, with its weights.", "Name it as NAME@alias or NAME/version."
@@ -47,7 +49,8 @@ def inspect(
         np.stack([image.resize(learner.probe_size[::-1], Image.Resampling.BILINEAR) for image in view])
         for view in zip(*([photo.image, *photo.others] for photo in photos.values()), strict=True)
     ]
-    layers, heat_maps = model_summary.layers(learner, views), []
+    layers = model_summary.layers(learner, views)
+    heat_maps = []
     if explained := learner.grad_cam(views[0][:EXPLAINED]):
         for (file, photo), answer, heat in zip(photos.items(), *explained, strict=False):
             shown = photo.image.resize(images.scale_size(photo.size, 320 / max(photo.size)))
@@ -93,7 +96,8 @@ def _photos(scorer: Scorer, inputs: tuple[str | Path, ...]) -> dict[str, images.
         candidates = [views for views in inputs_found if len(views) == len(scorer.model.input_names)]
     else:
         candidates = [row.get("views", [row["file"]]) for row in read_json(results)] if results.exists() else []
-    photos, problem = {}, "The model's test images are not at hand."
+    photos = {}
+    problem = "The model's test images are not at hand."
     for views in candidates[:: len(candidates) // IMAGES + 1]:
         try:
             photos[views[0]] = scorer.read(*views, side=1024)

@@ -42,7 +42,8 @@ def _opened(path: Path, _stamp: str, threads: int) -> Scorer:
 
 def image_files(inputs: Iterable[str | Path], out: Path | None) -> dict[str, Path]:
     """Each image among the files and folders, and a stem of its own for results below `out`."""
-    files, taken = {}, set[Path]()
+    files = {}
+    taken: set[Path] = set()
     for given in map(Path, inputs):
         if not given.exists():
             raise InputError(f"{given} does not exist.", "Name image files or folders.")
@@ -52,7 +53,8 @@ def image_files(inputs: Iterable[str | Path], out: Path | None) -> dict[str, Pat
             )
         for path in filter(is_image, walk(given)) if given.is_dir() else [str(given)]:
             name = Path(path).relative_to(given if given.is_dir() else given.parent)
-            stem, copy = name.with_suffix(""), 1
+            stem = name.with_suffix("")
+            copy = 1
             while stem in taken:
                 stem = name.with_name(f"{name.stem}-{(copy := copy + 1)}")
             taken.add(stem)
@@ -71,7 +73,8 @@ class Predictor:
         if self.out:
             self._protect(self.out)
         # With many images, one on each core beats all cores on one.
-        path, threads = model_path(model, workspace).resolve(), int(len(self.files) > parallel.THREADS)
+        path = model_path(model, workspace).resolve()
+        threads = int(len(self.files) > parallel.THREADS)
         self.scorer = _opened(path, stamp(str(path)), threads)
 
     def _protect(self, out: Path) -> None:

@@ -29,7 +29,8 @@ DONE = (TrialState.COMPLETE, TrialState.PRUNED)
 
 def sweep(config: str | Path, *overrides: str, vary: Iterable[str], trials: int = 10) -> dict[str, Any]:
     """`vary` holds `key=a,b,c`, `key=low..high` or `key=low..high:log`. The same call again resumes."""
-    space, console = dict(map(_distribution, vary)), Console()
+    space = dict(map(_distribution, vary))
+    console = Console()
 
     def configured(params: dict[str, Any]) -> Config:
         return load_config(config, [*overrides, *(f"{key}={value}" for key, value in params.items())])

@@ -49,7 +49,9 @@ class Console(Observer):
         self.on_checkpoint: Callable[[Path], None] = lambda _: None
         self.shows_findings = True
         self._bars: Any = None
-        self._step, self._total, self._logged = "", 0.0, 0.0
+        self._step = ""
+        self._total = 0.0
+        self._logged = 0.0
 
     def say(self, text: str) -> None:
         if self._bars:
@@ -59,7 +61,9 @@ class Console(Observer):
 
     @contextlib.contextmanager
     def step(self, name: str, reason: str) -> Iterator[None]:
-        self._step, self._total, self._logged = name, 0, time.monotonic()
+        self._step = name
+        self._total = 0
+        self._logged = time.monotonic()
         if not sys.stderr.isatty():
             self.say(f"{name:<11}started: {reason}")
             yield
@@ -114,7 +118,8 @@ class Console(Observer):
 
 def listing(findings: list[Finding], most: int) -> list[str]:
     """The first few messages of each kind."""
-    counts, lines = Counter[str](), []
+    counts: Counter[str] = Counter()
+    lines = []
     for finding in findings:
         counts[finding.kind] += 1
         lines += [finding.message] if counts[finding.kind] <= most else []

@@ -25,9 +25,13 @@ BEAT_SECONDS = 0.5
 
 class Coordinator:
     def __init__(self, cluster: Cluster, workspace: Workspace, config: Config) -> None:
-        self.cluster, self.workspace, self.config = cluster, workspace, config
+        self.cluster = cluster
+        self.workspace = workspace
+        self.config = config
         self.store = Store(f"{workspace.location}/team/{config.name}")
-        self.job, self.order, self._beats = uuid.uuid4().hex, dict[str, Any](), itertools.count()
+        self.job = uuid.uuid4().hex
+        self.order: dict[str, Any] = {}
+        self._beats = itertools.count()
 
     @contextlib.contextmanager
     def leading(self) -> Iterator[None]:
@@ -56,7 +60,8 @@ class Coordinator:
 
     def _tell(self, order: dict[str, Any]) -> list[int]:
         """Returns the workers that never answered."""
-        self.order, deadline = order, time.monotonic() + self.config.train.stall_seconds
+        self.order = order
+        deadline = time.monotonic() + self.config.train.stall_seconds
         while True:
             absent = [rank for rank in range(1, self.cluster.size) if self.store.read(f"answer-{rank}") != self.job]
             if not absent or time.monotonic() > deadline:
@@ -66,11 +71,13 @@ class Coordinator:
     def follow(self, console: Console) -> None:
         """All that a worker other than the chief does: wait, and train its share if there is training to do."""
         console.say(f"Worker {self.cluster.rank} of {self.cluster.size} is waiting for the chief.")
-        last, heard = self.store.read("order"), time.monotonic()
+        last = self.store.read("order")
+        heard = time.monotonic()
         while True:
             time.sleep(BEAT_SECONDS)
             if (order := self.store.read("order")) and order != last:
-                last, heard = order, time.monotonic()
+                last = order
+                heard = time.monotonic()
                 if "records" in order or "error" in order:
                     break
             elif time.monotonic() - heard > self.config.train.stall_seconds:

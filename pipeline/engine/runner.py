@@ -26,11 +26,15 @@ class Run:
     ) -> None:
         if until and until not in NAMES:
             raise InputError(f"{until} is not a step.", f"Use one of {', '.join(NAMES)}.")
-        self.config, self.result, self.until, self.dry_run = config, result, until or NAMES[-1], dry_run
+        self.config = config
+        self.result = result
+        self.until = until or NAMES[-1]
+        self.dry_run = dry_run
         if baselines and not tasks.reading(config.task).HAS_IMAGE_LABELS:
             raise InputError(f"There are baselines for classification only, not for {config.task}.", "Leave them out.")
         self.wanted = [*NAMES[: NAMES.index(self.until) + 1], *["baselines"] * (baselines and until != NAMES[0])]
-        self.console, self.workspace = Console(), Workspace(config.workspace, config.tracking.uri)
+        self.console = Console()
+        self.workspace = Workspace(config.workspace, config.tracking.uri)
         self.steps = Steps(config, self.workspace, self.console, result)
         self.is_part = False  # of another command, such as a sweep, so that nobody is told how it ended
         result.name = config.name
@@ -61,7 +65,9 @@ class Run:
     def _all_steps(self) -> None:
         for index, name in enumerate(self.wanted):
             started = time.monotonic()
-            step, cache, reason = getattr(self.steps, name)(), self.steps.cache, None
+            step = getattr(self.steps, name)()
+            cache = self.steps.cache
+            reason = None
             artifact = cache.find(name, step.cache_key.key)
             if artifact is None or not step.is_current(artifact):
                 reason = cache.reason(name, step.cache_key)
@@ -89,7 +95,8 @@ class Run:
         self.console.finished(step, self.dry_run)
 
     def _failed(self, error: BaseException) -> None:
-        self.result.status, self.result.error = "failed", redact(str(error) or type(error).__name__)
+        self.result.status = "failed"
+        self.result.error = redact(str(error) or type(error).__name__)
         self.result.decision = self.result.promote_command = None
         if (tracker := self.steps.tracker) and tracker.run_id and NAMES[-1] not in self.steps.done:
             self.result.run_id = tracker.run_id

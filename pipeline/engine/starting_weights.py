@@ -17,13 +17,16 @@ class StartingWeights:
     """
 
     def __init__(self, config: Config, registry: Registry) -> None:
-        self.registry, self.reference, self.identity = registry, config.model.weights, dict[str, str]()
+        self.registry = registry
+        self.reference = config.model.weights
+        self.identity: dict[str, str] = {}
         is_own_alias = self.reference in (f"{config.name}@{CHAMPION}", f"{config.name}@{CANDIDATE}")
         if preflight.is_file(self.reference):
             self.identity["the weights file"] = digest(Path(self.reference).read_bytes())
         elif self.reference not in ("imagenet", "none") and not is_own_alias:
             pinned, source = registry.cached(f"version of {self.reference}", self._resolved)
-            self.identity[f"the version behind {self.reference}"], self.reference = source, pinned
+            self.identity[f"the version behind {self.reference}"] = source
+            self.reference = pinned
 
     def _resolved(self) -> list[str]:
         version = self.registry.resolve(self.reference)

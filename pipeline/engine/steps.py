@@ -47,7 +47,10 @@ class Step:
 
 class Steps:
     def __init__(self, config: Config, workspace: Workspace, console: Console, result: Result) -> None:
-        self.config, self.workspace, self.console, self.result = config, workspace, console, result
+        self.config = config
+        self.workspace = workspace
+        self.console = console
+        self.result = result
         self.registry = Registry(workspace)
         self.done: dict[str, Artifact] = {}
         self.findings: list[Finding] = []
@@ -67,14 +70,16 @@ class Steps:
         )
 
         def build(out: Path) -> Facts:
-            earlier, previous = self.cache.earlier("ingest", now), self.cache.last("ingest")
+            earlier = self.cache.earlier("ingest", now)
+            previous = self.cache.last("ingest")
             with split_memory.image_history(self.workspace) as history:
                 if not (previous or self.workspace.owns_store):
                     split_memory.adopt_champions_splits(history, self.registry, self.config.name, self.console)
                 return ingest(self.config.task, data, out, earlier, history, previous)
 
         def publish(found: Artifact) -> None:
-            self.result.classes, self.result.examples = found.facts["labels"]["classes"], found.facts["examples"]
+            self.result.classes = found.facts["labels"]["classes"]
+            self.result.examples = found.facts["examples"]
             self._report([Finding(**finding) for finding in found.facts["findings"]])
             if found.facts["obstacle"]:
                 raise InputError(found.facts["obstacle"])
@@ -83,8 +88,10 @@ class Steps:
         return Step(now, build, publish, is_current=is_current, uses_tensorflow=bool(data.tfds))
 
     def preprocess(self) -> Step:
-        config, data = self.config, self.done["ingest"]
-        keys, inputs = ["task", "preprocess.shard_size", "data.image_size"], {"the examples": data.facts["fingerprint"]}
+        config = self.config
+        data = self.done["ingest"]
+        keys = ["task", "preprocess.shard_size", "data.image_size"]
+        inputs = {"the examples": data.facts["fingerprint"]}
         now = self._preprocessing = self._ingredients("components.preprocess.step", "data", keys, inputs)
 
         def build(out: Path) -> Facts:
@@ -103,7 +110,9 @@ class Steps:
         return Step(now, build, publish)
 
     def train(self) -> Step:
-        config, data, records = self.config, self.done["ingest"], self.done["preprocess"]
+        config = self.config
+        data = self.done["ingest"]
+        records = self.done["preprocess"]
         learnt_from = [self._preprocessing.method, records.facts["encoding"], records.facts["learnt_from"]]
         inputs = {"the training data": digest(learnt_from), **user_code.hashes(config.model.backbone)}
         inputs |= user_code.initial_weights(config.model.backbone)
@@ -123,12 +132,14 @@ class Steps:
         def build(out: Path) -> Facts:
             from striate.components.train.step import train
 
-            sections, weights = (config.model, config.augment, config.train, config.seed), start.file(self.console)
+            sections = (config.model, config.augment, config.train, config.seed)
+            weights = start.file(self.console)
             learnt = self._lineage(weights, out)
             learnt.held_out(data, records, "test")  # if none is left, say so before training
             excluded_val_ids = {example.id for example in readable(data, records, "val")}
             excluded_val_ids -= {example.id for example in learnt.held_out(data, records, "val")}
-            self.console.on_curves, self.console.on_checkpoint = on_curves, self.cache.keep
+            self.console.on_curves = on_curves
+            self.console.on_checkpoint = self.cache.keep
             with tracker.live(self.console):
                 if self.coordinator:
                     self.coordinator.start(records.key, excluded_val_ids)
@@ -140,7 +151,8 @@ class Steps:
 
     def export(self) -> Step:
         data, records, trained = (self.done[name] for name in ("ingest", "preprocess", "train"))
-        settings, labels = self.config.export, data.facts["labels"]
+        settings = self.config.export
+        labels = data.facts["labels"]
         tries_int8 = entry_for(self.config.model.backbone).quantises if settings.int8 is None else settings.int8
         inputs = {"the trained model": digest([trained.key, trained.facts["weights"]]), "the labels": digest(labels)}
         more = (
@@ -183,7 +195,8 @@ class Steps:
         return Step(self._ingredients("components.evaluate.step", "evaluation", [], inputs), build, publish)
 
     def register(self) -> Step:
-        name, result = self.config.name, self.result
+        name = self.config.name
+        result = self.result
         inputs = {
             "the evaluation": self.done["evaluate"].key,
             "the data": digest([self.done["ingest"].facts["fingerprint"], result.findings]),
@@ -197,26 +210,31 @@ class Steps:
             return register(self.done, self.findings, self.tracker, out, self.console)
 
         def publish(registered: Artifact) -> None:
-            facts, folder = registered.facts, registered.folder
-            verdict, version = Verdict.from_json(facts["verdict"]), facts["version"]
+            facts = registered.facts
+            folder = registered.folder
+            verdict = Verdict.from_json(facts["verdict"])
+            version = facts["version"]
             status: Status = facts["status"]
             # A rejection stands when repeated, or a scheduler's retry would turn it into a success.
             if status == "promoted" and result.steps[-1].cached:
                 status = "unchanged"
             result.status = status
-            result.run_id, result.version = facts["run_id"], version
+            result.run_id = facts["run_id"]
+            result.version = version
             result.decision = verdict.sentence(name, version, status)
             result.reasons = [{"kind": check.kind, "message": check.text} for check in verdict.failures]
             if status in ("rejected", "candidate"):
                 result.promote_command = promotions.promote_command(name, version, self.workspace)
-            result.onnx, result.report = str(folder / "model" / version_files.MODEL), str(folder / "report.html")
+            result.onnx = str(folder / "model" / version_files.MODEL)
+            result.report = str(folder / "report.html")
             result.config = str(folder / "config.yaml")
             result.triton = str(folder / "triton") if self.config.export.triton else None
             result.champion = champions.champion(self.registry, name)
 
         def is_current(registered: Artifact) -> bool:
             """A verdict holds until the champion that it names changes."""
-            facts, now = registered.facts, champions.summary(self.registry, name)
+            facts = registered.facts
+            now = champions.summary(self.registry, name)
             return (
                 facts["identity"] in now.identities
                 and (facts["champion"], facts["moves"]) == (now.champion, now.moves)
@@ -227,7 +245,9 @@ class Steps:
         return Step(now, build, publish, is_current=is_current)
 
     def baselines(self) -> Step:
-        data, records, seed = self.done["ingest"], self.done["preprocess"], self.config.seed
+        data = self.done["ingest"]
+        records = self.done["preprocess"]
+        seed = self.config.seed
         modules = ["striate.components.baselines.step", tasks.module_name(self.config.task, "training")]
         modules += [entry_for(name).module for name in ("pixels", "mobilenet_v3")]
 
@@ -245,7 +265,8 @@ class Steps:
         return Step(now, build, publish, is_current=lambda found: found.facts["is_complete"], uses_tensorflow=True)
 
     def _track(self, training: CacheKey) -> Tracker:
-        config, data = self.config, self.done["ingest"]
+        config = self.config
+        data = self.done["ingest"]
         identity = digest(
             [training.key, data.facts["fingerprint"], config.export.model_dump(), config.gate.model_dump()]
         )

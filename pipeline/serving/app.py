@@ -23,7 +23,8 @@ from striate.pipeline.serving.slot import Served, Slot
 
 def application(slot: Slot, limits: Limits) -> Guard:
     # FastAPI's documentation pages would load scripts from another site.
-    app, metrics = FastAPI(title="Striate", docs_url=None, redoc_url=None), prometheus_client.CollectorRegistry()
+    app = FastAPI(title="Striate", docs_url=None, redoc_url=None)
+    metrics = prometheus_client.CollectorRegistry()
     pool = ThreadPoolExecutor(max(1, parallel.THREADS // max(1, slot.threads)))
     page = (Path(__file__).parent / "app.html").read_text()
 
@@ -33,7 +34,8 @@ def application(slot: Slot, limits: Limits) -> Guard:
         return response
 
     def named(request: Request) -> Served:
-        served, path = slot.current, request.path_params
+        served = slot.current
+        path = request.path_params
         if path["name"] != served.name or path.get("version", served.version) != served.version:
             raise HTTPException(404, f"This server has {served.name} version {served.version} only.")
         return served
@@ -49,7 +51,8 @@ def application(slot: Slot, limits: Limits) -> Guard:
     @app.post("/predict")
     async def predict(request: Request) -> Response:
         """Takes an image's bytes, or a multipart upload of each view. With ?draw=true the answer has a picture."""
-        served, draws = slot.current, request.query_params.get("draw") in ("true", "1")
+        served = slot.current
+        draws = request.query_params.get("draw") in ("true", "1")
         names = served.scorer.model.input_names
         if request.headers.get("content-type", "").startswith("multipart/"):
             async with request.form(max_files=len(names)) as form:
@@ -108,7 +111,8 @@ def application(slot: Slot, limits: Limits) -> Guard:
 
         @app.post(f"{path}/infer")
         async def infer(request: Request) -> Response:
-            body, length = await request.body(), request.headers.get(inference_protocol.HEADER_LENGTH)
+            body = await request.body()
+            length = request.headers.get(inference_protocol.HEADER_LENGTH)
             return await answer(inference_protocol.infer, named(request), body, length, limits.max_pixels)
 
     return Guard(app, limits, metrics)
@@ -119,7 +123,8 @@ def _predict(served: Served, views: list[bytes], draws: bool, max_pixels: int) -
         photo = images.combine_views([served.scorer.decode(data, max_pixels) for data in views])
     except images.UnreadableImage as error:
         raise HTTPException(400, f"The image is unreadable: {error}.") from None
-    scorer, prediction = served.scorer, served.scorer.predict(photo)
+    scorer = served.scorer
+    prediction = served.scorer.predict(photo)
     result = {
         "model": served.name,
         "version": served.version,

@@ -26,7 +26,9 @@ class Limits:
 
 class Guard:
     def __init__(self, app: ASGIApp, limits: Limits, metrics: CollectorRegistry) -> None:
-        self.app, self.limits, self.waiting = app, limits, 0
+        self.app = app
+        self.limits = limits
+        self.waiting = 0
         self.requests = Counter("striate_requests", "Inference requests.", ["code", "version"], registry=metrics)
         self.seconds = Histogram("striate_request_seconds", "Time to answer an inference request.", registry=metrics)
         Gauge("striate_queue", "Requests waiting or being worked on.", registry=metrics).set_function(
@@ -37,7 +39,9 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        is_work, started, received = scope["method"] == "POST", time.perf_counter(), 0
+        is_work = scope["method"] == "POST"
+        started = time.perf_counter()
+        received = 0
 
         async def counted_receive() -> Message:
             nonlocal received
@@ -65,7 +69,8 @@ class Guard:
         return f"The body is larger than {self.limits.max_bytes:,} bytes."
 
     def _refusal(self, scope: Scope, is_work: bool) -> JSONResponse | None:
-        headers, limits = Headers(scope=scope), self.limits
+        headers = Headers(scope=scope)
+        limits = self.limits
         # A web page can point a name of its own at 127.0.0.1, and would then be allowed to read the answers.
         if limits.loopback_only and not limits.token and _host(headers.get("host", "")) not in LOOPBACK:
             return JSONResponse({"error": "Address this server as localhost, or start it with --host."}, 400)

@@ -26,7 +26,8 @@ def metadata(served: Served) -> dict[str, Any]:
         ]
 
     session = served.scorer.model.session
-    inputs, outputs = described(session.get_inputs()), described(session.get_outputs())
+    inputs = described(session.get_inputs())
+    outputs = described(session.get_outputs())
     return {
         "name": served.name,
         "versions": [served.version],
@@ -52,7 +53,9 @@ def infer(served: Served, body: bytes, header_length: str | None, max_pixels: in
         raise HTTPException(
             400, f"The request is not valid: {'it lacks ' * isinstance(error, KeyError)}{error}"
         ) from None
-    results, outputs, blobs = model.run(*views), [], []
+    results = model.run(*views)
+    outputs = []
+    blobs = []
     for name, as_bytes in wanted.items():
         values = results[name]
         content = {"parameters": {"binary_data_size": values.nbytes}} if as_bytes else {"data": values.ravel().tolist()}
@@ -70,14 +73,16 @@ def infer(served: Served, body: bytes, header_length: str | None, max_pixels: in
 def _images(inputs: list[dict[str, Any]], names: list[str], binary: memoryview, max_pixels: int) -> list[np.ndarray]:
     if sorted((tensor["name"], tensor["datatype"]) for tensor in inputs) != sorted((name, "UINT8") for name in names):
         raise ValueError(f"send exactly {' and '.join(f'`{name}`' for name in names)}, of datatype UINT8")
-    shape, by_name = [int(size) for size in inputs[0]["shape"]], {}
+    shape = [int(size) for size in inputs[0]["shape"]]
+    by_name = {}
     if len(shape) != 4 or shape[3] != 3 or min(shape) < 1 or any(t["shape"] != inputs[0]["shape"] for t in inputs):
         raise ValueError("the shape must be [N, H, W, 3], and the same for every input")
     if shape[0] > MAX_BATCH or math.prod(shape[:3]) > max_pixels:
         raise ValueError(f"send at most {MAX_BATCH} images and {max_pixels:,} pixels as tensors")
     for tensor in inputs:
         if "binary_data_size" in tensor.get("parameters", {}):
-            values, binary = np.frombuffer(binary[: math.prod(shape)], np.uint8), binary[math.prod(shape) :]
+            values = np.frombuffer(binary[: math.prod(shape)], np.uint8)
+            binary = binary[math.prod(shape) :]
         else:
             values = np.array(tensor["data"], np.uint8)
         by_name[tensor["name"]] = values.reshape(shape)

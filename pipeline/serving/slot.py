@@ -27,13 +27,17 @@ class Slot:
     """A request takes `current` once and keeps it, so a swap never affects one that is under way."""
 
     def __init__(self, model: str | Path, workspace: Workspace, threads: int) -> None:
-        self.model, self.registry, self.threads = str(model), Registry(workspace), threads
-        self.is_file, self.problem = Path(model).is_file(), ""
+        self.model = str(model)
+        self.registry = Registry(workspace)
+        self.threads = threads
+        self.is_file = Path(model).is_file()
+        self.problem = ""
         self.current: Served = self._latest(None)
 
     def refresh(self) -> None:
         try:
-            latest, self.problem = self._latest(self.current), ""
+            latest = self._latest(self.current)
+            self.problem = ""
         except Exception as error:  # whatever is wrong with the new model or the registry, the old one goes on
             if str(error) != self.problem:
                 print(printable(f"Still serving version {self.current.version}: {error}"), file=sys.stderr, flush=True)

@@ -47,7 +47,9 @@ class CacheKey:
 
 class Cache:
     def __init__(self, workspace: Workspace, name: str) -> None:
-        self.root, self.remote, self.record = workspace.root, workspace.remote, f"latest/{name}.json"
+        self.root = workspace.root
+        self.remote = workspace.remote
+        self.record = f"latest/{name}.json"
         # Each step's ingredients in this model's last run.
         self.latest = (self.remote.read(self.record) if self.remote else _readable(self.root / self.record)) or {}
 
@@ -77,7 +79,8 @@ class Cache:
     def build(self, step: str, now: CacheKey, component: Callable[[Path], Facts], resumes: bool = False) -> Artifact:
         """A step that `resumes` finds what its last attempt left in the output folder."""
         name = f"artifacts/{step}/{now.key}"
-        folder, unfinished = self.root / name, self.root / f"{name}.unfinished"
+        folder = self.root / name
+        unfinished = self.root / f"{name}.unfinished"
         if not resumes:
             shutil.rmtree(unfinished, ignore_errors=True)
         unfinished.mkdir(parents=True, exist_ok=True)

@@ -15,7 +15,9 @@ DISTRIBUTIONS = {"PIL": "pillow", "sklearn": "scikit-learn", "ruamel": "ruamel.y
 
 def code_and_libraries(modules: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
     """Hashes by source file, and versions by library, of everything that the modules import."""
-    code, libraries, waiting = {}, {}, list(modules)
+    code = {}
+    libraries = {}
+    waiting = list(modules)
     while waiting:
         name = waiting.pop()
         top = name.partition(".")[0]
@@ -45,7 +47,8 @@ def imports_of(path: Path) -> list[str]:
 
 @functools.cache
 def _imports(source: bytes) -> list[str]:
-    names, waiting = [], list[ast.AST](ast.parse(source).body)
+    names = []
+    waiting = list[ast.AST](ast.parse(source).body)
     while waiting:
         node = waiting.pop()
         if isinstance(node, ast.Import):

@@ -28,7 +28,8 @@ def local_copy(url: str) -> Path:
 @contextlib.contextmanager
 def lease(store: Store) -> Iterator[None]:
     """A lock across machines. Its holder renews it, so a crash frees it within `LEASE_SECONDS`."""
-    name, holder = "striate.lease", uuid.uuid4().hex
+    name = "striate.lease"
+    holder = uuid.uuid4().hex
     held = store.read(name)
     if held and held["until"] < time.time():
         # Of several runs that find the same lapsed lease, only one can create this.
@@ -55,12 +56,14 @@ def lease(store: Store) -> Iterator[None]:
 
 def download(data: "Data", folder: Path) -> tuple["Data", dict[str, str]]:
     """The settings with each URL replaced by an up-to-date local copy, and the URL that each copy stands for."""
-    paths, origins = {}, {}
+    paths = {}
+    origins = {}
     for key in ("path", "train", "val", "test", "images"):
         if is_url(url := getattr(data, key)):
             # The copy keeps the bucket's layout, so annotation files find their images as they do there.
             scheme, _, rest = url.rstrip("/").partition("://")
-            paths[key], origins[str(folder / scheme)] = folder / scheme / rest.lstrip("/"), f"{scheme}:/"
+            paths[key] = folder / scheme / rest.lstrip("/")
+            origins[str(folder / scheme)] = f"{scheme}:/"
             if not _sync(url, paths[key], folder):  # then it is an annotation file, or nothing
                 parents = 2 if paths[key].parent.name.lower() == "annotations" else 1
                 _sync(url.rsplit("/", parents)[0], paths[key].parents[parents - 1], folder, paths[key])
@@ -70,8 +73,10 @@ def download(data: "Data", folder: Path) -> tuple["Data", dict[str, str]]:
 
 
 def _sync(url: str, local: Path, folder: Path, needed: Path | None = None) -> bool:
-    store, record = Store(url), folder / f"{digest(url)}.json"
-    now, before = store.listing(), read_json(record) if record.exists() else {}
+    store = Store(url)
+    record = folder / f"{digest(url)}.json"
+    now = store.listing()
+    before = read_json(record) if record.exists() else {}
     if not now or (needed and needed.relative_to(local).as_posix() not in now):
         return False
     store.download("", [name for name in now if now[name] != before.get(name) or not (local / name).exists()], local)

@@ -20,7 +20,8 @@ FILE = "images.db"
 @contextlib.contextmanager
 def image_history(workspace: Workspace) -> Iterator[ImageHistory]:
     """Call it with the workspace locked. On object storage, the file is fetched first and stored afterwards."""
-    path, remote = workspace.root / FILE, workspace.remote
+    path = workspace.root / FILE
+    remote = workspace.remote
     if remote:
         path.unlink(missing_ok=True)
         with contextlib.suppress(FileNotFoundError):

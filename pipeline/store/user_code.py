@@ -38,7 +38,8 @@ def hashes(backbone: str) -> dict[str, str]:
     """
     if not (own := IMPORT_PATH.fullmatch(backbone)):
         return {}
-    top, by_file = locate(own["module"]), {}
+    top = locate(own["module"])
+    by_file = {}
     waiting = [top]
     while waiting:
         place = waiting.pop()

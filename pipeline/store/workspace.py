@@ -22,10 +22,13 @@ class Workspace:
         self.remote = Store(str(location)) if is_url(location) else None
         self.root = remote.local_copy(str(location)) if self.remote else Path(location).absolute()
         self.location = self.remote.url if self.remote else str(self.root)
-        self.artifacts, self.latest, self.models = self.root / "artifacts", self.root / "latest", self.root / "models"
+        self.artifacts = self.root / "artifacts"
+        self.latest = self.root / "latest"
+        self.models = self.root / "models"
         self.database = self.root / "mlflow.db"
         named = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
-        self.tracking_uri, self.owns_store = named or f"sqlite:///{self.database}", not named
+        self.tracking_uri = named or f"sqlite:///{self.database}"
+        self.owns_store = not named
         if self.remote and not named:
             raise InputError(
                 f"{location} cannot hold an SQLite store.", "Add tracking.uri with an MLflow server's address."

@@ -10,7 +10,8 @@ from striate.pipeline.tracking.registry import Registry
 
 def log_baselines(baselines: Artifact, data: Artifact, registry: Registry, name: str) -> list[dict[str, Any]]:
     """Each baseline's row with its `run_id`. One that is there already is not logged again."""
-    client, rows = registry.client, []
+    client = registry.client
+    rows = []
     with registry.reachable():
         experiment = registry.experiment(name)
         runs = client.search_runs([experiment], f"tags.`striate.baselines` = '{baselines.key}'")

@@ -18,7 +18,8 @@ from striate.pipeline.store.workspace import Workspace
 from striate.pipeline.tracking.registry import CANDIDATE, CHAMPION, Registry
 from striate.pipeline.tracking.secrets import redact
 
-HISTORY_TAG, PENDING_TAG = "striate.promotion.", "striate.pending."
+HISTORY_TAG = "striate.promotion."
+PENDING_TAG = "striate.pending."
 # Tags of a version.
 STATUS_TAG = "striate.status"
 JUDGED_AGAINST_TAG = "striate.judged_against"
@@ -110,7 +111,9 @@ def move(
     registry: Registry, version: Any, before: Standing, by: Mover, reason: str, earlier_champions: Iterable[int] = ()
 ) -> None:
     """Makes a version the champion. Raises ChampionChanged unless things still stand as `before`."""
-    client, name, number = registry.client, version.name, int(version.version)
+    client = registry.client
+    name = version.name
+    number = int(version.version)
     weights = registry.weights_digest(version)
     entry = Move(_time_after(before.history), number, before.champion, reason, by, weights, list(earlier_champions))
     claim = f"{PENDING_TAG}{entry.time}-{uuid.uuid4().hex[:8]}"
@@ -136,11 +139,13 @@ def _claimed(registry: Registry, name: str, claim: str, entry: Move) -> Any:
     Each mover writes its claim before it reads the others', so of two at least one sees the other. The later one then
     steps back until the earlier one is done.
     """
-    client, first_seen = registry.client, dict[str, float]()
+    client = registry.client
+    first_seen: dict[str, float] = {}
     client.set_registered_model_tag(name, claim, json.dumps(asdict(entry)))
     while True:
         model = registry.model(name)
-        claims, now = _pending(model), _standing_of(model)
+        claims = _pending(model)
+        now = _standing_of(model)
         rivals = [key for key, other in claims.items() if key != claim and other not in now.history]
         if claim in claims and not rivals:
             return model

@@ -52,8 +52,14 @@ class Registration:
     def __init__(
         self, done: dict[str, Artifact], findings: list[Finding], tracker: Tracker, out: Path, observer: Observer
     ) -> None:
-        self.done, self.findings, self.tracker, self.out, self.observer = done, findings, tracker, out, observer
-        self.config, self.registry, self.name = tracker.config, tracker.registry, tracker.config.name
+        self.done = done
+        self.findings = findings
+        self.tracker = tracker
+        self.out = out
+        self.observer = observer
+        self.config = tracker.config
+        self.registry = tracker.registry
+        self.name = tracker.config.name
         self.identity = digest([tracker.identity, done["export"].key, done["evaluate"].facts["metrics"]])
 
     def attempt(self) -> Facts:
@@ -109,7 +115,8 @@ class Registration:
 
     def _judged(self, now: Standing, versions: dict[int, Any]) -> tuple[Verdict, Facts]:
         """The verdict, and the evaluation as a version stores it."""
-        done, evaluation = self.done, self.done["evaluate"].facts
+        done = self.done
+        evaluation = self.done["evaluate"].facts
         earlier = champions.earlier_champions(now, versions, evaluation["main_metric"], evaluation["direction"])
         champion = self._files_of(versions[now.champion]) if now.champion else None
         incumbents = Incumbents(
@@ -142,7 +149,9 @@ class Registration:
         }
 
     def _new_version(self, evaluation: Facts) -> Any:
-        client, run_id, place = self.registry.client, str(self.tracker.run_id), f"model-{self.identity[:8]}"
+        client = self.registry.client
+        run_id = str(self.tracker.run_id)
+        place = f"model-{self.identity[:8]}"
         model_folder.write(self.done, run_id, evaluation, self.out / "model")
         client.log_artifacts(run_id, self.out / "model", place)
         self.registry.create_model(self.name)
@@ -153,7 +162,9 @@ class Registration:
 
     def _write_outputs(self, version: Any, verdict: Verdict, status: Status, evaluation: Facts) -> None:
         """The model comes back from the store, which proves that the store has it."""
-        number, out, settings = int(version.version), self.out, public_settings(self.config)
+        number = int(version.version)
+        out = self.out
+        settings = public_settings(self.config)
         for folder in ("model", "triton"):
             shutil.rmtree(out / folder, ignore_errors=True)
         shutil.copytree(self.registry.folder(version), out / "model", ignore=shutil.ignore_patterns(".*"))
@@ -174,7 +185,8 @@ class Registration:
         self._log_metrics()
 
     def _log_metrics(self) -> None:
-        evaluation, training = self.done["evaluate"].facts, self.done["train"].facts
+        evaluation = self.done["evaluate"].facts
+        training = self.done["train"].facts
         self.registry.client.set_tag(self.tracker.run_id, "striate.main_metric", evaluation["main_metric"])
         metrics = {f"test_{name}": value for name, value in evaluation["metrics"].items()}
         metrics |= {"latency_ms": evaluation["latency_ms"], "megabytes": self.done["export"].facts["megabytes"]}

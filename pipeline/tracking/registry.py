@@ -17,7 +17,8 @@ from striate.configs.errors import InputError, StoreError
 from striate.pipeline.store.workspace import Workspace
 from striate.pipeline.tracking.secrets import redact
 
-CHAMPION, CANDIDATE = "champion", "candidate"
+CHAMPION = "champion"
+CANDIDATE = "candidate"
 IDENTITY_TAG = "striate.identity"
 WEIGHTS_TAG = "striate.weights"
 SIZES = ".sizes.json"  # in a downloaded version: the bytes of each file
@@ -35,7 +36,8 @@ class Registry:
         import mlflow
 
         logging.getLogger("mlflow").setLevel(logging.ERROR)
-        uri, database = self.workspace.tracking_uri, self.workspace.database
+        uri = self.workspace.tracking_uri
+        database = self.workspace.database
         if not self.workspace.has_store:
             # Creation takes many migrations, and a store interrupted among them never opens again.
             with tempfile.TemporaryDirectory(dir=database.parent, prefix=".new-store-") as scratch:
@@ -84,7 +86,8 @@ class Registry:
         """Importing MLflow takes seconds, so the workspace's own store is not asked again until its file changes."""
         if not self.workspace.owns_store:
             return ask()
-        path, now = self.workspace.models / f"answer-{digest(question)}.json", stamp(str(self.workspace.database))
+        path = self.workspace.models / f"answer-{digest(question)}.json"
+        now = stamp(str(self.workspace.database))
         with contextlib.suppress(OSError, ValueError):
             then, answer = read_json(path)
             if then == now:

@@ -42,10 +42,15 @@ class Tracker:
     """`identity` is equal for invocations that make the same model from the same data; they share a run."""
 
     def __init__(self, registry: Registry, config: Config, identity: str, data: Artifact, parent: str | None) -> None:
-        self.registry, self.config, self.identity, self.data, self.parent = registry, config, identity, data, parent
+        self.registry = registry
+        self.config = config
+        self.identity = identity
+        self.data = data
+        self.parent = parent
         self.history: list[dict[str, float]] = []
         self.run: Any = None
-        self.title, self.more_params = config.model.backbone, dict[str, str]()
+        self.title = config.model.backbone
+        self.more_params: dict[str, str] = {}
         self._delivered: dict[str, set[int]] = {}
         self._lock = threading.Lock()
 
@@ -64,7 +69,8 @@ class Tracker:
     def log(self, metrics: list[tuple[str, float, int]]) -> None:
         from mlflow.entities import Metric
 
-        client, now = self.registry.client, int(1000 * time.time())
+        client = self.registry.client
+        now = int(1000 * time.time())
         for name in {name for name, _, _ in metrics} - self._delivered.keys():
             known = client.get_metric_history(self.run_id, name) if name in self.run.data.metrics else []
             self._delivered[name] = {metric.step for metric in known}
@@ -110,7 +116,8 @@ class Tracker:
     def _open(self) -> Any:
         from mlflow.entities import Param
 
-        client, experiment_id = self.registry.client, self.registry.experiment(self.config.name)
+        client = self.registry.client
+        experiment_id = self.registry.experiment(self.config.name)
         existing = client.search_runs([experiment_id], f"tags.`striate.identity` = '{self.identity}'", max_results=1)
         run = existing[0] if existing else client.create_run(experiment_id, tags=self._tags(), run_name=self._title())
         if run.info.status in ("FAILED", "KILLED"):

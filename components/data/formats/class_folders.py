@@ -16,7 +16,8 @@ Parts = tuple[str, ...]  # a path below the root
 
 
 def read(place: Place) -> list[Example]:
-    root, files = place.root, [] if place.is_file else place.listing
+    root = place.root
+    files = [] if place.is_file else place.listing
     images = list(filter(is_image, files))
     start = len(str(root).rstrip(os.sep)) + 1
     paths = {tuple(path[start:].split(os.sep)): path for path in images}  # noqa: PTH206 (a Path for each is slow)
@@ -33,7 +34,8 @@ def read(place: Place) -> list[Example]:
     labelled: dict[Parts, tuple[str | None, int]] = {} if splits else dict.fromkeys(paths, (None, depth))
     for folder, split in splits.items():
         labelled |= dict.fromkeys(by_folder[folder], (split, _wrapping(by_folder[folder], depth + 1)))
-    examples, class_folders = [], set()
+    examples = []
+    class_folders = set()
     for parts, (split, level) in labelled.items():
         if len(parts) > level + 1:
             if not splits and len(parts) > level + 2:  # cats/train/1.jpg
@@ -71,4 +73,5 @@ def _wrapping(paths: list[Parts], depth: int) -> int:
         holds_folders = 2 * sum(len(parts) > depth + 2 for parts in inside) > len(inside)
         if len({parts[depth] for parts in inside}) != 1 or not holds_folders:
             return depth
-        paths, depth = inside, depth + 1
+        paths = inside
+        depth = depth + 1

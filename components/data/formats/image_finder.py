@@ -53,12 +53,14 @@ SPELLINGS: dict[str, Callable[[str], str]] = {
 
 class ImageFinder:
     def __init__(self, place: Place, root: Path | None = None) -> None:
-        self.place, self.root = place, place.data.image_folder or root or place.root
+        self.place = place
+        self.root = place.data.image_folder or root or place.root
         self._indexes: dict[tuple[Path, int], dict[Key, list[str]]] = {}
 
     def find(self, written: list[str], source: Path, splits: list[str | None]) -> list[str]:
         """A path for each of the names in `source`. That of a missing image leads nowhere."""
-        paths, is_any_there = [""] * len(written), False
+        paths = [""] * len(written)
+        is_any_there = False
         for split in dict.fromkeys(splits):
             rows = [row for row, own in enumerate(splits) if own == split]
             names = [_cleaned(written[row]) for row in rows]
@@ -120,7 +122,8 @@ class ImageFinder:
 
     def _best_fit(self, names: list[str], source: Path) -> tuple[str, Path, dict[str, _Wanted]] | None:
         """The plainest spelling, and the nearest folder, that account for half of the names; or else for the most."""
-        best, most = None, 0
+        best = None
+        most = 0
         parts = {name: caseless(name).split("/") for name in names}
         for spelling, spell in SPELLINGS.items():
             wanted = {
@@ -129,7 +132,8 @@ class ImageFinder:
             }
             for scope in self._scopes(source):
                 if (count := sum(bool(self._matches(one, scope, 0)) for one in wanted.values())) > most:
-                    best, most = (spelling, scope, wanted), count
+                    best = (spelling, scope, wanted)
+                    most = count
                 if 2 * most > len(names):
                     return best
         return best
@@ -144,7 +148,8 @@ class ImageFinder:
     def _depth(self, wanted: list[_Wanted], scope: Path) -> int:
         """How many of a path's last folders must match: as many as most paths do, and all that tell two apart."""
         deepest = min(MAX_DEPTH, max(len(one.folders) for one in wanted))
-        anywhere, depth = sum(bool(self._matches(one, scope, 0)) for one in wanted), 0
+        anywhere = sum(bool(self._matches(one, scope, 0)) for one in wanted)
+        depth = 0
         while depth < deepest and (
             2 * sum(bool(self._matches(one, scope, depth + 1)) for one in wanted) >= anywhere
             or len({one.key(depth) for one in wanted}) < len(set(wanted))
@@ -158,7 +163,8 @@ class ImageFinder:
         """Folders that hold different names are parts of one collection. Of those that repeat names, one is meant."""
         if len(by_base) < 2:
             return list(by_base)
-        most, contents = max(map(len, by_base.values())), defaultdict(set)
+        most = max(map(len, by_base.values()))
+        contents = defaultdict(set)
         for key, paths in self._index(scope, depth).items():
             for path in paths if key[1].startswith("/") else ():
                 contents[_base_of(path, depth)].add(key)
@@ -175,7 +181,8 @@ class ImageFinder:
                 bool(parts and pairing.IMAGE_FOLDER.fullmatch(parts[-1])),
             )
 
-        chosen, holders = [], dict[Key, str]()
+        chosen = []
+        holders: dict[Key, str] = {}
         for base in sorted(by_base, key=lambda base: (rank(base), len(by_base[base]), base), reverse=True):
             shared = Counter(holders[key] for key in contents[base] if key in holders)
             if not shared or 2 * shared.total() < min(len(contents[base]), len(holders)):

@@ -32,7 +32,8 @@ def read(place: Place, layouts: list[Layout], wanted: str, cure: str) -> list[Ex
     if declared := place.data.format:
         if declared not in (names := [layout.name for layout in layouts]):
             raise InputError(f"data.format is {declared}, which this task cannot read.", f"Use {' or '.join(names)}.")
-        layouts, wanted = [layouts[names.index(declared)]], f"{wanted} in the layout {declared}"
+        layouts = [layouts[names.index(declared)]]
+        wanted = f"{wanted} in the layout {declared}"
     readings, complaints = _try_each(place, layouts)
     if not readings:
         raise complaints[0] if complaints else unsupported.refusal(place, wanted, cure)
@@ -48,12 +49,16 @@ def any_fits(place: Place, layouts: list[Layout], is_telling: Callable[[Example]
 
 
 def _try_each(place: Place, layouts: list[Layout]) -> tuple[list[_Reading], list[InputError]]:
-    log, readings, complaints = place.log, list[_Reading](), list[InputError]()
-    findings, choices = log.findings, log.choices
+    log = place.log
+    readings: list[_Reading] = []
+    complaints: list[InputError] = []
+    findings = log.findings
+    choices = log.choices
     for layout in layouts:
         if layout.is_last_resort and (readings or any(not isinstance(error, WrongTask) for error in complaints)):
             break
-        log.findings, log.choices = [], []
+        log.findings = []
+        log.choices = []
         try:
             if examples := layout.read(place):
                 readings.append(_Reading(layout.name, examples, log.findings, log.choices))
@@ -62,7 +67,8 @@ def _try_each(place: Place, layouts: list[Layout]) -> tuple[list[_Reading], list
                 raise
             complaints.append(error)
         finally:
-            log.findings, log.choices = findings, choices
+            log.findings = findings
+            log.choices = choices
     return readings, complaints
 
 

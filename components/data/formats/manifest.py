@@ -51,7 +51,8 @@ def _examples(path: Path, place: Place, finder: ImageFinder) -> list[Example]:
     text = _from_one_hot(path) if path.name == "_classes.csv" else place.log.text(path)
     if (table := _table(text, path, place.data)) is None:
         raise _no_header(path, place.data)
-    rows, splits = list(table), []
+    rows = list(table)
+    splits = []
     has_extensions = 2 * sum(is_image(cells["path"]) for _, cells in rows) > len(rows)
     for origin, cells in rows:
         if not cells["path"] or (has_extensions and TOTAL.fullmatch(cells["path"])):
@@ -64,7 +65,8 @@ def _examples(path: Path, place: Place, finder: ImageFinder) -> list[Example]:
                 f"{origin} has the split {cells['split']!r}.", "Use train, val or test, or leave it empty."
             )
         splits.append(split or place.split_of_annotations(path))
-    examples, unlabelled = [], []
+    examples = []
+    unlabelled = []
     images = finder.find([cells["path"] for _, cells in rows], path, splits)
     for (_, cells), image, split in zip(rows, images, splits, strict=True):
         if cells["label"] and not tables.is_error(cells["label"]):

@@ -71,12 +71,14 @@ def masks_among(files: list[str], root: Path) -> set[str]:
 
 def pair(images: list[str], labels: list[str], place: Place) -> dict[str, str]:
     """The label file of each image that has one."""
-    images_at, labels_at = _by_where(images), _by_where(labels)
+    images_at = _by_where(images)
+    labels_at = _by_where(labels)
     matches: dict[str, list[str]] = {}
     for where in images_at.keys() & labels_at.keys():
         matches |= _by_name(images_at[where], labels_at[where])
     # Folders without a counterpart, such as `pictures` and `masks`. Labels that have one stay with it.
-    taken, has_counterparts = {_where(_folder(image)) for image in matches}, bool(matches)
+    taken = {_where(_folder(image)) for image in matches}
+    has_counterparts = bool(matches)
     loose_images = [image for where, paths in images_at.items() if where not in taken for image in paths]
     loose_labels = [label for where, paths in labels_at.items() if where not in taken for label in paths]
     loose = _by_name(loose_images, loose_labels)
@@ -94,7 +96,8 @@ def pair_photos(files: list[str], labels: list[str], root: Path, place: Place) -
     pairs = pair([path for path in images if path not in masks], labels, place)
     unused = sorted(set(labels) - set(pairs.values()))
     more = pair(sorted(masks), unused, place) if masks and unused else {}
-    sizes, paired = Counter(map(_folder, masks)), Counter(map(_folder, more))
+    sizes = Counter(map(_folder, masks))
+    paired = Counter(map(_folder, more))
     masks = {path for path in masks if paired[_folder(path)] <= max(1, sizes[_folder(path)] / 2)}
     pairs |= {image: label for image, label in more.items() if image not in masks}
     return [path for path in images if path not in masks], pairs

@@ -74,7 +74,8 @@ class Place:
     @functools.cached_property
     def documents(self) -> dict[Path, Any]:
         """Its JSON files, parsed once for all the formats that may claim them."""
-        paths, documents = self.with_suffix(".json"), {}
+        paths = self.with_suffix(".json")
+        documents = {}
         if any(path.stem.startswith("instances_") for path in paths):
             paths = [path for path in paths if not OTHER_COCO_KINDS.fullmatch(path.stem)]
         for path in paths:

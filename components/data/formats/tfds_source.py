@@ -21,7 +21,8 @@ def unpack(source: str, folder: Path) -> list[Finding]:
             "Give a catalogue name, or the prepared folder that holds dataset_info.json.",
         ) from None
     image_key, label_key = _keys(builder.info, source)
-    names, findings = builder.info.features[label_key].names, []
+    names = builder.info.features[label_key].names
+    findings = []
     folder.mkdir(parents=True)
     with (folder / "manifest.csv").open("w", newline="", encoding="utf-8") as file:
         manifest = csv.writer(file)

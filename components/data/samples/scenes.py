@@ -9,20 +9,26 @@ from PIL import Image, ImageDraw
 from striate.components.data.dataset import Finding
 
 CORNERS = {"triangle": 3, "square": 4, "disc": 24}
-WIDTH, HEIGHT, CELL, COUNT = 192, 128, 64, 160
+WIDTH = 192
+HEIGHT = 128
+CELL = 64
+COUNT = 160
 NOTICE = (
     "No data.path was given, so this run learns from generated scenes of shapes. Its scores say nothing of real photos."
 )
 
 
 def write(folder: Path, count: int = COUNT) -> list[Finding]:
-    random, images, annotations = np.random.default_rng(0), [], list[dict]()
+    random = np.random.default_rng(0)
+    images = []
+    annotations: list[dict] = []
     cells = [(x, y) for x in range(CELL // 2, WIDTH, CELL) for y in range(CELL // 2, HEIGHT, CELL)]
     folder.mkdir(parents=True, exist_ok=True)
     for number in range(count):
         scene = Image.fromarray(random.integers(0, 110, (4, 6, 3), np.uint8)).resize((WIDTH, HEIGHT))
         for centre in random.permutation(cells)[: random.integers(1, 5)]:
-            category, radius = int(random.integers(len(CORNERS))), random.uniform(15, 30)
+            category = int(random.integers(len(CORNERS)))
+            radius = random.uniform(15, 30)
             angles = np.linspace(0, 2 * np.pi, [*CORNERS.values()][category], endpoint=False) + random.uniform(0, 6.3)
             offset = random.uniform(-1, 1, 2) * (CELL / 2 - radius)
             points = centre + offset + radius * np.stack([np.cos(angles), np.sin(angles)], 1)

@@ -8,18 +8,23 @@ from PIL import Image
 from striate.components.data.dataset import Finding
 from striate.components.data.samples.scenes import NOTICE
 
-WIDTH, HEIGHT, COUNT, NEAREST = 128, 64, 40, 24
+WIDTH = 128
+HEIGHT = 64
+COUNT = 40
+NEAREST = 24
 
 
 def write(folder: Path, count: int = COUNT) -> list[Finding]:
     random = np.random.default_rng(0)
     for number in range(count):
-        views, truth = np.zeros((2, HEIGHT, WIDTH, 3), np.uint8), np.zeros((HEIGHT, WIDTH), np.float32)
+        views = np.zeros((2, HEIGHT, WIDTH, 3), np.uint8)
+        truth = np.zeros((HEIGHT, WIDTH), np.float32)
         for layer, shift in enumerate(np.sort(random.integers(2, NEAREST, 3))):  # from the back
             spots = Image.fromarray(random.integers(0, 256, (HEIGHT // 3, WIDTH // 3, 3), np.uint8))
             texture = np.asarray(spots.resize((WIDTH + NEAREST, HEIGHT)))
             covers = np.full(texture.shape[:2], not layer)
-            top, left = random.integers(HEIGHT - 32), random.integers(NEAREST, WIDTH - 40)
+            top = random.integers(HEIGHT - 32)
+            left = random.integers(NEAREST, WIDTH - 40)
             covers[top : top + 32, left : left + 40] = True
             for view, start in zip(views, (0, shift), strict=True):
                 np.copyto(view, texture[:, start : start + WIDTH], where=covers[:, start : start + WIDTH, None])

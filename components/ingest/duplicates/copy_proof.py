@@ -14,13 +14,15 @@ from PIL import Image
 from striate.components.data import images, pixel_range
 from striate.components.data.rasters import PLAIN, PixelFormat, Raster
 
-BLOCK, ROWS = 8, 256
+BLOCK = 8
+ROWS = 256
 COSINES = np.cos(np.pi * np.outer(np.arange(BLOCK), np.arange(BLOCK) + 0.5) / BLOCK).astype(np.float32) / 2
 COSINES[0] /= np.sqrt(2)
 TURNS = [None, *Image.Transpose]
 FILTERS = [Image.Resampling[name] for name in ("BICUBIC", "LANCZOS", "BILINEAR", "BOX", "NEAREST", "HAMMING")]
 # In grey levels. A coefficient's rounding error has a standard deviation of about 0.45.
-ROUNDING, GROSS = 1.6, 4.0
+ROUNDING = 1.6
+GROSS = 4.0
 MAX_UNEXPLAINED = 0.02  # the share of blocks that may pass ROUNDING; none may pass GROSS
 FILTER_SLACK = 0.5  # of a block's standard deviation, for a resizing filter that is not one of FILTERS
 
@@ -40,7 +42,8 @@ def residual(source_file: bytes, copy_file: bytes, is_lenient: bool) -> float | 
     if not (is_resized or source.is_lossy or copy.is_lossy):
         is_plain = not (source.raster or copy.raster)  # or what is shown may hide the difference
         return 0.0 if is_plain and turned.tobytes() == _unturned(copy).tobytes() else None
-    wanted, slack = np.asarray(target), FILTER_SLACK if is_lenient and is_resized else 0
+    wanted = np.asarray(target)
+    slack = FILTER_SLACK if is_lenient and is_resized else 0
     for resized in _resizings(turned, target.size):
         made = np.asarray(resized.convert("L"))
         if _explains(made, wanted, steps, slack):
@@ -102,7 +105,8 @@ def _explains(made: np.ndarray, target: np.ndarray, steps: np.ndarray, slack: fl
         is_loose[:, -1] |= bool(target.shape[1] % BLOCK)
         is_loose[-1] |= bool(len(target[top : top + ROWS]) % BLOCK)
         allowed = np.where(is_loose[..., None, None], 1.5 * steps + steps.mean() / 2, steps / 2)
-        excess, texture = (errors - allowed).max((2, 3)), slack * own.std((2, 3))
+        excess = (errors - allowed).max((2, 3))
+        texture = slack * own.std((2, 3))
         if steps.any():  # rounding in a flat block can break the bound; compressing it again gives the same pixels
             excess[(_blocks(_compressed(made[top : top + ROWS], steps)) == wanted).all((2, 3))] = 0
         spare -= np.count_nonzero(excess > ROUNDING + texture)

@@ -28,10 +28,12 @@ class DuplicateGroups:
         dedup: str,
         proofs: near_duplicates.Proofs,
     ) -> None:
-        hashes, runs = decoded.hashes.tolist(), near_duplicates.video_frames(decoded, paths)
+        hashes = decoded.hashes.tolist()
+        runs = near_duplicates.video_frames(decoded, paths)
         alike = near_duplicates.similar_pairs(decoded, paths, runs)
         proven, self.proofs = near_duplicates.copies(alike, decoded, paths, proofs) if dedup == "copies" else ([], {})
-        same_pixels, exports = defaultdict(list), defaultdict(list)
+        same_pixels = defaultdict(list)
+        exports = defaultdict(list)
         for content, pixel_hash in zip(hashes, decoded.pixel_hashes.tolist(), strict=True):
             same_pixels[pixel_hash].append(content)
         for example in examples:
@@ -39,7 +41,8 @@ class DuplicateGroups:
                 # Uploads for different classes often reuse names such as 1.jpg.
                 label = example.target if isinstance(example.target, str) else ""
                 exports[match[1], label].append(example.hashes["image"])
-        self.drops_leaks, self.pixels = dedup != "off", dict(zip(hashes, decoded.sizes.prod(1).tolist(), strict=True))
+        self.drops_leaks = dedup != "off"
+        self.pixels = dict(zip(hashes, decoded.sizes.prod(1).tolist(), strict=True))
         self.links = [[hashes[index] for index in pair] for pair in proven]
         self.links += [files for files in same_pixels.values() if len(files) > 1]
         self.runs = [[hashes[index] for index in run] for run in runs]
@@ -58,11 +61,13 @@ class DuplicateGroups:
         for copies in self.copies(examples):
             if len(copies) == 1:
                 continue
-            last, paths = max(RANK[example.split] for example in copies), [example.path for example in copies]
+            last = max(RANK[example.split] for example in copies)
+            paths = [example.path for example in copies]
             kept = next(example for example in copies if RANK[example.split] == last)
             is_exported = any(".rf." in path for path in paths)
             if leaked := [example for example in copies if RANK[example.split] < last]:
-                names, held_out = some(example.path for example in leaked), f"the {kept.split} image {kept.path}"
+                names = some(example.path for example in leaked)
+                held_out = f"the {kept.split} image {kept.path}"
                 if self.drops_leaks:
                     dropped |= set(map(id, leaked))
                     log.report("leak", f"Left out {names}, a copy of {held_out}.", paths)

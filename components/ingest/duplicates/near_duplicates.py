@@ -21,13 +21,18 @@ from striate.components.ingest.thumbnails import COARSE, Thumbnails
 
 NEIGHBOURS = 4  # an image with so many look-alikes is in a crowd, as a fixed camera's are
 # How many of a crowd an image is finely compared with: if it is saved as most are, and if it is not.
-USUAL_CANDIDATES, ODD_CANDIDATES = 12, 256
+USUAL_CANDIDATES = 12
+ODD_CANDIDATES = 256
 CHUNK = 512  # images at a time, to bound memory
 # A look-alike's RMS difference is under a share of the contrast plus a floor, and no pixel's passes the peak. On
 # photos, copies measure up to 0.11 of the contrast, and different images from 0.56.
-COPY_SHARE, COPY_FLOOR, COPY_PEAK = 0.12, 1.0, 32
+COPY_SHARE = 0.12
+COPY_FLOOR = 1.0
+COPY_PEAK = 32
 ORIGINAL_RATIO = 3  # how much further than its original a copy must be from any other image
-FRAME_SHARE, FRAME_MIN_SIDE, FRAME_RUN = 0.35, 64, 4
+FRAME_SHARE = 0.35
+FRAME_MIN_SIDE = 64
+FRAME_RUN = 4
 NUMBERED = re.compile(r"(.*?)(\d{1,18})\D*")
 
 Pair = tuple[int, int]
@@ -106,13 +111,15 @@ def _closest_in_crowd(
     """
     from scipy.spatial import KDTree
 
-    outstanding, closest = list[Pair](), list[Pair]()
+    outstanding: list[Pair] = []
+    closest: list[Pair] = []
     if not len(crowd):
         return outstanding, closest
     fine = np.stack(list(parallel.parallel_map(thumbnails.fine, [paths[content] for content in decoded.hashes[crowd]])))
     ways = np.column_stack([decoded.sizes[crowd], decoded.encoders[crowd]])
     _, way, counts = np.unique(ways, axis=0, return_inverse=True, return_counts=True)
-    tree, is_usual = KDTree(points[crowd]), counts[way] >= len(crowd) / 4
+    tree = KDTree(points[crowd])
+    is_usual = counts[way] >= len(crowd) / 4
     for own, index in enumerate(crowd.tolist()):
         count = min(len(crowd), 1 + (USUAL_CANDIDATES if is_usual[own] else ODD_CANDIDATES))
         near = np.setdiff1d(tree.query(points[index], count)[1], [own], assume_unique=True)
@@ -210,7 +217,8 @@ def _descriptors(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _are_similar(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """For thumbnails [N, S, S, 3], under any of the eight ways to mirror and turn."""
-    first, is_similar = first.astype(np.float32), np.zeros(len(first), bool)
+    first = first.astype(np.float32)
+    is_similar = np.zeros(len(first), bool)
     limit = COPY_SHARE * first.std((1, 2)).mean(1) + COPY_FLOOR
     for mirrored, turns in itertools.product((second, second[:, ::-1]), range(4)):
         difference = first - np.rot90(mirrored, turns, (1, 2))

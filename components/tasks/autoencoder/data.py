@@ -55,7 +55,8 @@ def _from_folders(place: Place) -> list[Example]:
         defects = sorted(name for name in names if name and not NORMAL_FOLDER.fullmatch(name))
         for example in examples:
             if example.target in defects:
-                example.split, example.is_test_only = "test", True
+                example.split = "test"
+                example.is_test_only = True
         if defects:
             place.log.choose(f"{some(defects, 10)} lie beside ordinary images, so they are defects, and only tested.")
     return examples
@@ -68,7 +69,8 @@ def _listed(place: Place) -> list[Example]:
         place.log.choose(f"{len(masks)} files are masks, such as {min(masks)}, and are not learnt from.")
     folders = {path: Path(path).relative_to(place.root).parts[:-1] for path in files if path not in masks}
     depths = (i for names in set(folders.values()) for i, name in enumerate(names) if NORMAL_FOLDER.fullmatch(name))
-    examples, usual_depth = [], min(depths, default=0)
+    examples = []
+    usual_depth = min(depths, default=0)
     for path, names in folders.items():
         depth, split = next(
             ((i + 1, s) for i, name in enumerate(names) if (s := split_named(name))), (usual_depth, None)
@@ -97,7 +99,8 @@ def label(examples: list[Example], data: Data, log: ReadLog) -> Labels:
     for example in examples:
         example.target = renaming(example.target)
         if example.is_test_only and NORMAL_FOLDER.fullmatch(example.target or ""):
-            example.split, example.is_test_only = None, False
+            example.split = None
+            example.is_test_only = False
     examples[:] = [example for example in examples if example.target is not None]
     trained = {example.target: example.path for example in examples if example.split in (None, "train")}
     is_sorted = any(map(NORMAL_FOLDER.fullmatch, trained))

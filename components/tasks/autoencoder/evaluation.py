@@ -17,7 +17,8 @@ from striate.components.tasks.autoencoder import NORMAL
 from striate.components.tasks.scorer import DETAILED_SIDE, HEADROOM, Prediction, Row, Scorer, Scores
 
 FALSE_ALARMS = 0.05  # the share of ordinary validation images that the threshold flags
-VALIDATION_IMAGES, SHOWN = 2000, 8
+VALIDATION_IMAGES = 2000
+SHOWN = 8
 
 
 class AutoencoderScorer(Scorer):
@@ -72,7 +73,8 @@ class AutoencoderScorer(Scorer):
         self.overlay(prediction, photo).save(f"{stem}.overlay.jpg", quality=90)
 
     def evaluate_image(self, prediction: Prediction, photo: images.Photo, example: Example, labels: Labels) -> Row:
-        result, side = self.describe(prediction), min(self.model.details["image_size"], max(photo.size))
+        result = self.describe(prediction)
+        side = min(self.model.details["image_size"], max(photo.size))
         pixels = np.asarray(photo.image.resize((side, side), Image.Resampling.BILINEAR)) / 255
         return result | {
             "truth": example.target,
@@ -120,7 +122,8 @@ class AutoencoderScorer(Scorer):
         if self.main_metric == "auroc":
             return 0.5
         moments = np.array([row["moments"] for row in rows])
-        means, colour = moments[:, :3], moments[:, :3].mean(0)
+        means = moments[:, :3]
+        colour = moments[:, :3].mean(0)
         return float(np.sqrt((moments[:, 3] + np.mean(colour**2 - 2 * means * colour, 1)).clip(0)).mean())
 
     def sections(self, rows: list[Row], examples: list[Example], labels: Labels) -> list[Section]:
@@ -175,7 +178,8 @@ def _auroc(rows: list[Row]) -> Callable[[np.ndarray], float]:
     ranks = np.unique(scores, return_inverse=True)[1]
 
     def area(counts: np.ndarray) -> float:
-        odd, normal = np.bincount(ranks, counts * is_odd), np.bincount(ranks, counts * ~is_odd)
+        odd = np.bincount(ranks, counts * is_odd)
+        normal = np.bincount(ranks, counts * ~is_odd)
         pairs = odd.sum() * normal.sum()
         return float(odd @ (np.cumsum(normal) - normal / 2) / pairs) if pairs else 0.5
 

@@ -28,7 +28,8 @@ class AutoencoderLearner(Learner):
         return {"side": MULTIPLE * int(np.ceil(min(setup.image_size, np.median(summaries)) / MULTIPLE))}
 
     def train_transform(self, record: Tensors, seed: tf.Tensor) -> Tensors:
-        settings, size = self.setup.augment, augment.size_of(record["image"])
+        settings = self.setup.augment
+        size = augment.size_of(record["image"])
         view_seed, colour_seed = augment.seeds(seed, 2)
         view = augment.random_view(size, self.canvas[0] / size, self.canvas, settings, view_seed)
         return {"image": augment.colour_jitter(view.image(record["image"]), self.setup.colour, settings, colour_seed)}

@@ -19,7 +19,8 @@ MISTAKES = 24
 
 
 class ClassificationScorer(Scorer):
-    main_metric, class_metric = "accuracy", "recall"
+    main_metric = "accuracy"
+    class_metric = "recall"
     metric_names = ("accuracy", "top5_accuracy", "macro_f1", "calibration_error")
     columns = ("label", "score")
 
@@ -51,7 +52,8 @@ class ClassificationScorer(Scorer):
         }
 
     def scores(self, rows: list[Row], labels: Labels) -> Scores:
-        truths, guesses = Counter(row["truth"] for row in rows), Counter(row["label"] for row in rows)
+        truths = Counter(row["truth"] for row in rows)
+        guesses = Counter(row["label"] for row in rows)
         hits = Counter(row["truth"] for row in rows if row["quality"])
         by_class = {
             name: {
@@ -85,7 +87,8 @@ class ClassificationScorer(Scorer):
     def sections(self, rows: list[Row], examples: list[Example], labels: Labels) -> list[Section]:
         from striate.components.report import charts
 
-        counts, index = np.zeros((len(labels.classes),) * 2, int), {name: i for i, name in enumerate(labels.classes)}
+        counts = np.zeros((len(labels.classes),) * 2, int)
+        index = {name: i for i, name in enumerate(labels.classes)}
         for row in rows:
             counts[index[row["truth"]], index[row["label"]]] += 1
         surest = sorted(zip(rows, examples, strict=True), key=lambda pair: -pair[0]["score"])

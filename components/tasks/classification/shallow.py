@@ -20,13 +20,18 @@ def fit(kind: str, features: np.ndarray, labels: np.ndarray, classes: int, slots
     from sklearn.exceptions import ConvergenceWarning
 
     # Rarely active features are not blown up to unit variance: they would give huge weights.
-    mean, spread = features.mean(0), np.sqrt(features.var(0) + 0.1 * features.var(0).mean() + 1e-12)
+    mean = features.mean(0)
+    stddev = np.sqrt(features.var(0) + 0.1 * features.var(0).mean() + 1e-12)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        kernels, biases = _layers(kind, (features - mean) / spread, labels, seed)
-    kernels[0], biases[0] = kernels[0] / spread[:, None], biases[0] - (mean / spread) @ kernels[0]
-    kernel, bias = kernels[-1], biases[-1]
+        kernels, biases = _layers(kind, (features - mean) / stddev, labels, seed)
+    # Fold the standardisation into the first layer.
+    biases[0] = biases[0] - (mean / stddev) @ kernels[0]
+    kernels[0] = kernels[0] / stddev[:, None]
+    kernel = kernels[-1]
+    bias = biases[-1]
     if kernel.shape[1] == 1:  # two classes are fitted as one logit
-        kernel, bias = kernel * [-0.5, 0.5], bias * [-0.5, 0.5]
+        kernel = kernel * [-0.5, 0.5]
+        bias = bias * [-0.5, 0.5]
     placed = np.eye(classes)[np.unique(labels)]
     scores = {"scores.weight": kernel @ placed, "scores.bias": bias @ placed + NEVER * (1 - placed.sum(0))}
     return scores | {"hidden.weight": kernels[0], "hidden.bias": biases[0]}
@@ -40,7 +45,8 @@ def _layers(kind: str, points: np.ndarray, labels: np.ndarray, seed: int) -> tup
         from sklearn.neural_network import MLPClassifier
 
         # About as many multiplications whatever the data's size, so that a small problem is solved to the end.
-        epochs, rate = int(np.clip(1e8 / (count * width), 15, 500)), min(0.02, 0.05 / np.sqrt(width))
+        epochs = int(np.clip(1e8 / (count * width), 15, 500))
+        rate = min(0.02, 0.05 / np.sqrt(width))
         fitted = MLPClassifier([HIDDEN_UNITS], alpha=1e-3, learning_rate_init=rate, max_iter=epochs, random_state=seed)
         fitted.fit(points, labels)
         return fitted.coefs_, fitted.intercepts_
@@ -57,7 +63,8 @@ def _neighbours(features: np.ndarray, labels: np.ndarray, slots: int, seed: int)
     """Distances are Euclidean, along the leading principal components. |x - p|^2 ranks as |p|^2 / 2 - x.p does."""
     from sklearn.decomposition import PCA
 
-    width, empty = min(KEPT_DIRECTIONS, features.shape[1]), slots - len(labels)
+    width = min(KEPT_DIRECTIONS, features.shape[1])
+    empty = slots - len(labels)
     components = PCA(min(width, len(labels)), svd_solver="randomized", random_state=seed).fit(features).components_
     projection = np.pad(components.T, [(0, 0), (0, width - len(components))])
     points = (features - features.mean(0)) @ projection

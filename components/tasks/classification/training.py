@@ -28,7 +28,9 @@ class ClassificationLearner(Learner):
 
     def __init__(self, setup: Setup, replicas: int = 1) -> None:
         super().__init__(setup, replicas)
-        backbone, classes, kind = self.build_backbone(), len(setup.classes), setup.model.head
+        backbone = self.build_backbone()
+        classes = len(setup.classes)
+        kind = setup.model.head
         head = None if kind == "trained" else ShallowHead(kind, backbone.embedding_size, classes, setup.study["fitted"])
         self.model = Classifier(backbone, classes, head)
         if head:
@@ -41,7 +43,8 @@ class ClassificationLearner(Learner):
         return {} if setup.model.head == "trained" else {"fitted": min(len(summaries), WARM_START_EXAMPLES)}
 
     def train_transform(self, record: Tensors, seed: tf.Tensor) -> Tensors:
-        settings, size = self.setup.augment, augment.size_of(record["image"])
+        settings = self.setup.augment
+        size = augment.size_of(record["image"])
         view_seed, turn_seed, colour_seed, mix_seed = augment.seeds(seed, 4)
         view = augment.random_view(size, self.setup.image_size / size, self.canvas, settings, view_seed)
         label = record["label"]
@@ -63,11 +66,15 @@ class ClassificationLearner(Learner):
         }
 
     def losses(self, batch: Tensors, noise: Noise) -> Tensors:
-        count, smoothing, dropout = len(self.setup.classes), self.setup.train.label_smoothing, self.setup.model.dropout
-        pixels, target = batch["image"], tf.one_hot(batch["label"], count) * (1 - smoothing) + smoothing / count
+        count = len(self.setup.classes)
+        smoothing = self.setup.train.label_smoothing
+        dropout = self.setup.model.dropout
+        pixels = batch["image"]
+        target = tf.one_hot(batch["label"], count) * (1 - smoothing) + smoothing / count
         if "own_share" in batch:
             partner = np.minimum(np.arange(pixels.shape[0]) ^ 1, pixels.shape[0] - 1)  # neighbours share a device
-            pixels, own = tf.cast(pixels, tf.float32), batch["own_share"][:, None]
+            pixels = tf.cast(pixels, tf.float32)
+            own = batch["own_share"][:, None]
             pixels = own[..., None, None] * pixels + (1 - own[..., None, None]) * tf.gather(pixels, partner)
             target = own * target + (1 - own) * tf.gather(target, partner)
         keep = (
@@ -127,7 +134,8 @@ class ClassificationLearner(Learner):
 
     def warm_start(self, batches: Iterable[Tensors]) -> None:
         """Solves for the last layer outright. One forward pass then gives most of what epochs of updates would."""
-        setup, head = self.setup, self.model.logits
+        setup = self.setup
+        head = self.model.logits
         if setup.model.head != "trained":
             head.fill(shallow.fit(head.kind, *self.embed(batches), head.classes, head.examples, setup.seed))
         elif setup.is_pretrained and setup.train.head_warmup:

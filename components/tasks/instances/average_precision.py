@@ -21,7 +21,9 @@ SIZES = ("all", "small", "medium", "large")
 class CocoEvaluation:
     def __init__(self, rows: list[Row], classes: list[str], kind: str) -> None:
         """`kind` is "box" or "mask". Ids are dealt afresh from 1, since pycocotools mis-scores an id of 0."""
-        self.rows, self.classes, self.kind = rows, classes, kind
+        self.rows = rows
+        self.classes = classes
+        self.kind = kind
         with contextlib.redirect_stdout(io.StringIO()):
             self.coco = COCOeval(
                 *(self._collection(part, kind) for part in ("truth", "found")), {"box": "bbox", "mask": "segm"}[kind]
@@ -33,7 +35,8 @@ class CocoEvaluation:
         self.precision = self.coco.eval["precision"][..., 0]  # [IoU, recall, class, size]; -1 where there is no truth
 
     def _collection(self, part: str, kind: str) -> COCO:
-        ids, annotations = {name: index for index, name in enumerate(self.classes, 1)}, list[dict]()
+        ids = {name: index for index, name in enumerate(self.classes, 1)}
+        annotations: list[dict] = []
         for image, row in enumerate(self.rows, 1):
             for obj in row[part]:
                 if obj["label"] not in ids:
@@ -97,7 +100,8 @@ class CocoEvaluation:
 
     def _outcomes(self) -> tuple[dict[str, int], list[tuple[float, str, bool]]]:
         """Each class's true objects; and each detection's score, class and whether it is right, the surest first."""
-        objects, detections = dict.fromkeys(self.classes, 0), []
+        objects = dict.fromkeys(self.classes, 0)
+        detections = []
         for entry in self.matches():
             name = self.classes[entry["category_id"] - 1]
             objects[name] += int(np.sum(entry["gtIgnore"] == 0))

@@ -103,7 +103,8 @@ def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_s
     photo = images.decode(
         contents["image"], lambda size: images.within(size, round(MARGIN * image_size)), pixels=labels.pixels
     )
-    objects, (width, height) = example.target["objects"], photo.size
+    objects = example.target["objects"]
+    width, height = photo.size
     boxes = [object_checks.clip_box(obj["box"], photo.size) for obj in objects]
     masks = np.zeros((max(1, len(objects)), MASK_SIDE, MASK_SIDE), np.uint8)
     for index, (obj, box) in enumerate(zip(objects, boxes, strict=True)):
@@ -130,7 +131,8 @@ def _within_box(outline: segmentation.Segmentation, box: list[float], size: imag
     """The share of each of the box's cells that the outline covers, from 0 to 255."""
     if isinstance(outline, list):
         # Drawing at the image's own size would cost a full image for every object.
-        side, scale = 4 * MASK_SIDE, 4 * MASK_SIDE / np.maximum(np.subtract(box[2:], box[:2]), 1e-3)
+        side = 4 * MASK_SIDE
+        scale = 4 * MASK_SIDE / np.maximum(np.subtract(box[2:], box[:2]), 1e-3)
         moved = [
             ((np.reshape(part, (-1, 2)) - box[:2]) * scale).clip(-50 * side, 50 * side).ravel().tolist()
             for part in outline
@@ -144,7 +146,8 @@ def _within_box(outline: segmentation.Segmentation, box: list[float], size: imag
 
 def draw(example: Example, photo: images.Photo, labels: Labels) -> tuple[Image.Image, Image.Image | None]:
     """The mask numbers the objects from 1."""
-    objects, numbers = example.target["objects"], np.zeros(photo.size[::-1], np.uint16)
+    objects = example.target["objects"]
+    numbers = np.zeros(photo.size[::-1], np.uint16)
     for number, obj in sorted(enumerate(objects, 1), key=lambda item: -item[1]["area"]):
         if obj["segmentation"]:
             numbers[segmentation.to_mask(obj["segmentation"], photo.size) > 0] = number

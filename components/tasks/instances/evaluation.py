@@ -19,7 +19,8 @@ from striate.components.tasks.instances.overlay import draw_objects
 from striate.components.tasks.instances.paste_masks import paste_mask
 from striate.components.tasks.scorer import DETAILED_SIDE, HEADROOM, Prediction, Row, Scorer, Scores
 
-VALIDATION_IMAGES, SHOWN = 500, 12
+VALIDATION_IMAGES = 500
+SHOWN = 12
 CURVES = 8  # classes in a chart
 VARIANTS = ("", "50", "75", *(f"_{size}" for size in SIZES[1:]))
 
@@ -50,7 +51,8 @@ class InstancesScorer(Scorer):
         return detections | {"boxes": boxes, "size": np.array(photo.size)}
 
     def describe(self, prediction: Prediction) -> dict[str, Any]:
-        size, objects = tuple(prediction["size"].tolist()), []
+        size = tuple(prediction["size"].tolist())
+        objects = []
         for slot, (box, score, label) in enumerate(
             zip(*(prediction[name] for name in ("boxes", "scores", "classes")), strict=True)
         ):
@@ -89,11 +91,10 @@ class InstancesScorer(Scorer):
         return draw_objects(image, sure, self.model.classes, side)
 
     def evaluate_image(self, prediction: Prediction, photo: images.Photo, example: Example, labels: Labels) -> Row:
-        truth, detections = example.target["objects"], self.describe(prediction)["objects"]
-        wanted, sure = (
-            [entry for entry in truth if not entry["crowd"]],
-            [entry for entry in detections if entry["score"] >= 0.5],
-        )
+        truth = example.target["objects"]
+        detections = self.describe(prediction)["objects"]
+        wanted = [entry for entry in truth if not entry["crowd"]]
+        sure = [entry for entry in detections if entry["score"] >= 0.5]
         quality = float(not wanted and not sure)
         if wanted and sure:  # an F1 in which each object counts by its best overlap
             overlap = rle.iou(
@@ -111,7 +112,8 @@ class InstancesScorer(Scorer):
         return self._evaluations[-1]
 
     def scores(self, rows: list[Row], labels: Labels) -> Scores:
-        metrics, evaluations = dict[str, float](), {kind: self._evaluation(rows, labels, kind) for kind in self.kinds}
+        metrics: dict[str, float] = {}
+        evaluations = {kind: self._evaluation(rows, labels, kind) for kind in self.kinds}
         for kind, result in evaluations.items():
             values = [
                 result.average() or 0.0,
@@ -124,7 +126,8 @@ class InstancesScorer(Scorer):
                 for variant, value in zip(VARIANTS, values, strict=True)
                 if value is not None
             }
-        main, by_class = evaluations[self.kinds[0]], {}
+        main = evaluations[self.kinds[0]]
+        by_class = {}
         errors = evaluations["box"].errors(self.threshold)
         for index, name in enumerate(labels.classes):
             if (ap := main.average(label=index)) is not None:
@@ -148,7 +151,8 @@ class InstancesScorer(Scorer):
     def sections(self, rows: list[Row], examples: list[Example], labels: Labels) -> list[Section]:
         from striate.components.report import charts
 
-        main, threshold = self._evaluation(rows, labels, self.kinds[0]), self.threshold
+        main = self._evaluation(rows, labels, self.kinds[0])
+        threshold = self.threshold
         errors = self._evaluation(rows, labels, "box").errors(threshold)
         curves = [
             (name, main.precision[0, :, index, 0])
@@ -156,7 +160,8 @@ class InstancesScorer(Scorer):
             if main.average(label=index) is not None
         ]
         curves = sorted(curves, key=lambda curve: curve[1].mean())[: 3 * CURVES]
-        recall, pictures = main.coco.params.recThrs, []
+        recall = main.coco.params.recThrs
+        pictures = []
         for row, example in sorted(zip(rows, examples, strict=True), key=lambda pair: pair[0]["quality"])[:SHOWN]:
             image = self.read(example.path).image
             sheet = drawing.side_by_side([self._drawn(image, row[part], threshold, 540) for part in ("truth", "found")])

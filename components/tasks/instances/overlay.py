@@ -13,7 +13,8 @@ def draw_objects(image: Image.Image, objects: list[dict[str, Any]], classes: lis
     """At a longer side of at most `side`."""
     small = image.resize(images.within(image.size, side))
     colours = dict(zip(classes, drawing.palette(len(classes)), strict=True))
-    boxes, masks = np.reshape([obj["box"] for obj in objects], (-1, 4)), list[np.ndarray | None]()
+    boxes = np.reshape([obj["box"] for obj in objects], (-1, 4))
+    masks: list[np.ndarray | None] = []
     for obj, (left, top, right, bottom) in zip(objects, boxes.round().clip(0).astype(int), strict=True):
         outline = obj["segmentation"]
         mask = segmentation.to_mask(outline, image.size)[top:bottom, left:right].copy() if outline else None

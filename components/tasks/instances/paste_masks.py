@@ -14,11 +14,13 @@ def paste_mask(mask: np.ndarray, box: np.ndarray, size: Size) -> dict[str, Any]:
     Runs go down the columns, where the value is linear between cells. So their ends are solved for, and the cost
     follows the box's width, not its area.
     """
-    (left, top, right, bottom), (width, height) = box.tolist(), size
+    left, top, right, bottom = box.tolist()
+    width, height = size
     columns = np.arange(max(0, int(left)), min(width, int(np.ceil(right))))
     profiles = _sampled(np.pad(mask.T, 1), (columns + 0.5 - left) / max(right - left, 1e-6)) - 0.5
     column, cell = np.nonzero(np.diff(profiles >= 0))  # the border of zeros ends every run within its column
-    above, below = profiles[column, cell], profiles[column, cell + 1]
+    above = profiles[column, cell]
+    below = profiles[column, cell + 1]
     crossings = top + (cell + above / (above - below) - 0.5) / len(mask) * (bottom - top) - 0.5
     rows = np.where(below >= 0, np.ceil(crossings), np.floor(crossings) + 1).clip(0, height).astype(int)
     edges, repeats = np.unique(columns[column] * height + rows, return_counts=True)

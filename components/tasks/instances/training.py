@@ -35,10 +35,13 @@ class InstancesLearner(Learner):
 
     def __init__(self, setup: Setup, replicas: int = 1) -> None:
         super().__init__(setup, replicas)
-        self.canvas, self.slots = tuple(setup.study["canvas"]), setup.study["max_objects"]
-        self.detections, self.has_masks = max(100, self.slots + self.slots // 2), setup.label_encoding["has_masks"]
+        self.canvas = tuple(setup.study["canvas"])
+        self.slots = setup.study["max_objects"]
+        self.detections = max(100, self.slots + self.slots // 2)
+        self.has_masks = setup.label_encoding["has_masks"]
         preset = PRESETS[setup.model.preset].for_objects(self.slots)
-        backbone, classes = self.build_backbone(top=False), len(setup.classes)
+        backbone = self.build_backbone(top=False)
+        classes = len(setup.classes)
         self.model = MaskRCNN(
             backbone, preset, classes, setup.study["anchors"], self.canvas, self.has_masks, self.norm_mode
         )
@@ -65,7 +68,8 @@ class InstancesLearner(Learner):
         return tf.maximum(tf.floor(size * tf.reduce_min(canvas / size) + 0.4999), 1.0)
 
     def train_transform(self, record: Tensors, seed: tf.Tensor) -> Tensors:
-        settings, size = self.setup.augment, augment.size_of(record["image"])
+        settings = self.setup.augment
+        size = augment.size_of(record["image"])
         view_seed, colour_seed = augment.seeds(seed, 2)
         view = augment.random_view(size, self._fit(size) / size, self.canvas, settings, view_seed)
         twins = tf.gather(np.array(flipped_classes(self.setup.classes), np.int64), record["classes"])
@@ -104,7 +108,8 @@ class InstancesLearner(Learner):
 
     def score(self, measured: Arrays) -> dict[str, float]:
         """Box AP stands in for mask AP, which follows it closely and costs several times as much."""
-        names, rows = self.setup.classes, []
+        names = self.setup.classes
+        rows = []
         for image, count in enumerate(measured["count"]):
             detections = zip(
                 *(measured[name][image, :count].tolist() for name in ("boxes", "classes", "scores")), strict=True
@@ -151,11 +156,13 @@ class InstancesLearner(Learner):
                             np.abs(second[name][image] - first[name][image, slot]).reshape(len(is_same), -1).max(1)
                             <= tolerance
                         )
-                unmatched, total = unmatched + (not is_same.any()), total + 1
+                unmatched = unmatched + (not is_same.any())
+                total = total + 1
         return f"{unmatched} of {total} detections have no equal" if unmatched > 0.1 * total else None
 
     def picture(self, example: Arrays) -> Image.Image:
-        kept, colours = np.flatnonzero(example["is_object"]), drawing.palette(len(self.setup.classes))
+        kept = np.flatnonzero(example["is_object"])
+        colours = drawing.palette(len(self.setup.classes))
         return drawing.draw_boxes(
             Image.fromarray(example["image"]),
             example["whole_boxes" if self.has_masks else "boxes"][kept][:, XY],

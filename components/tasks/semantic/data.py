@@ -139,10 +139,8 @@ def _kept_detail(mask: Image.Image, side: int) -> float:
     sample = images.within(mask.size, 1500)
     coarse = mask.resize(images.within(mask.size, side), Image.Resampling.NEAREST)
     before, after = (np.asarray(image.resize(sample, Image.Resampling.NEAREST)).ravel() for image in (mask, coarse))
-    both, sizes = (
-        np.bincount(before[before == after], minlength=256),
-        np.bincount(np.append(before, after), minlength=256),
-    )
+    both = np.bincount(before[before == after], minlength=256)
+    sizes = np.bincount(np.append(before, after), minlength=256)
     present = np.flatnonzero(sizes[: targets.UNLABELLED])
     return float(np.mean(both[present] / (sizes - both)[present])) if len(present) else 1.0
 

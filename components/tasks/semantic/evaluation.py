@@ -17,12 +17,14 @@ from striate.components.tasks.scorer import DETAILED_SIDE, HEADROOM, Prediction,
 from striate.components.tasks.semantic import targets
 
 WHOLE_PIXELS = 1280**2  # larger images are predicted in tiles
-TILE, OVERLAP = 1024, 96  # each tile drops its outer `OVERLAP` pixels, which saw too little around them
+TILE = 1024
+OVERLAP = 96  # each tile drops its outer `OVERLAP` pixels, which saw too little around them
 SHOWN = 12
 
 
 class SemanticScorer(Scorer):
-    main_metric, class_metric = "mean_iou", "iou"
+    main_metric = "mean_iou"
+    class_metric = "iou"
     metric_names = ("mean_iou", "pixel_accuracy")
     columns = ("label", "share")
     max_whole_pixels = 4 * WHOLE_PIXELS
@@ -45,13 +47,12 @@ class SemanticScorer(Scorer):
         return {"labels": np.asarray(Image.fromarray(labels).resize(photo.size, Image.Resampling.NEAREST))}
 
     def _in_tiles(self, image: Image.Image) -> np.ndarray:
-        size, labels = image.size, np.empty(image.size[::-1], np.uint8)
+        size = image.size
+        labels = np.empty(image.size[::-1], np.uint8)
         step = TILE - 2 * OVERLAP
         for top, left in itertools.product(range(0, size[1], step), range(0, size[0], step)):
-            x, y = (
-                max(0, min(left - OVERLAP, (size[0] - TILE) // 32 * 32)),
-                max(0, min(top - OVERLAP, (size[1] - TILE) // 32 * 32)),
-            )
+            x = max(0, min(left - OVERLAP, (size[0] - TILE) // 32 * 32))
+            y = max(0, min(top - OVERLAP, (size[1] - TILE) // 32 * 32))
             tile = image.crop((x, y, min(size[0], max(x + TILE, left + step)), min(size[1], max(y + TILE, top + step))))
             predicted = self.model.run(np.asarray(tile)[None])["labels"][0]
             labels[top : top + step, left : left + step] = predicted[
@@ -87,7 +88,9 @@ class SemanticScorer(Scorer):
         return {"classes": self.model.classes, "labels_png": base64.b64encode(png).decode()}
 
     def evaluate_image(self, prediction: Prediction, photo: images.Photo, example: Example, labels: Labels) -> Row:
-        pairs, true, predicted = np.zeros(256 * 256, np.int64), _truth(example, photo, labels), prediction["labels"]
+        pairs = np.zeros(256 * 256, np.int64)
+        true = _truth(example, photo, labels)
+        predicted = prediction["labels"]
         for top in range(0, len(true), 512):  # counting widens each pixel to eight bytes
             codes = true[top : top + 512].astype(np.uint16) << 8 | predicted[top : top + 512]
             pairs += np.bincount(codes.ravel(), minlength=len(pairs))

@@ -42,7 +42,8 @@ def settle(examples: list[Example], data: Data, log: ReadLog) -> Labels:
     if not scans:
         raise InputError(f"No mask is readable: {_why_unreadable(paths[0])}.", "Export them again as PNG.")
     _leave_out_hidden_labels(examples, scans, data.ignore_label, log)
-    label_maps, listed = label_map.of_masks(examples, data, log), list(scans.values())
+    label_maps = label_map.of_masks(examples, data, log)
+    listed = list(scans.values())
     first_map = next(filter(None, label_maps), None)  # serves any split that has none of its own
     kind = mask_scan.kind_of(listed, first_map, log)
     log.choose(f"Masks are read by {kind.replace('two_tone', 'brightness')}.")
@@ -53,7 +54,8 @@ def settle(examples: list[Example], data: Data, log: ReadLog) -> Labels:
     maps_by_origin = {known.origin: known for known in filter(None, label_maps)}
     for example, known in zip(examples, label_maps, strict=True):
         by_map[(known or first_map or LabelMap([])).origin].append(example)
-    renaming, meanings = Renaming(data.rename), []
+    renaming = Renaming(data.rename)
+    meanings = []
     for origin in sorted(by_map, key=lambda origin: by_map[origin][0].split in ("val", "test")):
         meaning = _meaning(listed, kind, maps_by_origin.get(origin), data.ignore_label, renaming, log)
         meanings.append(meaning)

@@ -15,7 +15,9 @@ from striate.configs.errors import InputError
 Kind = Literal["index", "colour", "two_tone"]  # the last is cut at mid-grey
 
 TOO_MANY_VALUES = 1000
-DARK, BRIGHT = 8, 247  # how far ringing moves black and white
+# How far JPEG ringing moves black and white.
+DARK = 8
+BRIGHT = 247
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,8 @@ def _kind_of_palettes(scans: list[Scan], known: LabelMap | None, log: ReadLog) -
     clash = next((value for value, by_colour in files.items() if len(by_colour) > 1), None)
     if clash is None:
         return "index"
-    paths, uses = list(files[clash].values()), Counter(colour for by_colour in files.values() for colour in by_colour)
+    paths = list(files[clash].values())
+    uses = Counter(colour for by_colour in files.values() for colour in by_colour)
     message = f"{paths[0]} and {paths[1]} give the index {clash} different colours"
     is_reordered = max(uses.values()) > 1  # as an optimiser leaves them: one colour under several indexes
     kind: Kind

@@ -14,7 +14,8 @@ def class_map(example: Example, mask: bytes | None, size: images.Size, orientati
     if mask is None:
         return _drawn(example.target["objects"], size, labels.classes)
     try:
-        file, kind = mask_files.decode(mask), labels.encoding["kind"]
+        file = mask_files.decode(mask)
+        kind = labels.encoding["kind"]
     except images.UnreadableImage as error:
         raise images.UnreadableImage(f"of its mask {example.files['mask']}, {error}") from None
     codes = file.values if kind == "index" else file.colours()

@@ -30,7 +30,8 @@ class SemanticLearner(Learner):
 
     def __init__(self, setup: Setup, replicas: int = 1) -> None:
         super().__init__(setup, replicas)
-        settings, self.classes = setup.model, len(setup.classes)
+        settings = setup.model
+        self.classes = len(setup.classes)
         stride = settings.output_stride if settings.decoder == "dilated" else 32
         backbone = self.build_backbone(top=False, output_stride=stride)
         self.model = Segmenter(backbone, self.classes, settings.decoder, stride, self.norm_mode)
@@ -55,7 +56,8 @@ class SemanticLearner(Learner):
         return {"shares": shares.tolist(), "crop": canvas(setup.image_size), "whole": canvas(MAX_VALIDATION_SIDE)}
 
     def train_transform(self, record: Tensors, seed: tf.Tensor) -> Tensors:
-        settings, mask = self.setup.augment, tf.io.decode_png(record["mask"], 1)[..., 0]
+        settings = self.setup.augment
+        mask = tf.io.decode_png(record["mask"], 1)[..., 0]
         view_seed, turn_seed, colour_seed = augment.seeds(seed, 3)
         view = augment.random_view(
             augment.size_of(mask), tf.ones(2), tuple(self.setup.study["crop"]), settings, view_seed
@@ -74,14 +76,17 @@ class SemanticLearner(Learner):
 
     def eval_transform(self, record: Tensors) -> Tensors:
         """A large image is judged by its centre."""
-        mask, canvas = tf.io.decode_png(record["mask"], 1)[..., 0], tuple(self.setup.study["whole"])
+        mask = tf.io.decode_png(record["mask"], 1)[..., 0]
+        canvas = tuple(self.setup.study["whole"])
         shift = tf.minimum(tf.floor((np.array(canvas, np.float32) - augment.size_of(mask)) / 2), 0)
         view = augment.View(canvas, tf.ones(2), shift)
         return {"image": augment.to_uint8(view.image(record["image"])), "mask": view.labels(mask, UNLABELLED)}
 
     def _cell_shares(self, mask: tf.Tensor) -> tf.Tensor:
         """[B, h, w, C]: each class's share of each cell. Scoring cells, not pixels, saves most of the loss's cost."""
-        (count, height, width), stride, bins = mask.shape, self.model.head.stride, self.classes + 1
+        count, height, width = mask.shape
+        stride = self.model.head.stride
+        bins = self.classes + 1
         cell = (np.arange(height) // stride)[:, None] * (width // stride) + np.arange(width) // stride
         cells = int(cell.max()) + 1
         first = (tf.range(count)[:, None, None] * cells + cell.astype(np.int32)) * bins
@@ -96,7 +101,8 @@ class SemanticLearner(Learner):
         # Dividing by all cells, labelled or not, gives a blank image a loss of zero.
         losses = {"pixels": -tf.linalg.matvec(tf.reduce_mean(target * log_probabilities, 1), self.class_weights)}
         if self.setup.train.dice:
-            predicted, truth = tf.exp(log_probabilities), tf.reduce_sum(target, 1)
+            predicted = tf.exp(log_probabilities)
+            truth = tf.reduce_sum(target, 1)
             overlap = tf.reduce_sum(predicted * target, 1)
             claimed = tf.reduce_sum(predicted * tf.reduce_sum(target, 2, keepdims=True), 1)
             is_present = tf.cast(truth > 0, tf.float32)
@@ -114,7 +120,8 @@ class SemanticLearner(Learner):
         return {"overlap": overlap, "union": claimed + tf.reduce_sum(target, (1, 2)) - overlap}
 
     def score(self, measured: Arrays) -> dict[str, float]:
-        overlap, union = measured["overlap"].sum(0), measured["union"].sum(0)
+        overlap = measured["overlap"].sum(0)
+        union = measured["union"].sum(0)
         return {"score": float(np.mean(overlap[union > 0] / union[union > 0])) if union.any() else 0.0}
 
     def _logits(self, image: tf.Tensor) -> tf.Tensor:

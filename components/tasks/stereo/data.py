@@ -22,7 +22,8 @@ from striate.configs.schema import Data
 FEATURES: dict[str, Kind] = {"right": "image", "disparity": "depth"}
 HAS_IMAGE_LABELS = False
 STEPS_A_PIXEL = 128  # in a record's 16-bit disparity
-SIDES, USUAL_RANGE = (1280, 1024, 768, 512, 384), 192  # images shrink until disparities are within that
+SIDES = (1280, 1024, 768, 512, 384)
+USUAL_RANGE = 192  # images shrink until disparities are within that
 SAMPLED_PAIRS = 24
 
 
@@ -43,10 +44,12 @@ def read(place: Place) -> list[Example]:
 
 
 def _pairs(place: Place) -> list[Example]:
-    candidates, examples = list(stereo_pairs.pairs(place.files)), dict[str, Example]()
+    candidates = list(stereo_pairs.pairs(place.files))
+    examples: dict[str, Example] = {}
     for left, right, disparity in candidates:
         if right and disparity:  # KITTI 2012 has each pair in colour, which comes first, and in grey
-            files, extra = {"image": left, "right": right, "disparity": disparity}, {"spare": stereo_pairs.extras(left)}
+            files = {"image": left, "right": right, "disparity": disparity}
+            extra = {"spare": stereo_pairs.extras(left)}
             examples.setdefault(disparity, Example(files, split=place.split_of(left), extra=extra))
     partial = [pair.left for pair in candidates if not all(pair)]
     place.log.leave_out("unlabelled", "left views that lack a right view or a disparity", partial)
@@ -60,7 +63,8 @@ def label(examples: list[Example], data: Data, log: ReadLog) -> Labels:
 
 def _choose_max_side(examples: list[Example]) -> int:
     """The cost volume grows with the cube of the side, so a wide baseline is matched at a lower resolution."""
-    sides, spans = [], []
+    sides = []
+    spans = []
     learnt = [example for example in examples if example.split != "test"]
     for example in sorted(learnt, key=lambda example: example.hashes["image"])[:SAMPLED_PAIRS]:
         try:
@@ -94,7 +98,8 @@ def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_s
         images.decode(contents[role], lambda size: images.within(size, side), pixels=labels.pixels) for role in VIEWS
     )
     photo = images.combine_views(list(views))
-    (width, height), full = photo.image.size, true_disparity(contents["disparity"], example, photo.size)
+    width, height = photo.image.size
+    full = true_disparity(contents["disparity"], example, photo.size)
     values = np.asarray(Image.fromarray(full).resize((width, height), Image.Resampling.NEAREST)) * width / photo.size[0]
     tall = min(height, image_size)
     count = 1 + -(-(height - tall) * (2 if example.split == "train" else 1) // tall)

@@ -24,7 +24,8 @@ DISPARITY = "disparity"  # stands in for a class, as stereo has none
 
 
 class StereoScorer(Scorer):
-    main_metric, class_metric = "bad_2", "share within 2 pixels"
+    main_metric = "bad_2"
+    class_metric = "share within 2 pixels"
     metric_names = errors = ("end_point_error", "bad_1", "bad_2", "bad_3")
     columns = ("smallest", "median", "largest")
     max_whole_pixels = 4 * 1280**2
@@ -98,7 +99,8 @@ class StereoScorer(Scorer):
         pictures = []
         for row, example in sorted(zip(rows, examples, strict=True), key=lambda pair: pair[0]["quality"])[:SHOWN]:
             photo = self.read(*example.views)
-            truth, predicted = _truth(example, photo), self.predict(photo)["disparity"]
+            truth = _truth(example, photo)
+            predicted = self.predict(photo)["disparity"]
             maps = [truth / truth.max(), predicted / truth.max(), np.abs(predicted - truth) * (truth > 0) / 4]
             views = [
                 view.resize(images.within(photo.size, 400)) for view in (photo.image, *map(drawing.heat_map, maps))

@@ -30,7 +30,8 @@ class StereoLearner(Learner):
 
     def __init__(self, setup: Setup, replicas: int = 1) -> None:
         super().__init__(setup, replicas)
-        self.range, self.crop = setup.study["range"], tuple(setup.study["crop"])
+        self.range = setup.study["range"]
+        self.crop = tuple(setup.study["crop"])
         self.window = min(WINDOW, self.range)
         self.model = StereoNetwork(self.build_backbone(top=False), self.norm_mode)
 
@@ -49,7 +50,8 @@ class StereoLearner(Learner):
         }
 
     def train_transform(self, record: Tensors, seed: tf.Tensor) -> Tensors:
-        settings, size = self.setup.augment, augment.size_of(record["image"])
+        settings = self.setup.augment
+        size = augment.size_of(record["image"])
         view_seed, draw_seed, colour_seed, *object_seeds = augment.seeds(seed, 3 + settings.generated_objects)
         draws = tf.random.stateless_uniform([3], draw_seed)
         view = augment.random_view(size, tf.ones(2), self.crop, settings, view_seed)
@@ -145,14 +147,16 @@ def _disparity(record: Tensors) -> tf.Tensor:
 
 def _with_object(example: Tensors, window: int, seed: tf.Tensor) -> Tensors:
     """Half of the time, puts an ellipse of the crop's own texture in front of both views. It teaches edges."""
-    (height, width), draws = example["disparity"].shape, tf.random.stateless_uniform([7], seed)
+    height, width = example["disparity"].shape
+    draws = tf.random.stateless_uniform([7], seed)
     behind = tf.clip_by_value(tf.reduce_max(example["disparity"]), 0, window - 6)
     shift = tf.cast(behind + draws[0] * (window - 3 - behind), tf.int32)
-    y, x = (
-        np.arange(height, dtype=np.float32)[:, None] - draws[1] * height,
-        np.arange(width, dtype=np.float32) - draws[2] * width,
-    )
-    cos, sin, across, along = tf.cos(np.pi * draws[3]), tf.sin(np.pi * draws[3]), 3 * 14 ** draws[4], 15 + 45 * draws[5]
+    y = np.arange(height, dtype=np.float32)[:, None] - draws[1] * height
+    x = np.arange(width, dtype=np.float32) - draws[2] * width
+    cos = tf.cos(np.pi * draws[3])
+    sin = tf.sin(np.pi * draws[3])
+    across = 3 * 14 ** draws[4]
+    along = 15 + 45 * draws[5]
     distance = tf.sqrt(((x * cos + y * sin) / across) ** 2 + ((y * cos - x * sin) / along) ** 2)
     cover = tf.clip_by_value((1 - distance) * tf.minimum(across, along) + 0.5, 0, 1) * tf.cast(
         draws[6] < 0.5, tf.float32

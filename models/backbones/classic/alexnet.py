@@ -19,7 +19,8 @@ def response_norm(x: tf.Tensor) -> tf.Tensor:
 def build(options: BackboneOptions) -> Backbone:
     conv = functools.partial(Conv, activation=options.relu_or_override)
     pools = {level: [max_pool_3x3] * (options.stride_and_dilations(level)[0] - 1) for level in (3, 4, 5)}
-    widths, dilation = {3: (192, 384), 4: (384, 256), 5: (256, 256)}, options.stride_and_dilations(4)[2]
+    widths = {3: (192, 384), 4: (384, 256), 5: (256, 256)}
+    dilation = options.stride_and_dilations(4)[2]
     middle = [conv(f"conv{number}", *pair, 3, dilation=dilation) for number, pair in widths.items()]
     stages = [
         (Sequential(), 3),  # the first convolution goes straight to stride 4

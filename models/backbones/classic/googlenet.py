@@ -31,7 +31,8 @@ class Inception(keras.Layer):
         self, name: str, inputs: int, widths: tuple[int, ...], dilation: int, options: BackboneOptions
     ) -> None:
         super().__init__(name=name)
-        conv, (direct, to_three, three, to_five, five, pooled) = options.conv, widths
+        conv = options.conv
+        direct, to_three, three, to_five, five, pooled = widths
         self.branches = [conv(f"{name}.1x1", inputs, direct)]
         for size, narrow, wide in ((3, to_three, three), (5, to_five, five)):
             reduce = conv(f"{name}.reduce{size}", inputs, narrow)
@@ -47,7 +48,8 @@ class Inception(keras.Layer):
 
 
 def build(options: BackboneOptions) -> Backbone:
-    conv, width = options.conv, 192
+    conv = options.conv
+    width = 192
     stages = [
         (Sequential(conv("conv1", 3, 64, 7, stride=2)), 64),
         (Sequential(max_pool_3x3, conv("conv2", 64, 64), conv("conv3", 64, width, 3)), width),

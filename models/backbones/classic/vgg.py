@@ -16,12 +16,16 @@ WIDTHS = (64, 128, 256, 512, 512)
 
 def build(options: BackboneOptions, depth: int) -> Backbone:
     conv = functools.partial(Conv, activation=options.relu_or_override)
-    stages, inputs, number = [], 3, 0  # timm numbers convolutions, activations and pools alike
+    stages = []
+    inputs = 3
+    number = 0  # timm numbers convolutions, activations and pools alike
     for level, (count, width) in enumerate(zip(CONVOLUTIONS[depth], WIDTHS, strict=True), 1):
-        (stride, dilation, _), steps = options.stride_and_dilations(level), list[Any]()
+        stride, dilation, _ = options.stride_and_dilations(level)
+        steps: list[Any] = []
         for _ in range(count):
             steps.append(conv(f"features.{number}", inputs, width, 3, dilation=dilation))
-            inputs, number = width, number + 2
+            inputs = width
+            number = number + 2
         stages.append((Sequential(*steps, *[max_pool] * (stride - 1)), width))
         number += 1
     if not options.top:

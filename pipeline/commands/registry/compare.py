@@ -98,7 +98,8 @@ def _runs_of(registry: Registry, model: str) -> list[ComparedRun]:
         raise InputError(f"{model} is not a registered model or a run id.", "`striate status` lists them.")
     runs = []
     for version in versions:
-        folder, run = registry.folder(version), registry.client.get_run(version.run_id)
+        folder = registry.folder(version)
+        run = registry.client.get_run(version.run_id)
         rows = read_json(folder / version_files.RESULTS)
         runs.append(
             ComparedRun(
@@ -128,7 +129,8 @@ def _pair(base: ComparedRun, other: ComparedRun) -> dict[str, Any]:
         return pair | {
             "text": f"{other.title} and {base.title} share no test results, so their metrics are not comparable."
         }
-    scorer, labels = evaluate.open_scorer(other.folder / version_files.MODEL), Labels(**other.evaluation["labels"])
+    scorer = evaluate.open_scorer(other.folder / version_files.MODEL)
+    labels = Labels(**other.evaluation["labels"])
     before, after = ([rows[key] for key in shared] for rows in (old_rows, new_rows))
     change, changes = evaluate.paired_change(scorer, after, before, labels)
     low, high = np.quantile(changes, [0.025, 0.975]).tolist()

@@ -14,7 +14,8 @@ def status(
     name: str | None = None, workspace: str | Path = DEFAULT, tracking_uri: str | None = None, runs: int = 10
 ) -> list[dict[str, Any]]:
     """For each model, or the one named: its champion and candidate, its latest runs and its promotions."""
-    registry, models = Registry(Workspace(workspace, tracking_uri)), []
+    registry = Registry(Workspace(workspace, tracking_uri))
+    models = []
     registry.workspace.require_store()
     with registry.reachable():
         for experiment in sorted(registry.client.search_experiments(), key=lambda experiment: experiment.name):

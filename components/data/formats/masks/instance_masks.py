@@ -44,7 +44,8 @@ def read(place: Place) -> list[Example]:
     object_classes = {value // CLASS_STEP for scan in scans for value in scan.outlines if value >= CLASS_STEP}
     label_maps = label_map.of_masks(examples, place.data, place.log)
     for example, scan, known in zip(examples, scans, label_maps, strict=True):
-        names, objects = known.names if known else None, []
+        names = known.names if known else None
+        objects = []
         for value, outline in scan.outlines.items():
             obj = {"id": value, "segmentation": outline}
             if value in ignored:
@@ -61,7 +62,8 @@ def read(place: Place) -> list[Example]:
                 objects += [obj | {"label": label, "segmentation": part} for part in _regions(outline, scan.size)]
             else:
                 objects.append(obj | {"label": _only_name(names, example)})
-        example.target, example.extra = {"size": list(scan.size), "objects": objects}, {"source": example.files["mask"]}
+        example.target = {"size": list(scan.size), "objects": objects}
+        example.extra = {"source": example.files["mask"]}
     return examples
 
 
@@ -71,7 +73,8 @@ def _scan(example: Example) -> _Scan:
     if len(values) > MAX_OBJECTS or mask_files.is_blurred(mask, values):
         raise InputError(f"{example.files['mask']} is blurred, so its values are not object ids.", mask_files.BLUR_CURE)
     class_mask = _mask(example.files["classes"]) if "classes" in example.files else None
-    by_value, classes = {}, {}
+    by_value = {}
+    classes = {}
     for value in filter(None, values.tolist()):
         covered = mask.values == value
         by_value[value] = segmentation.from_mask(covered)

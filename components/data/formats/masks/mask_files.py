@@ -54,7 +54,8 @@ def decode(data: bytes) -> MaskFile:
 
 
 def _from_deep(raster: Raster) -> MaskFile:
-    values, first = raster.values[..., 0], raster.values[..., :1]
+    values = raster.values[..., 0]
+    first = raster.values[..., :1]
     if raster.is_rgb and (raster.values[..., :3] != first).any():
         colours = images.upright(raster.rendered(PLAIN).convert("RGB"), raster.orientation)
         return MaskFile(pack_rgb(np.asarray(colours)), None, True, False)

@@ -17,7 +17,8 @@ def read(place: Place, unwanted: str) -> list[Example]:
     """`unwanted` matches the paths of masks that are for another task."""
     if place.is_file:
         return []
-    root, files = place.root, list(filter(is_image, place.files))
+    root = place.root
+    files = list(filter(is_image, place.files))
     masks = pairing.masks_among(files, root)
     images = [path for path in files if path not in masks]
     if place.split and not masks and (beside := pairing.counterparts(root, place.log)):

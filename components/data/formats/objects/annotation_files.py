@@ -10,7 +10,8 @@ from striate.configs.errors import InputError
 
 def merge_files(by_file: dict[Path, list[Example]], log: ReadLog) -> list[Example]:
     """A file of everything often lies beside the files of its splits, and gives way to them."""
-    examples, first_seen = [], dict[str, tuple[Path, Example]]()
+    examples = []
+    first_seen: dict[str, tuple[Path, Example]] = {}
     passed_over = defaultdict(list)
     for path, labelled in sorted(by_file.items(), key=lambda item: not any(example.split for example in item[1])):
         for example in labelled:

@@ -33,7 +33,9 @@ def _is_coco(document: Any, place: Place) -> bool:
 
 
 def _examples(path: Path, document: dict[str, Any], place: Place, finder: ImageFinder) -> list[Example]:
-    split, examples, written = place.split_of_annotations(path), dict[str, Example](), []
+    split = place.split_of_annotations(path)
+    examples: dict[str, Example] = {}
+    written = []
     try:
         categories = _categories(path, document["categories"])
         for image in document["images"]:
@@ -53,7 +55,8 @@ def _examples(path: Path, document: dict[str, Any], place: Place, finder: ImageF
     for number, annotation in enumerate(annotations):
         name = annotation.get("id", f"number {number + 1}") if isinstance(annotation, dict) else f"number {number + 1}"
         try:
-            owner, category = examples.get(_key(annotation["image_id"])), _key(annotation["category_id"])
+            owner = examples.get(_key(annotation["image_id"]))
+            category = _key(annotation["category_id"])
             obj = _object(annotation)
         except shapes.MALFORMED as error:
             raise InputError(

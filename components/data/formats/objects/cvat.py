@@ -21,11 +21,13 @@ from striate.configs.errors import InputError
 
 
 def read_objects(place: Place) -> list[Example]:
-    unused, attributes = Counter[str](), set[str]()
+    unused: Counter[str] = Counter()
+    attributes: set[str] = set()
 
     def target(image: Element, _: str) -> dict[str, Any]:
         size = (int(image.get("width") or 0), int(image.get("height") or 0))
-        objects, groups = [], []
+        objects = []
+        groups = []
         for number, node in enumerate(image, 1):
             if node.tag == "tag" or shapes.is_true(node.get("outside")):
                 continue
@@ -54,12 +56,14 @@ def read_classes(place: Place) -> list[Example]:
 
 
 def _read(place: Place, target_of: Callable[[Element, str], Any]) -> list[Example]:
-    finder, by_file = ImageFinder(place), {}
+    finder = ImageFinder(place)
+    by_file = {}
     for path in place.with_suffix(".xml"):
         if (tree := _parsed(path, place)) is None:
             continue
         own_split = place.split_of_annotations(path) or split_named(tree.findtext("meta/*/subset") or "")
-        examples, names = [], []
+        examples = []
+        names = []
         for image in tree.findall("image"):
             try:
                 target = target_of(image, f"{path}: {image.attrib['name']}")

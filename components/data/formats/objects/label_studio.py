@@ -53,11 +53,14 @@ def read_classes(place: Place) -> list[Example]:
 
 
 def _read(place: Place, target_of: Callable[[list[Result], str], Any]) -> list[Example]:
-    finder, by_file = ImageFinder(place), {}
+    finder = ImageFinder(place)
+    by_file = {}
     for path, tasks in place.documents.items():
         if not _is_export(tasks):
             continue
-        split, names, targets = place.split_of_annotations(path), [], []
+        split = place.split_of_annotations(path)
+        names = []
+        targets = []
         try:
             for name, results in _annotated(tasks, place, str(path)):
                 names.append(name)
@@ -124,7 +127,8 @@ def _from_minimal(task: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _shape(value: dict[str, Any], size: Size | None) -> shapes.Shape | None:
     """Places are in percent. A rectangle turns about its first corner, and an ellipse about its centre."""
-    scale, degrees = np.divide(size or (1, 1), 100), float(value.get("rotation") or 0)
+    scale = np.divide(size or (1, 1), 100)
+    degrees = float(value.get("rotation") or 0)
     if (degrees or "rle" in value) and not size:
         raise KeyError("original_width")
     if "rle" in value and size:
@@ -147,7 +151,8 @@ def _brush(packed: list[int], size: Size) -> np.ndarray:
     less 1 (4). Each run is then a flag for one repeated value, which width it uses (2), its length less 1, and values.
     """
     shapes.require_sane(size)
-    bits, position = "".join(f"{byte:08b}" for byte in bytes(packed)), 0
+    bits = "".join(f"{byte:08b}" for byte in bytes(packed))
+    position = 0
 
     def take(count: int) -> int:
         nonlocal position
@@ -156,7 +161,8 @@ def _brush(packed: list[int], size: Size) -> np.ndarray:
 
     if take(32) != 4 * size[0] * size[1]:
         raise ValueError("a brush mask has another size than its image")
-    values, filled = np.zeros(4 * size[0] * size[1], np.uint8), 0
+    values = np.zeros(4 * size[0] * size[1], np.uint8)
+    filled = 0
     value_bits = take(5) + 1
     length_bits = [take(4) + 1 for _ in range(4)]
     while filled < len(values):

@@ -20,12 +20,14 @@ SPECIAL_LABELS = {"__ignore__": None, "_background_": "background"}
 
 
 def read_objects(place: Place) -> list[Example]:
-    examples, unused = [], Counter[str]()
+    examples = []
+    unused: Counter[str] = Counter()
     for image, path in _paired(place).items():
         document = place.documents[path]
         try:
             size = (int(document.get("imageWidth") or 0), int(document.get("imageHeight") or 0))
-            objects, groups = [], []
+            objects = []
+            groups = []
             for number, drawn in enumerate(document["shapes"], 1):
                 if not (shape := _shape(drawn, size)):
                     unused[drawn["shape_type"]] += 1
@@ -82,10 +84,8 @@ def _declared_image(label: str, place: Place) -> str:
 
 
 def _shape(drawn: dict[str, Any], size: images.Size) -> shapes.Shape | None:
-    kind, points = (
-        str(drawn.get("shape_type") or "polygon").strip().lower(),
-        np.array(drawn["points"], float).reshape(-1, 2),
-    )
+    kind = str(drawn.get("shape_type") or "polygon").strip().lower()
+    points = np.array(drawn["points"], float).reshape(-1, 2)
     if kind == "rectangle":  # from whichever corner it was dragged
         box = [*points.min(0).tolist(), *points.max(0).tolist()]
         return {"box": box, "region": segmentation.rectangle(box)}

@@ -53,8 +53,12 @@ def check_all(examples: list[Example], renaming: Renaming, log: ReadLog) -> None
 
 class Checker:
     def __init__(self, example: Example, size: images.Size, orientation: int, findings: list[Finding]) -> None:
-        self.example, self.size, self.orientation, self.findings = example, size, orientation, findings
-        stated, self.is_turned = example.target["size"], False
+        self.example = example
+        self.size = size
+        self.orientation = orientation
+        self.findings = findings
+        stated = example.target["size"]
+        self.is_turned = False
         self.stated: images.Size = (1, 1) if stated == "fractions" else tuple(stated) if min(stated) > 0 else size
         if stated == "fractions" or self.stated == size:
             return
@@ -73,7 +77,9 @@ class Checker:
             )
 
     def checked(self, obj: dict[str, Any]) -> dict[str, Any] | None:
-        name, box, is_crowd = f"annotation {obj['id']}", obj.get("box"), obj.get("crowd", False)
+        name = f"annotation {obj['id']}"
+        box = obj.get("box")
+        is_crowd = obj.get("crowd", False)
         try:
             outline = self._outline(obj.get("segmentation"), name)
             if (
@@ -127,7 +133,8 @@ class Checker:
         return [self._moved(part) for part in polygons if len(part) >= 6] or None
 
     def _runs(self, outline: dict[str, Any]) -> segmentation.Segmentation:
-        (height, width), counts = outline["size"], outline["counts"]
+        height, width = outline["size"]
+        counts = outline["counts"]
         if not _has_shape((width, height), self.stated) or width * height > images.MAX_PIXELS:
             raise ValueError(f"its mask is {width} x {height}, unlike its image")
         if isinstance(counts, list) and (sum(counts) > width * height or min(counts, default=0) < 0):

@@ -31,7 +31,8 @@ def is_crowd(attributes: dict[str, Any]) -> bool:
 
 def rotate_points(points: Any, degrees: float, pivot: Sequence[float]) -> np.ndarray:
     """[N, 2], turned clockwise as the image is seen."""
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    cos = math.cos(math.radians(degrees))
+    sin = math.sin(math.radians(degrees))
     return (np.reshape(points, (-1, 2)) - pivot) @ [[cos, sin], [-sin, cos]] + pivot
 
 

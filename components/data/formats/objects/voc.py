@@ -44,7 +44,8 @@ def splits_of(images: list[str], place: Place, kind: str) -> dict[str, str | Non
             lists[path.parents[2]] |= {_stem(name): split for name in names if name}
             complete |= {path.parents[2]} if split in (None, "train") else set()
             place.log.choose(f"Splits are as {path.parent} lists them.")
-    splits, unlisted = {}, []
+    splits = {}
+    unlisted = []
     for image in images:
         root = next((folder for folder in Path(image).parents if folder in lists), None) if lists else None
         if root in complete and _stem(image) not in lists[root]:
@@ -79,7 +80,8 @@ def read_boxes(place: Place) -> list[Example]:
     for obj in (obj for example in examples for obj in example.target["objects"]):
         left, top, right, bottom = obj["box"]
         if (place.data.box_format or "xyxy") == "xyxy":  # VOC counts pixels from 1, inclusive
-            left, top = max(left - 1, 0), max(top - 1, 0)
+            left = max(left - 1, 0)
+            top = max(top - 1, 0)
         obj |= shapes.box([left, top, right, bottom], obj.pop("rotation"))
     return examples
 

@@ -131,7 +131,8 @@ def _names_by_folder(place: Place, top: Path, config: YoloConfig | None) -> Call
 def _examples(
     splits: Splits, pairs: dict[str, str], names_in: Callable[[Path], Names], config: YoloConfig | None, place: Place
 ) -> list[Example]:
-    keypoints, examples = config.keypoint_values if config else None, []
+    keypoints = config.keypoint_values if config else None
+    examples = []
     if keypoints is not None and config:
         place.log.choose(f"{config.path} has kpt_shape, so boxes are read and keypoints are not.")
     for image, split in splits.items():
@@ -163,7 +164,8 @@ def _refuse_keypoints(examples: list[Example]) -> None:
 
 
 def _objects(path: Path, names: Names, keypoints: int | None, place: Place) -> list[dict[str, Any]]:
-    objects, seen = [], set()
+    objects = []
+    seen = set()
     for line, text in enumerate(place.log.text(path).splitlines(), 1):
         if not text.strip():
             continue
@@ -187,7 +189,8 @@ def _numbers(text: str, keypoints: int | None, origin: str) -> tuple[int, list[f
     try:
         number, *values = map(float, text.split())
     except ValueError:
-        number, values = 0, []
+        number = 0
+        values = []
     if keypoints is not None:
         if len(values) not in (4, 4 + keypoints):
             raise InputError(

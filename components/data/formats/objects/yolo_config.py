@@ -83,7 +83,8 @@ def configs_in(place: Place) -> list[YoloConfig]:
 
 def declared_images(config: YoloConfig, place: Place) -> tuple[dict[str, str], Path]:
     """The split of each image that the file lists, and the data's root."""
-    root, splits = _root(config, place), dict[str, str]()
+    root = _root(config, place)
+    splits: dict[str, str] = {}
     by_split = {split: _images_of_split(config, split, root, place) for split in KEYS}
     for lesser, greater in (("val", "train"), ("test", "train"), ("val", "test")):
         if by_split[lesser] and set(by_split[lesser]) == set(by_split[greater]):
@@ -98,7 +99,8 @@ def declared_images(config: YoloConfig, place: Place) -> tuple[dict[str, str], P
 
 
 def _root(config: YoloConfig, place: Place) -> Path:
-    folder, written = config.path.parent, config.settings.get("path")
+    folder = config.path.parent
+    written = config.settings.get("path")
     if not isinstance(written, str) or written in yaml_text.NULLS:
         return folder
     path = Path(written.strip().replace("\\", "/")).expanduser()
@@ -111,7 +113,8 @@ def _root(config: YoloConfig, place: Place) -> Path:
 
 
 def _images_of_split(config: YoloConfig, split: str, root: Path, place: Place) -> list[str]:
-    images, entries = list[str](), config.entries(split)
+    images: list[str] = []
+    entries = config.entries(split)
     for entry in entries:
         location = _located(entry, root, place)
         if not location and (split == "train" or len(entries) > 1):
