@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 
-from striate.components.data.dataset import Labels
+from striate.components.data.labels import Labels
 from striate.components.gate import quality
 from striate.components.tasks.classification.evaluation import ClassificationScorer
 from striate.configs.schema import Gate

@@ -59,7 +59,7 @@ with tempfile.TemporaryDirectory() as scratch:
             for way, work in WAYS.items():
                 started = time.perf_counter()
                 work(data, Path(tempfile.mkdtemp(dir=scratch)))
-                rates[way].append(sum(data.facts["examples"].values()) / (time.perf_counter() - started))
+                rates[way].append(sum(data.result.examples.values()) / (time.perf_counter() - started))
         low, middle, high = np.quantile(np.divide(rates["Striate"], rates["plain Beam"]), [0, 0.5, 1])
         listed = ", ".join(f"{way} {statistics.median(found):.0f} images/s" for way, found in rates.items())
         print(f"{title}: {listed}; {middle:.2f} ({low:.2f} to {high:.2f}) x", flush=True)

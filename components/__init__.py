@@ -3,6 +3,7 @@
 import os
 
 # The libraries read these as they are imported, and every import of them passes through here first.
+# A value that the caller has set is kept.
 for _name, _value in {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "ORT_DISABLE_TELEMETRY": "1",
@@ -13,8 +14,6 @@ for _name, _value in {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
     "TF2ONNX_CATCH_ERRORS": "false",  # or it copies every weight before each of its passes
-    "TF_CPP_MIN_LOG_LEVEL": "3",
     "TF_ENABLE_ONEDNN_OPTS": "1",  # off by default on AVX2 processors, where it is faster too
 }.items():
     os.environ.setdefault(_name, _value)
-os.environ["KERAS_BACKEND"] = "tensorflow"

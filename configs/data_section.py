@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from striate.configs.section import INSTANCES, SEMANTIC, STEREO, Place, Section, Share, setting
+from striate.configs.section import Place, Section, Share, setting
 
 
 def _as_hex(colour: Any) -> Any:
@@ -37,13 +37,11 @@ class Data(Section):
     test: Place | None = setting(None, "The test split's folder or annotation file.")
     images: Place | None = setting(None, "The image folder, where an annotation file does not say.")
     format: Format | None = setting(None, "The layout, where it should not be recognised.")
-    tfds: str | None = setting(None, "A TensorFlow Datasets name or prepared folder.", tasks=("classification",))
+    tfds: str | None = setting(None, "A TensorFlow Datasets name or prepared folder.")
     sample: bool = setting(False, "Use the task's built-in sample when no other data is named.")
-    path_column: str | None = setting(None, "The CSV column of image paths.", tasks=("classification",))
-    label_column: str | None = setting(None, "The CSV column of labels.", tasks=("classification",))
-    group_column: str | None = setting(
-        None, "A CSV column (patient, video) whose rows stay in one automatic split.", tasks=("classification",)
-    )
+    path_column: str | None = setting(None, "The CSV column of image paths.")
+    label_column: str | None = setting(None, "The CSV column of labels.")
+    group_column: str | None = setting(None, "A CSV column (patient, video) whose rows stay in one automatic split.")
     group_by: str | None = setting(
         None,
         "Keeps images in one automatic split: `folder`, or a regular expression whose match in a path names a group.",
@@ -63,15 +61,14 @@ class Data(Section):
         None, "The values of 16-bit and float images that are black and white. By default from the training images."
     )
     box_format: Literal["xywh", "xyxy"] | None = setting(
-        None, "What a COCO or VOC box's numbers are, where they break the format's rule.", tasks=SEMANTIC + INSTANCES
+        None, "What a COCO or VOC box's numbers are, where they break the format's rule."
     )
     crowds: Literal["ignore", "objects"] | None = setting(
-        None, "Whether COCO's iscrowd=1 marks regions to `ignore`, or single `objects`.", tasks=SEMANTIC + INSTANCES
+        None, "Whether COCO's iscrowd=1 marks regions to `ignore`, or single `objects`."
     )
     mask_values: Literal["id", "class", "class_and_id"] | None = setting(
         None,
         "What a mask's value is: an object's `id`, the `class` of each connected region, or class * 1000 + n.",
-        tasks=INSTANCES,
     )
     val_share: Share = setting(0.1, "The share held out for validation, when the data has no such split.", gt=0)
     test_share: Share = setting(0.15, "The share held out for testing, when the data has no such split.", gt=0)
@@ -85,19 +82,16 @@ class Data(Section):
     classes: list[str] | None = setting(
         None,
         "Class names by mask value or YOLO number, or a mapping from names to colours.",
-        tasks=SEMANTIC + INSTANCES,
     )
-    colours: list[Colour] | None = setting(None, "Each class's colour, as '#rrggbb' or [r, g, b].", tasks=SEMANTIC)
+    colours: list[Colour] | None = setting(None, "Each class's colour, as '#rrggbb' or [r, g, b].")
     ignore_label: Annotated[int, Field(ge=0)] | Colour | None = setting(
         None,
         "The mask value or colour that counts for nothing. By default 255, unless masks are binary.",
-        tasks=SEMANTIC,
     )
     max_side: int | None = setting(
         None,
         "Shrink larger images to this longer side. By default, as far as masks or disparities allow.",
         ge=32,
-        tasks=SEMANTIC + STEREO,
     )
 
     @property

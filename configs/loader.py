@@ -1,4 +1,4 @@
-"""Turns a recipe or YAML file, whatever it extends, and `key=value` overrides into a validated Config."""
+"""Turns a recipe, YAML file or Config, whatever it extends, and `key=value` overrides into a validated Config."""
 
 import difflib
 import os
@@ -10,7 +10,8 @@ from pydantic import ValidationError
 
 from striate.configs import yaml_text
 from striate.configs.errors import InputError
-from striate.configs.schema import LENGTH_KEYS, TASK_RECIPES, Config, dotted, fields
+from striate.configs.schema import LENGTH_KEYS, Config, dotted, fields
+from striate.configs.tasks import TASKS
 
 RECIPES = Path(__file__).parent / "recipes"
 FIELDS = fields()
@@ -20,6 +21,7 @@ PATH_KEYS = {"workspace", "preprocess.staging", *(f"data.{key}" for key in DATA_
 NAME_OR_PATH_KEYS = {"data.tfds", "model.weights"}
 MAPPING_KEYS = ("data.rename", "gate.floors", "gate.ceilings", "gate.class_floors")
 COMMAND_LINE = "the command line"
+CONFIG_OBJECT = "the Config"
 
 Layer = tuple[str, dict[str, Any]]  # where settings come from, and their values by dotted key
 
@@ -28,11 +30,16 @@ def recipe_names() -> list[str]:
     return sorted(path.stem for path in RECIPES.glob("*.yaml"))
 
 
-def load_config(source: str | Path, overrides: Iterable[str] = ()) -> Config:
-    """Paths in a file are relative to that file; those in overrides, to the current folder."""
+def load_config(source: str | Path | Config, overrides: Iterable[str] = ()) -> Config:
+    """Paths in a file are relative to that file; those in a Config or in overrides, to the current folder."""
     values: dict[str, Any] = {"workspace": _absolute("workspace", str(FIELDS["workspace"].default), Path.cwd())}
     origins: dict[str, str] = {}
-    for origin, layer in [*_file_layers(str(source), Path.cwd(), ()), (COMMAND_LINE, _override_layer(overrides))]:
+    if isinstance(source, Config):
+        layers = [(CONFIG_OBJECT, _flatten(source.model_dump(mode="json"), CONFIG_OBJECT, Path.cwd()))]
+        source = CONFIG_OBJECT
+    else:
+        layers = _file_layers(str(source), Path.cwd(), ())
+    for origin, layer in [*layers, (COMMAND_LINE, _override_layer(overrides))]:
         if any(layer.get(f"train.{key}") is not None for key in ("epochs", "steps", "minutes")):
             values.update({f"train.{key}": None for key in LENGTH_KEYS})  # a new length replaces the old one
         for key, value in layer.items():
@@ -64,7 +71,8 @@ def _file_layers(source: str, base: Path, children: tuple[Path, ...]) -> list[La
     tree = yaml_text.read(path)
     parent = tree.pop("extends", None)
     if parent is None and path.parent != RECIPES:
-        parent = TASK_RECIPES.get(str(tree.get("task", FIELDS["task"].default)))
+        task = TASKS.get(str(tree.get("task", FIELDS["task"].default)))
+        parent = task.recipe if task else None
     layers = _file_layers(str(parent), path.parent, (*children, path.resolve())) if parent else []
     return [*layers, (str(path), _flatten(tree, str(path), path.parent))]
 

@@ -5,7 +5,8 @@ import json
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-from striate.configs.schema import fields, tasks_of
+from striate.configs.schema import fields
+from striate.configs.tasks import tasks_reading
 
 MARK = "<!-- Generated from configs/schema.py. -->\n"
 
@@ -20,7 +21,7 @@ def tables() -> str:
             meaning = field.description + (
                 f" One of {', '.join(f'`{choice}`' for choice in choices)}." if choices else ""
             )
-            meaning += f" For {' and '.join(tasks_of(field))} only." if tasks_of(field) else ""
+            meaning += f" For {' and '.join(tasks_reading(key))} only." if tasks_reading(key) else ""
             default = "" if field.default is None else "`" + json.dumps(field.default, default=str).strip('"') + "`"
             lines.append(f"| `{key}` | {default} | {meaning} |")
         lines.append("")

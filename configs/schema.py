@@ -7,9 +7,6 @@ from pydantic import BeforeValidator, field_validator, model_validator
 
 from striate.configs.data_section import Data as Data
 from striate.configs.section import (
-    INSTANCES,
-    SEMANTIC,
-    STEREO,
     Count,
     Place,
     Positive,
@@ -18,15 +15,8 @@ from striate.configs.section import (
     Strength,
     setting,
 )
+from striate.configs.tasks import TASKS, tasks_reading
 
-# The recipe that supplies a task's defaults when a config file extends nothing.
-TASK_RECIPES = {
-    "classification": "classify",
-    "autoencoder": "autoencode",
-    "semantic": "segment",
-    "instances": "instances",
-    "stereo": "stereo",
-}
 LENGTH_KEYS = ("epochs", "steps", "minutes", "min_steps")
 
 
@@ -47,13 +37,9 @@ class Augment(Section):
         True, "Mirror half of the images. Classes named left and right swap. Stereo pairs turn upside down."
     )
     jitter: Share = setting(0.1, "The largest relative change of brightness, contrast and saturation.")
-    rotation: float = setting(
-        0.0, "The largest rotation, in degrees.", ge=0, le=180, tasks=("classification", "semantic")
-    )
-    mixup: Strength = setting(0.0, "The alpha of mixup. 0 turns it off.", tasks=("classification",))
-    generated_objects: int = setting(
-        0, "The most generated objects to put in front of each pair.", ge=0, le=8, tasks=STEREO
-    )
+    rotation: float = setting(0.0, "The largest rotation, in degrees.", ge=0, le=180)
+    mixup: Strength = setting(0.0, "The alpha of mixup. 0 turns it off.")
+    generated_objects: int = setting(0, "The most generated objects to put in front of each pair.", ge=0, le=8)
 
     @field_validator("scale")
     @classmethod
@@ -65,9 +51,12 @@ class Augment(Section):
 
 class Model(Section):
     backbone: str = setting("mobilenet_v3", "A name from the backbone table, or MODULE:FUNCTION for your own.")
-    weights: str = setting("imagenet", "`imagenet`, `none`, a .safetensors file, or NAME@alias or NAME/version.")
+    weights: str = setting(
+        "imagenet",
+        "`imagenet` (the backbone's pretrained weights), `none`, a .safetensors file, NAME@alias or NAME/version.",
+    )
     frozen_stages: int = setting(
-        0, "How many of the backbone's five stages keep their loaded weights. 5 trains the head only.", ge=0, le=5
+        0, "The backbone keeps its loaded weights up to the stride 2 ** this. 5 trains the head only.", ge=0, le=5
     )
     batch_norm: Literal["auto", "frozen", "train"] = setting(
         "auto", "Whether the backbone's batch statistics move. `auto` freezes them when weights are loaded."
@@ -78,21 +67,20 @@ class Model(Section):
     head: Literal["trained", "softmax", "hinge", "mlp", "knn", "template"] = setting(
         "trained",
         "`trained` learns with the backbone. The others are fitted to its fixed features, with no updates.",
-        tasks=("classification",),
     )
-    code_size: int = setting(32, "The numbers that an image is squeezed into.", ge=1, le=4096, tasks=("autoencoder",))
+    code_size: int = setting(32, "The numbers that an image is squeezed into.", ge=1, le=4096)
     max_disparity: int | None = setting(
-        None, "The search range, in pixels after any shrinking. By default from the data.", ge=8, le=512, tasks=STEREO
+        None, "The search range, in pixels after any shrinking. By default from the data.", ge=8, le=512
     )
-    dropout: Share = setting(0.0, "The dropout rate before the last layer.", tasks=("classification",))
+    dropout: Share = setting(0.0, "The dropout rate before the last layer.")
     decoder: Literal["light", "dilated", "fcn32s", "fcn16s", "fcn8s"] = setting(
-        "light", "What turns the pyramid into labels. `light` fuses skips down to stride 4.", tasks=SEMANTIC
+        "light", "What turns the pyramid into labels. `light` fuses skips down to stride 4."
     )
     output_stride: Annotated[Literal[8, 16], BeforeValidator(int)] = setting(
-        8, "The stride that the `dilated` decoder's backbone keeps.", tasks=SEMANTIC
+        8, "The stride that the `dilated` decoder's backbone keeps."
     )
     preset: Literal["lean", "standard"] = setting(
-        "lean", "The sizes of Mask R-CNN's pyramid, heads and samples. `standard` has the paper's.", tasks=INSTANCES
+        "lean", "The sizes of Mask R-CNN's pyramid, heads and samples. `standard` has the paper's."
     )
 
 
@@ -119,14 +107,15 @@ class Train(Section):
         "cosine", "How the rate falls afterwards. `step` divides it by 10 at 2/3 and at 8/9 of the way."
     )
     ema: Share = setting(0.0, "The decay of a moving average of the weights, which is what gets exported. 0 is off.")
-    label_smoothing: Share = setting(0.0, "The probability spread over all classes.", tasks=("classification",))
+    loss: str | None = setting(
+        None, "MODULE:FUNCTION of your own `loss(targets, logits)`, in place of the task's.", pattern=r"^[\w.]+:\w+$"
+    )
+    label_smoothing: Share = setting(0.0, "The probability spread over all classes.")
     class_balance: float = setting(
-        0.0, "Weighs each class by its share of pixels to the minus this power. 0 is off.", ge=0, le=1, tasks=SEMANTIC
+        0.0, "Weighs each class by its share of pixels to the minus this power. 0 is off.", ge=0, le=1
     )
-    dice: Strength = setting(0.0, "The weight of the Dice loss beside cross-entropy.", tasks=SEMANTIC)
-    head_warmup: bool = setting(
-        True, "Fit the last layer to a loaded backbone's features before the first update.", tasks=("classification",)
-    )
+    dice: Strength = setting(0.0, "The weight of the Dice loss beside cross-entropy.")
+    head_warmup: bool = setting(True, "Fit the last layer to a loaded backbone's features before the first update.")
     validations: Count = setting(10, "How often to validate, at most. The best of these checkpoints is kept.")
     val_examples: Count = setting(5000, "The most validation examples to use each time.")
     patience: Count | None = setting(None, "Stop after this many validations without a better score.")
@@ -151,8 +140,8 @@ class Train(Section):
 class Export(Section):
     int8: bool | None = setting(None, "Try int8, and keep it if it is faster and as good. By default, for ResNets.")
     int8_tolerance: Share = setting(0.005, "How much of the main metric int8 may lose on validation images.")
-    flip: bool = setting(False, "Average over the image and its mirror image.", tasks=("classification", "semantic"))
-    crops: bool = setting(False, "Average over the image, its centre and its four corners.", tasks=("classification",))
+    flip: bool = setting(False, "Average over the image and its mirror image.")
+    crops: bool = setting(False, "Average over the image, its centre and its four corners.")
     triton: bool = setting(False, "Also write a Triton model repository.")
 
 
@@ -173,6 +162,7 @@ class Gate(Section):
 
 class Tracking(Section):
     uri: str | None = setting(None, "An MLflow tracking URI. By default MLFLOW_TRACKING_URI, else the workspace.")
+    tensorboard: bool = setting(False, "Also write the curves as TensorBoard logs, to `tensorboard/` in the workspace.")
     webhook: str | None = setting(
         None, "A URL to post to on failure, promotion or rejection. By default STRIATE_WEBHOOK.", pattern="^https?://"
     )
@@ -194,19 +184,14 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _fits_the_task(self) -> Self:
-        if self.task not in TASK_RECIPES:
-            raise ValueError(f"task is {self.task!r}, but must be one of {', '.join(TASK_RECIPES)}")
+        if self.task not in TASKS:
+            raise ValueError(f"task is {self.task!r}, but must be one of {', '.join(TASKS)}")
         for title, section in self:
             for key, field in type(section).model_fields.items() if isinstance(section, Section) else ():
-                readers = tasks_of(field)
+                readers = tasks_reading(f"{title}.{key}")
                 if readers and self.task not in readers and getattr(section, key) != field.default:
                     raise ValueError(f"{title}.{key} applies to {' and '.join(readers)}, not to {self.task}; remove it")
         return self
-
-
-def tasks_of(field: Any) -> list[str]:
-    """The tasks that read a field; empty when all do."""
-    return list((field.json_schema_extra or {}).get("tasks", []))
 
 
 def fields() -> dict[str, Any]:

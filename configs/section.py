@@ -10,14 +10,11 @@ Strength = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
 Place = Annotated[Annotated[str, Field(pattern=r"^\w+://")] | Path, Field(union_mode="left_to_right")]
-SEMANTIC = ("semantic",)
-INSTANCES = ("instances",)
-STEREO = ("stereo",)
 
 
-def setting(default: Any, meaning: str, *, tasks: tuple[str, ...] = (), **limits: Any) -> Any:
-    """A documented field. `tasks` names the only tasks that read it, so that the others refuse it."""
-    return Field(default, description=meaning, json_schema_extra={"tasks": list(tasks)}, **limits)
+def setting(default: Any, meaning: str, **limits: Any) -> Any:
+    """A documented field. Cache keys leave `meaning` out, so rewording it trains nothing again."""
+    return Field(default, description=meaning, **limits)
 
 
 class Section(BaseModel):

@@ -3,17 +3,21 @@
 B batch, H W pixels, C classes.
 """
 
+from typing import Any
+
 import keras
 import numpy as np
 import tensorflow as tf
 
-from striate.models.backbones.base import Backbone, Pyramid
+from striate.models.backbones.base import Backbone, BackboneOptions, Pyramid
 from striate.models.layers.batch_norm import NormMode
 from striate.models.layers.conv2d import Conv
 from striate.models.layers.functional import resize_like, shape_of
+from striate.models.layers.resizing import pad_to_multiple
 from striate.models.layers.variables import WeightedLayer
+from striate.models.network import Network, serializable
 
-SKIP_LEVELS = {"fcn32s": (5,), "fcn16s": (5, 4), "fcn8s": (5, 4, 3)}
+FINEST_SKIP = {"fcn32s": 5, "fcn16s": 4, "fcn8s": 3}  # the finest level that each decoder adds
 
 
 def _scores(name: str, inputs: int, classes: int, stddev: float = 0.01) -> Conv:
@@ -21,7 +25,7 @@ def _scores(name: str, inputs: int, classes: int, stddev: float = 0.01) -> Conv:
 
 
 class Upsample(WeightedLayer):
-    """A transposed convolution that starts as bilinear interpolation of each class."""
+    """A transposed convolution, initialised as bilinear interpolation of each class."""
 
     def __init__(self, name: str, classes: int, factor: int, trainable: bool = True) -> None:
         super().__init__(name=name)
@@ -44,76 +48,95 @@ class SkipHead(keras.Layer):
 
     stride = 1
 
-    def __init__(self, channels: dict[int, int], classes: int, levels: tuple[int, ...]) -> None:
+    def __init__(self, channels: dict[int, int], classes: int, finest_level: int) -> None:
         super().__init__()
-        self.levels = levels
-        self.logits = _scores("head.logits", channels[5], classes)
+        self.levels = levels = range(max(channels), min(finest_level, max(channels)) - 1, -1)
+        self.logits = _scores("head.logits", channels[levels[0]], classes)
         self.skips = [_scores(f"head.skip{level}", channels[level], classes, 1e-6) for level in levels[1:]]
-        self.doublings = [Upsample(f"head.up{level}", classes, 2) for level in levels[1:]]
+        self.upsamples = [Upsample(f"head.up{level}", classes, 2) for level in levels[1:]]
         self.last = Upsample("head.up", classes, 2 ** levels[-1], trainable=False)  # fixed, as in the paper
         self.built = True
 
     def call(self, pyramid: Pyramid, training: bool = False) -> tf.Tensor:
-        x = self.logits(pyramid[5])
-        for level, skip, doubling in zip(self.levels[1:], self.skips, self.doublings, strict=True):
-            x = doubling(x) + skip(pyramid[level])
+        x = self.logits(pyramid[self.levels[0]])
+        for level, skip, upsample in zip(self.levels[1:], self.skips, self.upsamples, strict=True):
+            x = upsample(x) + skip(pyramid[level])
         return self.last(x)
 
 
 class DilatedHead(keras.Layer):
     """Scores the last stage of a backbone that dilates instead of striding."""
 
-    def __init__(self, channels: dict[int, int], classes: int, stride: int, mode: NormMode) -> None:
+    def __init__(self, backbone: Backbone, classes: int, mode: NormMode) -> None:
         super().__init__()
-        self.stride = stride
-        width = max(64, channels[5] // 4)
-        self.mix = Conv("head.mix", channels[5], width, 3, norm="head.mix.bn", norm_mode=mode, activation=tf.nn.relu)
+        self.level = backbone.coarsest_level
+        self.stride = backbone.strides[self.level]
+        inputs = backbone.channels[self.level]
+        width = max(64, inputs // 4)
+        self.mix = BackboneOptions(mode).conv("head.mix", inputs, width, 3)
         self.logits = _scores("head.logits", width, classes)
         self.built = True
 
     def call(self, pyramid: Pyramid, training: bool = False) -> tf.Tensor:
-        return self.logits(self.mix(pyramid[5]))
+        return self.logits(self.mix(pyramid[self.level]))
 
 
 class LightHead(keras.Layer):
-    """Fuses skips from stride 32 down to 4, narrowing as the maps grow so that each level costs about the same."""
+    """A top-down decoder to stride 4. It narrows as the maps grow, so that each level costs about the same."""
 
     stride = 4
     WIDTHS = ((4, 96, 64), (3, 64, 32), (2, 32, 32))  # level, width of the sum, width after mixing
 
     def __init__(self, channels: dict[int, int], classes: int, mode: NormMode) -> None:
         super().__init__()
-
-        def conv(name: str, inputs: int, outputs: int, size: int, **more: object) -> Conv:
-            return Conv(name, inputs, outputs, size, norm=f"{name}.bn", norm_mode=mode, **more)  # type: ignore[arg-type]
-
-        self.top = conv("head.top", channels[5], self.WIDTHS[0][1], 1, activation=tf.nn.relu)
-        self.skips = [conv(f"head.skip{level}", channels[level], width, 1) for level, width, _ in self.WIDTHS]
-        self.mixes = [
-            conv(f"head.mix{level}", width, mixed, 3, activation=tf.nn.relu) for level, width, mixed in self.WIDTHS
+        conv = BackboneOptions(mode).conv
+        self.top_level = max(channels)
+        self.top = conv("head.top", channels[self.top_level], self.WIDTHS[0][1])
+        self.skips = [
+            conv(f"head.skip{level}", channels[level], width, activation=None) for level, width, _ in self.WIDTHS
         ]
+        self.mixes = [conv(f"head.mix{level}", width, mixed, 3) for level, width, mixed in self.WIDTHS]
         self.logits = _scores("head.logits", self.WIDTHS[-1][2], classes, 0.1)
         self.built = True
 
     def call(self, pyramid: Pyramid, training: bool = False) -> tf.Tensor:
-        x = self.top(pyramid[5])
+        x = self.top(pyramid[self.top_level])
         for (level, _, _), skip, mix in zip(self.WIDTHS, self.skips, self.mixes, strict=True):
             x = mix(skip(pyramid[level]) + resize_like(x, pyramid[level]))
         return self.logits(x)
 
 
-class Segmenter(keras.Model):
-    def __init__(self, backbone: Backbone, classes: int, decoder: str, output_stride: int, mode: NormMode) -> None:
-        super().__init__(name="segmenter", autocast=False)
+@serializable
+class Segmenter(Network):
+    def __init__(self, backbone: Backbone, classes: int, decoder: str, mode: NormMode) -> None:
+        super().__init__("segmenter")
         self.backbone = backbone
+        self.classes = classes
+        self.decoder = decoder
+        self.norm_mode = mode
         if decoder == "light":
             self.head = LightHead(backbone.channels, classes, mode)
         elif decoder == "dilated":
-            self.head = DilatedHead(backbone.channels, classes, output_stride, mode)
+            self.head = DilatedHead(backbone, classes, mode)
         else:
-            self.head = SkipHead(backbone.channels, classes, SKIP_LEVELS[decoder])
+            self.head = SkipHead(backbone.channels, classes, FINEST_SKIP[decoder])
         self.built = True
 
+    def arguments(self) -> dict[str, Any]:
+        return {"backbone": self.backbone, "classes": self.classes, "decoder": self.decoder, "mode": self.norm_mode}
+
     def call(self, pixels: tf.Tensor, training: bool = False) -> tf.Tensor:
-        """Float32 logits [B, H / stride, W / stride, C], for sides that are multiples of 32."""
-        return tf.cast(self.head(self.backbone(pixels)), tf.float32)
+        """Float32 logits [B, H, W, C], for any size."""
+        return self.pixel_logits(pixels, shape_of(pixels)[1:3], training)
+
+    def pixel_logits(self, pixels: tf.Tensor, size: Any, training: bool = False) -> tf.Tensor:
+        """Pads, runs the network, upsamples bilinearly, and crops back to the input's `size`."""
+        padded = pad_to_multiple(pixels, self.backbone.size_multiple)
+        logits = self.cell_logits(padded, training)
+        if self.head.stride > 1:
+            logits = tf.image.resize(logits, tf.shape(padded)[1:3])
+        return logits[:, : size[0], : size[1]]
+
+    def cell_logits(self, pixels: tf.Tensor, training: bool = False) -> tf.Tensor:
+        """Float32 logits at the head's stride, for sides that are multiples of the backbone's `size_multiple`."""
+        return tf.cast(self.head(self.backbone(pixels, training=training), training=training), tf.float32)

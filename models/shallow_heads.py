@@ -3,16 +3,20 @@
 B batch, D features, C classes, N remembered examples.
 """
 
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
 from striate.models.layers.variables import WeightedLayer
+from striate.models.network import serializable
 
 HIDDEN_UNITS = 100
 NEIGHBOURS = 5
 KEPT_DIRECTIONS = 128
 
 
+@serializable
 class ShallowHead(WeightedLayer):
     """`softmax` and `hinge` are linear; `mlp` has a hidden layer; `knn` votes; `template` correlates."""
 
@@ -26,9 +30,13 @@ class ShallowHead(WeightedLayer):
         shapes |= {f"{name}.bias": pair[1:] for name, pair in widths.items()}
         shapes |= {"labels": (examples,)} if kind == "knn" else {}
         self.parts = {name: self.variable(f"head.{name}", shape, "zeros", False) for name, shape in shapes.items()}
+        self.features = features
         self.classes = classes
         self.examples = examples
         self.built = True
+
+    def get_config(self) -> dict[str, Any]:
+        return {"kind": self.kind, "features": self.features, "classes": self.classes, "examples": self.examples}
 
     def fill(self, fitted: dict[str, np.ndarray]) -> None:
         for name, part in self.parts.items():

@@ -2,13 +2,14 @@
 
 Shared 2D features, a cost volume, a 3D encoder and decoder, and a soft argmin. Three things differ from the paper. The
 volume holds correlations, not features side by side, so matching need not be learnt from scratch. A backbone looks at
-the left view and gates the 3D features. And the soft argmin spans only the best match's neighbours, since a mean of
-two matches is neither.
+the left view and gates the 3D features. And the soft argmin spans only the best match's neighbours, since the mean
+of a bimodal distribution fits neither mode.
 
 B batch, H W pixels, h w cells at `STRIDE`, D levels of disparity, C channels.
 """
 
 import itertools
+from typing import Any
 
 import keras
 import numpy as np
@@ -20,19 +21,24 @@ from striate.models.layers.containers import Residual, Sequential
 from striate.models.layers.conv2d import Conv
 from striate.models.layers.conv3d import Conv3D
 from striate.models.layers.functional import shape_of
+from striate.models.layers.resizing import pad_to_multiple
+from striate.models.network import Network, named_inputs, serializable
 
 STRIDE = 2
-MULTIPLE = 32
+DISPARITY_STEP = 32  # a search range is a multiple of this, so that the volume halves evenly
 FEATURES = 32
 WIDTHS = (8, 16, 32, 48)  # of the volume, as it halves
 
 
-class StereoNetwork(keras.Model):
-    def __init__(self, backbone: Backbone, mode: NormMode) -> None:
-        super().__init__(name="stereo", autocast=False)
+@serializable
+class StereoNetwork(Network):
+    def __init__(self, backbone: Backbone, max_disparity: int, mode: NormMode) -> None:
+        super().__init__("stereo")
         conv = BackboneOptions(mode).conv
         small = keras.initializers.RandomNormal(stddev=0.01)
         self.backbone = backbone
+        self.max_disparity = max_disparity
+        self.norm_mode = mode
         blocks = [Residual(Sequential(conv(f"features.block{i}", FEATURES, FEATURES, 3))) for i in range(2)]
         self.features = Sequential(conv("features.stem", 3, FEATURES, 5, stride=STRIDE), *blocks)
         self.describe = Conv("features.describe", FEATURES, FEATURES)
@@ -51,24 +57,40 @@ class StereoNetwork(keras.Model):
         )
         self.built = True
 
-    def call(self, left: tf.Tensor, right: tf.Tensor, span: int, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
+    def arguments(self) -> dict[str, Any]:
+        return {"backbone": self.backbone, "max_disparity": self.max_disparity, "mode": self.norm_mode}
+
+    def call(self, views: Any, training: bool = False) -> tf.Tensor:
+        """The left view's disparity [B, H, W], from `left` and `right` of any one size."""
+        left, right = named_inputs(views, ("left", "right"))
+        return self.disparity(left, right, shape_of(left)[1:3], training)
+
+    def disparity(self, left: tf.Tensor, right: tf.Tensor, size: Any, training: bool = False) -> tf.Tensor:
+        """Pads, searches the whole range, and crops back to the views' `size`."""
+        left = pad_to_multiple(left, self.backbone.size_multiple)
+        right = pad_to_multiple(right, self.backbone.size_multiple, left=self.max_disparity)
+        _, disparity = self.forward(left, right, self.max_disparity, training)
+        return disparity[:, : size[0], : size[1]]
+
+    def forward(
+        self, left: tf.Tensor, right: tf.Tensor, span: int, training: bool = False
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         """Logits [B, h, w, D] and disparity [B, H, W] up to `span`. The right view starts `span` columns early."""
-        features = [self.features(self.backbone.standardise(view)) for view in (left, right)]
-        left_features, right_features = (_l2_normalise(self.describe(x)) for x in features)
+        features = [self.features(self.backbone.standardise(view), training=training) for view in (left, right)]
+        left_features, right_features = (_l2_normalise(self.describe(x, training=training)) for x in features)
         volumes = [cost_volume(left_features, right_features, span // STRIDE, WIDTHS[0])]
-        pyramid = self.backbone(left)
+        pyramid = self.backbone(left, training=training)
         for level, (down, gate) in enumerate(zip(self.downs, self.gates, strict=True), 2):
-            volumes.append(down(volumes[-1]) * (2 * gate(pyramid[level]))[:, :, :, None])
+            volume = down(volumes[-1], training=training)
+            volumes.append(volume * (2 * gate(pyramid[level], training=training))[:, :, :, None])
         x = volumes.pop()
         for up, skip in zip(self.ups[::-1], volumes[::-1], strict=True):
-            x = up(x, skip)
+            x = up(x, skip, training=training)
         count, height, width, levels, depth = shape_of(x)
-        logits = tf.reshape(
-            self.cost(tf.reshape(x, (count, height, width * levels, depth))), (count, height, width, levels)
-        )
-        logits = 4 * tf.cast(logits, tf.float32)
+        logits = self.cost(tf.reshape(x, (count, height, width * levels, depth)), training=training)
+        logits = 4 * tf.cast(tf.reshape(logits, (count, height, width, levels)), tf.float32)
         confidence = tf.stop_gradient(tf.reduce_max(tf.nn.softmax(logits), 3, keepdims=True))
-        weights = self.refine(tf.concat([features[0], tf.cast(confidence, x.dtype)], 3))
+        weights = self.refine(tf.concat([features[0], tf.cast(confidence, x.dtype)], 3), training=training)
         return logits, convex_upsample(STRIDE * soft_argmin(logits), tf.cast(weights, tf.float32))
 
 
@@ -91,7 +113,7 @@ def soft_argmin(logits: tf.Tensor) -> tf.Tensor:
 
 
 def convex_upsample(coarse: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-    """[B, H, W]: each pixel is a learnt mixture of the nine cells round it, so that edges follow the image's."""
+    """[B, H, W]: each pixel is a learnt convex combination of its 3 x 3 coarse neighbours, as in RAFT."""
     count, height, width, _ = shape_of(coarse)
     coarse = tf.concat([coarse[:, :1], coarse, coarse[:, -1:]], 1)
     coarse = tf.concat([coarse[:, :, :1], coarse, coarse[:, :, -1:]], 2)

@@ -27,7 +27,7 @@ import striate.components.preprocess.shards, striate.pipeline.commands.predict, 
 import striate.pipeline.commands.serve
 from striate.components import tasks
 for task in tasks.TASKS:
-    tasks.reading(task), tasks.scorer_type(task)
+    tasks.reader_for(task), tasks.scorer_type(task)
 print(sorted({"tensorflow", "keras"} & sys.modules.keys()))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from striate.components.data.dataset import Example, Finding
-from striate.components.train import inputs
+from striate.components.data.sampling import stratified_sample
 
 NEIGHBOURS = 10
 DIMENSIONS = 64
@@ -29,7 +29,7 @@ def knn_vote_margins(embeddings: np.ndarray, labels: np.ndarray) -> tuple[np.nda
     points = embeddings - embeddings.mean(0)
     points = points @ np.linalg.eigh(points.T @ points)[1][:, -DIMENSIONS:]
     points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-9)
-    voters = np.array(inputs.stratified_sample(range(len(labels)), MAX_VOTERS, labels.__getitem__))
+    voters = np.array(stratified_sample(range(len(labels)), MAX_VOTERS, labels.__getitem__))
     sizes = np.bincount(labels[voters], minlength=labels.max() + 1)
     count = min(NEIGHBOURS, len(voters) - 1)
     known = points[voters].T

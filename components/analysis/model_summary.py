@@ -1,19 +1,17 @@
 """A trained network, layer by layer: sizes, costs, receptive fields, and what each does with real images."""
 
-import contextlib
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from striate.components.tasks.learner import Learner
+from striate.models.network import Call, all_layers, recorded_calls
 
 BATCH = 2
-Field = tuple[float, float]  # the pixels that a cell sees, and those between cells, along the rows
+Field = tuple[float, float]  # the receptive field and the stride, in input pixels along the rows
 CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 UPSAMPLERS = ("Conv2DBackpropInput", "Conv3DBackpropInputV2", "ResizeBilinear", "ResizeNearestNeighbor")
 
@@ -26,19 +24,21 @@ class Layer:
     flops: int  # two for each multiplication by a weight
     receptive_field: int | None  # None where it sees a whole image or region
     units: int
-    dead_units: int  # the same for every image and place
+    dead_units: int  # whose output is constant over all images and positions
     maps: np.ndarray  # the first image's output
     kernel: np.ndarray
 
 
 def layers(learner: Learner, views: list[np.ndarray]) -> list[Layer]:
     """Every layer with a kernel, in the order they run. Each view is uint8 [N, H, W, 3] at the probe's size."""
-    calls: list[tuple[Any, tf.Tensor, tf.Tensor]] = []
+    with_kernels = [x for x in all_layers(learner.model) if isinstance(getattr(x, "kernel", None), keras.Variable)]
+    calls: list[Call] = []
 
     def probe(*pixels: tf.Tensor) -> list[tuple[tf.Tensor, tf.Tensor]]:
-        with _recorded(learner.model, calls):
+        with recorded_calls(with_kernels) as recorded:
             learner.probe(*pixels)
-        return [(tf.size(x), y) for _, x, y in calls]
+        calls[:] = recorded
+        return [(tf.size(call.input), call.output) for call in calls]
 
     specs = [tf.TensorSpec((BATCH, *view.shape[1:]), tf.float32) for view in views]
     traced = tf.function(probe, autograph=False).get_concrete_function(*specs)
@@ -79,27 +79,6 @@ def parameters(model: keras.Layer) -> int:
     return sum(int(np.prod(weight.shape)) for weight in learnt)
 
 
-@contextlib.contextmanager
-def _recorded(model: keras.Layer, calls: list[tuple[Any, tf.Tensor, tf.Tensor]]) -> Iterator[None]:
-    def recording(layer: Any) -> Any:
-        def call(x: tf.Tensor, *more: Any, **named: Any) -> tf.Tensor:
-            calls.append((layer, x, y := type(layer).call(layer, x, *more, **named)))
-            return y
-
-        return call
-
-    weighted = [
-        layer for layer in model._flatten_layers() if isinstance(getattr(layer, "kernel", None), keras.Variable)
-    ]
-    for layer in weighted:
-        layer.call = recording(layer)
-    try:
-        yield
-    finally:
-        for layer in weighted:
-            del layer.call
-
-
 def _receptive_fields(graph: tf.Graph) -> dict[str, Field]:
     """By operation. Where a map meets a summary of the whole image, as in squeeze-and-excite, the map's counts."""
     fields: dict[str, Field] = {}
@@ -121,7 +100,8 @@ def _receptive_fields(graph: tf.Graph) -> dict[str, Field]:
             step = step * op.get_attr("strides")[1]
         elif op.type in UPSAMPLERS:
             source = next(x for x in op.inputs if x.op.name in fields)
-            size = size + step * (op.type != "ResizeNearestNeighbor")
+            if op.type != "ResizeNearestNeighbor":  # interpolation reaches one more cell
+                size += step
             step = step * source.shape[1] / shape[1]
         elif (op.type == "Mean" and 1 in np.ravel(tf.get_static_value(op.inputs[1]))) or (
             op.type == "Reshape" and shape.rank == 2 and shape[1] != op.inputs[0].shape[-1]

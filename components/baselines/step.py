@@ -6,47 +6,56 @@ import numpy as np
 import tensorflow as tf
 from sklearn.metrics import f1_score
 
-from striate.components.analysis import features
-from striate.components.core.artifact import Artifact, Facts
+from striate.components.analysis.features import embed_records
+from striate.components.baselines.result import Baseline, BaselinesResult
 from striate.components.core.observer import Observer
 from striate.components.data import records as shards
+from striate.components.data.sampling import stratified_sample
+from striate.components.preprocess.result import PreprocessArtifact
 from striate.components.tasks.classification import shallow
 from striate.components.tasks.learner import WARM_START_EXAMPLES
-from striate.components.train import inputs
 from striate.configs.errors import StriateError
-from striate.configs.schema import Model
+from striate.models.backbones import entry_for
 from striate.models.shallow_heads import ShallowHead
 
-FEATURES = {"pixels": "none", "filter_bank": "none", "mobilenet_v3": "imagenet"}  # backbones, and their weights
 HEADS = ("softmax", "hinge", "mlp", "knn")
-MIN_NETWORK_SIDE = 96  # an ImageNet network makes little of a smaller image
+HEADS_BY_BACKBONE = {"pixels": (*HEADS, "template"), "filter_bank": HEADS, "mobilenet_v3": HEADS}
+MIN_NETWORK_SIDE = 96  # an ImageNet network's features are poor on smaller images
 
 
-def baselines(records: Artifact, seed: int, observer: Observer) -> Facts:
-    train = inputs.stratified_sample(shards.entries(records, "train"), WARM_START_EXAMPLES)
+def baselines(records: PreprocessArtifact, seed: int, observer: Observer) -> BaselinesResult:
+    train = stratified_sample(shards.entries(records, "train"), WARM_START_EXAMPLES, lambda entry: entry.stratum)
     test = shards.entries(records, "test")
-    classes = len(records.facts["classes"])
-    rows = []
+    train_labels, test_labels = (np.array([entry.summary for entry in entries]) for entries in (train, test))
+    classes = len(records.result.labels.classes)
+    results = []
     is_complete = True
-    for backbone, weights in FEATURES.items():
-        side = max(records.facts["image_size"], MIN_NETWORK_SIDE * (weights != "none"))
+    for backbone, heads in HEADS_BY_BACKBONE.items():
+        side = records.result.image_size
+        if entry_for(backbone).imagenet:
+            side = max(side, MIN_NETWORK_SIDE)
         try:
-            embeddings, labels = features.of(
-                train + test, records, Model(backbone=backbone, weights=weights), side, observer
-            )
-        except StriateError as error:  # no way to the weights
+            embeddings = embed_records(train + test, backbone, side, observer)
+        except StriateError as error:  # its weights cannot be downloaded
             observer.note(f"No baselines on {backbone}. {error}")
             is_complete = False
             continue
-        for kind in HEADS + ("template",) * (backbone == "pixels"):
+        for kind in heads:
             started = time.monotonic()
             head = ShallowHead(kind, embeddings.shape[1], classes, len(train))
-            head.fill(shallow.fit(kind, embeddings[: len(train)], labels[: len(train)], classes, len(train), seed))
+            head.fill(shallow.fit(kind, embeddings[: len(train)], train_labels, classes, len(train), seed))
             seconds = time.monotonic() - started
-            truth = labels[len(train) :]
             parts = np.array_split(embeddings[len(train) :], len(test) // 1024 + 1)
-            guesses = np.concatenate([np.argmax(head(tf.constant(part)), 1) for part in parts])
-            scores = {"accuracy": np.mean(guesses == truth), "macro_f1": f1_score(truth, guesses, average="macro")}
-            described = {"features": backbone, "head": kind, "image_size": side, "examples": len(train)}
-            rows.append(described | {"seconds": seconds} | {name: float(value) for name, value in scores.items()})
-    return {"rows": rows, "is_complete": is_complete}
+            predicted = np.concatenate([np.argmax(head(tf.constant(part)), 1) for part in parts])
+            results.append(
+                Baseline(
+                    features=backbone,
+                    head=kind,
+                    image_size=side,
+                    examples=len(train),
+                    seconds=seconds,
+                    accuracy=float(np.mean(predicted == test_labels)),
+                    macro_f1=float(f1_score(test_labels, predicted, average="macro")),
+                )
+            )
+    return BaselinesResult(baselines=results, is_complete=is_complete)

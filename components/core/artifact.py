@@ -4,18 +4,18 @@ import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-Facts = dict[str, Any]
+ResultType = TypeVar("ResultType", covariant=True)
 
 
 @dataclass(frozen=True)
-class Artifact:
-    """A folder that is never edited again, with the facts that its step returned."""
+class Artifact(Generic[ResultType]):
+    """A folder that is never edited again, with the `StepResult` that its step returned."""
 
     folder: Path
     key: str
-    facts: Facts
+    result: ResultType
 
 
 def digest(value: Any) -> str:

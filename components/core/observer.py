@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+History = list[dict[str, int | float]]  # the training curves: each point has a `step` and some named values
+
 
 class Observer:
     """Ignores everything. The terminal and MLflow listen by overriding these."""
@@ -12,8 +14,8 @@ class Observer:
     def note(self, text: str) -> None:
         pass
 
-    def curves(self, history: list[dict[str, float]]) -> None:
-        """The whole training history so far. Each point has a `step`."""
+    def curves(self, history: History) -> None:
+        """The whole training history so far."""
 
     def checkpoint(self, path: Path) -> None:
         pass

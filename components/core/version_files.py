@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from striate.configs.errors import InputError
+
 MODEL = "model.onnx"
 FLOAT_MODEL = "model.float32.onnx"  # only where MODEL is int8
 WEIGHTS = "weights.safetensors"
@@ -24,6 +26,16 @@ def member_weights(number: int) -> str:
 
 def all_weights(folder: Path) -> list[Path]:
     return [folder / WEIGHTS, *sorted(folder.glob("weights-*.safetensors"))]
+
+
+def weights_beside(model: Path) -> list[Path]:
+    """Of an ONNX file that still lies in its version's folder."""
+    files = all_weights(model.parent)
+    if model.name not in (MODEL, FLOAT_MODEL) or not files[0].exists():
+        raise InputError(
+            f"{model} is not in the folder of a run, with its weights.", "Name it as NAME@alias or NAME/version."
+        )
+    return files
 
 
 def damaged(folder: Path) -> list[str]:

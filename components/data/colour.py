@@ -1,6 +1,7 @@
 """RGB statistics of the training pixels: mean, covariance and principal components."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,6 +15,20 @@ LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 ROWS = 256
 SIDE_BY_SIDE = 4
 CHUNK = 128 * ROWS * SIDE_BY_SIDE
+
+
+@dataclass(frozen=True)
+class ColourStats:
+    """For pixels from 0 to 1."""
+
+    mean: list[float]
+    covariance: list[list[float]]
+    eigenvalues: list[float]  # largest first
+    eigenvectors: list[list[float]]  # one principal component a row
+
+    @property
+    def stddev(self) -> np.ndarray:
+        return np.sqrt(np.diag(self.covariance))
 
 
 def moments_of(pixels: np.ndarray) -> Moments:
@@ -36,17 +51,11 @@ def add(all_moments: Iterable[Moments]) -> Moments:
     return [sum(column) for column in zip(NO_PIXELS, *all_moments, strict=True)]
 
 
-def statistics(moments: Moments) -> dict[str, list]:
-    """For pixels from 0 to 1. `eigenvectors` has one component a row, largest first."""
+def statistics(moments: Moments) -> ColourStats:
     count = max(moments[0], 1)
     mean = np.array([total / count for total in moments[1:4]]) / 255
     covariance = np.array([total / count for total in moments[4:]]).reshape(3, 3) / 255**2 - np.outer(mean, mean)
     values, vectors = np.linalg.eigh(covariance)
     vectors = vectors.T[::-1]
     vectors *= np.sign(vectors[np.arange(3), np.abs(vectors).argmax(1)])[:, None]  # the sign is otherwise arbitrary
-    return {
-        "mean": mean.tolist(),
-        "covariance": covariance.tolist(),
-        "eigenvalues": values[::-1].clip(0).tolist(),
-        "eigenvectors": vectors.tolist(),
-    }
+    return ColourStats(mean.tolist(), covariance.tolist(), values[::-1].clip(0).tolist(), vectors.tolist())

@@ -1,17 +1,18 @@
-"""A data set as ingest describes it: examples, classes, and what was found wrong."""
+"""A data set as ingest describes it: its examples, and what was found wrong."""
 
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from striate.components.core.artifact import Artifact, digest
-from striate.components.data.rasters import PixelFormat
+from striate.components.core.artifact import digest
+
+if TYPE_CHECKING:
+    from striate.components.ingest.result import IngestArtifact
 
 SPLITS = ("train", "val", "test")
 MISSING_HASH = "0" * 12  # how the hash of a file that is not there begins
-VIEWS = ("image", "right")  # the roles of the files that a model is shown
 
 
 @dataclass(slots=True)
@@ -31,9 +32,8 @@ class Example:
     def path(self) -> str:
         return self.files["image"]
 
-    @property
-    def views(self) -> list[str]:
-        return [self.files[role] for role in VIEWS if role in self.files]
+    def paths(self, roles: list[str]) -> list[str]:
+        return [self.files[role] for role in roles]
 
     @property
     def image_hashes(self) -> tuple[str, str]:
@@ -57,30 +57,17 @@ class Finding:
     score: float | None = None  # from 0 to 1: how strong the evidence is, where that is measured
     suggested_label: str | None = None
 
-    def as_fact(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, Any]:
         return asdict(self)
 
 
-@dataclass
-class Labels:
-    """What a task learnt about the whole data set."""
-
-    classes: list[str]
-    encoding: dict[str, Any] = field(default_factory=dict)  # whatever else records depend on
-    display: dict[str, Any] = field(default_factory=dict)  # colours or ids, passed on to the exported file
-
-    @property
-    def pixels(self) -> PixelFormat:
-        return PixelFormat.stored_in(self.encoding)
-
-
-def read_examples(data: Artifact, split: str | None = None) -> Iterator[Example]:
+def read_examples(data: "IngestArtifact", split: str | None = None) -> Iterator[Example]:
     """Streams an ingest artifact's examples. Files that ingest wrote itself are stored relative to it."""
     with (data.folder / "examples.jsonl").open() as lines:
         for line in lines:
             example = Example(**json.loads(line))
             if split in (None, example.split):
-                if data.facts["owns_files"]:
+                if data.result.owns_files:
                     example.files = {role: str(data.folder / path) for role, path in example.files.items()}
                 yield example
 

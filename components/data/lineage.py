@@ -9,9 +9,10 @@ import safetensors
 import safetensors.numpy
 
 from striate.components.core import version_files
-from striate.components.core.artifact import Artifact
 from striate.components.data.dataset import Example, read_examples
 from striate.components.ingest.image_identity import CopyGroups, read_copy_groups
+from striate.components.ingest.result import IngestArtifact
+from striate.components.preprocess.result import PreprocessArtifact
 from striate.configs.errors import InputError
 
 HASH_BYTES = 16
@@ -29,7 +30,7 @@ class Lineage:
         return Lineage(self.seen | other.seen, self.fitted | other.fitted)
 
     @staticmethod
-    def of_data(data: Artifact) -> "Lineage":
+    def of_data(data: IngestArtifact) -> "Lineage":
         splits = [(example.pixel_hash, example.split) for example in read_examples(data)]
         return Lineage(
             seen=frozenset(pixels for pixels, split in splits if split != "test"),
@@ -88,7 +89,7 @@ class Lineage:
             if copy_groups[example.pixel_hash] not in (fitted if example.split == "val" else seen)
         ]
 
-    def held_out(self, data: Artifact, records: Artifact, split: str) -> list[Example]:
+    def held_out(self, data: IngestArtifact, records: PreprocessArtifact, split: str) -> list[Example]:
         """The readable examples of `val` or `test` that may be scored."""
         examples = readable(data, records, split)
         if unlearnt := self.unseen(examples, read_copy_groups(data)):
@@ -99,8 +100,8 @@ class Lineage:
         )
 
 
-def readable(data: Artifact, records: Artifact, split: str | None = None) -> list[Example]:
-    return [example for example in read_examples(data, split) if example.id not in records.facts["unreadable"]]
+def readable(data: IngestArtifact, records: PreprocessArtifact, split: str | None = None) -> list[Example]:
+    return [example for example in read_examples(data, split) if example.id not in records.result.unreadable]
 
 
 def _lines(path: Path) -> frozenset[str]:

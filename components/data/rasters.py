@@ -27,10 +27,6 @@ class PixelFormat:
     low: list[float] | None = None  # for each channel, the value that becomes 0; only for more than 8 bits
     high: list[float] | None = None  # and 255. None takes the range of the file's type
 
-    @staticmethod
-    def stored_in(details: dict[str, Any]) -> "PixelFormat":
-        return PixelFormat(**details.get("pixels", {}))
-
 
 PLAIN = PixelFormat()
 OWN_RANGE = PixelFormat(low=[], high=[])  # each image by its own percentiles: for thumbnails, never for a model

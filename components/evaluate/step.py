@@ -1,87 +1,64 @@
 """The evaluate step: score the ONNX file, fed the original test images."""
 
-import statistics
-import time
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
-from striate.components import tasks
 from striate.components.core import version_files
-from striate.components.core.artifact import Artifact, Facts, write_json
+from striate.components.core.artifact import write_json
 from striate.components.core.observer import SILENT, Observer
-from striate.components.data.dataset import Example, Labels
 from striate.components.data.lineage import Lineage
-from striate.components.inference import model_file
-from striate.components.tasks.scorer import Row, Scorer
-
-RESAMPLES = 1000
-TIMED_IMAGES = 9
+from striate.components.evaluate import measure
+from striate.components.evaluate.result import SECTIONS, EvaluationResult
+from striate.components.export.result import ExportArtifact
+from striate.components.ingest.result import IngestArtifact
+from striate.components.preprocess.result import PreprocessArtifact
+from striate.components.report.page import Section, image_uri
+from striate.components.tasks.evaluator import Evaluator, open_evaluator
+from striate.components.tasks.predictor import open_predictor
+from striate.components.train.result import SAMPLES, TrainArtifact
 
 
 def evaluate(
-    data: Artifact, records: Artifact, trained: Artifact, exported: Artifact, out: Path, observer: Observer = SILENT
-) -> Facts:
-    labels = Labels(**data.facts["labels"])
-    learnt = Lineage.of_folder(trained.folder)
-    examples = learnt.held_out(data, records, "test")
-    scorer = open_scorer(exported.folder / version_files.MODEL, threads=1)
-    scorer.calibrate(learnt.held_out(data, records, "val"), labels)
-    rows = evaluate_all(scorer, examples, labels, observer)
+    data: IngestArtifact,
+    records: PreprocessArtifact,
+    trained: TrainArtifact,
+    exported: ExportArtifact,
+    out: Path,
+    observer: Observer = SILENT,
+) -> EvaluationResult:
+    labels = data.result.labels
+    lineage = Lineage.of_folder(trained.folder)
+    examples = lineage.held_out(data, records, "test")
+    path = exported.folder / version_files.MODEL
+    evaluator = open_evaluator(path, threads=1)
+    evaluator.calibrate(lineage.held_out(data, records, "val"), labels)
+    rows = measure.evaluate_all(evaluator, examples, labels, observer)
     write_json(out / version_files.RESULTS, rows)
-    write_json(out / "sections.json", [asdict(section) for section in scorer.sections(rows, examples, labels)])
-    return {
-        **asdict(scorer.scores(rows, labels)),
-        "images": len(rows),
-        "main_metric": scorer.main_metric,
-        "direction": scorer.direction,
-        "class_metric": scorer.class_metric,
-        "interval": np.quantile(bootstrap(scorer.resampler(rows, labels), len(rows)), [0.025, 0.975]).tolist(),
-        "trivial": scorer.baseline_score(rows, labels),
-        "latency_ms": latency(open_scorer(scorer.model.path), examples),
-    }
+    sections = [*evaluator.sections(rows, examples, labels), *_augmented_samples(evaluator, trained.folder / SAMPLES)]
+    write_json(out / SECTIONS, [asdict(section) for section in sections])
+    scores = evaluator.scores(rows, labels)
+    resampled = measure.bootstrap(evaluator.weighted_metric(rows, labels), len(rows))
+    return EvaluationResult(
+        metrics=scores.metrics,
+        by_class=scores.by_class,
+        metadata=scores.metadata,
+        images=len(rows),
+        main_metric=evaluator.main_metric,
+        direction=evaluator.direction,
+        class_metric=evaluator.class_metric,
+        interval=np.quantile(resampled, [0.025, 0.975]).tolist(),
+        baseline_score=evaluator.baseline_score(rows, labels),
+        latency_ms=measure.latency(open_predictor(path), examples),
+    )
 
 
-def open_scorer(path: Path, threads: int = 0) -> Scorer:
-    model = model_file.ModelFile(path, threads)
-    return tasks.scorer_type(model.task)(model)
-
-
-def evaluate_all(scorer: Scorer, examples: list[Example], labels: Labels, observer: Observer = SILENT) -> list[Row]:
-    rows = []
-    for row in scorer.evaluate_images(examples, labels):
-        rows.append(row)
-        observer.progress(len(rows), len(examples), "test images")
-    return rows
-
-
-def bootstrap(metric: Callable[[np.ndarray], float], size: int) -> np.ndarray:
-    """A metric on resampled test sets of `size` images."""
-    random = np.random.default_rng(0)
-    draws = (np.bincount(random.integers(size, size=size), minlength=size) for _ in range(RESAMPLES))
-    return np.array([metric(counts) for counts in draws])
-
-
-def paired_change(scorer: Scorer, rows: list[Row], before: list[Row], labels: Labels) -> tuple[float, np.ndarray]:
-    """How the main metric changes between two judgements of the same images, and that change on resampled ones."""
-    now, then = (scorer.resampler(judged, labels) for judged in (rows, before))
-
-    def change(counts: np.ndarray) -> float:
-        return now(counts) - then(counts)
-
-    return change(np.ones(len(rows))), bootstrap(change, len(rows))
-
-
-def latency(scorer: Scorer, examples: list[Example]) -> float:
-    """The median time of one decoded image through the model, in milliseconds."""
-    seconds: list[float] = []
-    for example in examples[:TIMED_IMAGES]:
-        photo = scorer.read(*example.views)
-        before = time.perf_counter()
-        scorer.predict(photo)
-        seconds.append(time.perf_counter() - before)
-        if sum(seconds) > 3:
-            break
-    return 1000 * statistics.median(seconds)
+def _augmented_samples(evaluator: Evaluator, path: Path) -> list[Section]:
+    if not path.exists():  # an ensemble has none
+        return []
+    with np.load(path) as stored:
+        batch = dict(stored)
+    examples = (dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True))
+    pictures = [(image_uri(evaluator.draw_training_example(example)), "") for example in examples]
+    return [Section("Augmented samples", "The first examples of the run, as the network saw them.", pictures=pictures)]

@@ -1,53 +1,57 @@
-"""Several models, or several views of an image, served as one: ensembles and test-time augmentation."""
+"""What is served: one model, or the mean of several models and of several views (test-time augmentation)."""
+
+from collections.abc import Sequence
+from typing import cast
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from striate.components.data.flip_pairs import flipped_classes
-from striate.components.tasks.learner import Learner, Tensors
-from striate.configs.schema import Export
+from striate.components.tasks.learner import AveragingLearner, Learner, Tensors
 
-CROP_MARGIN = 16  # a crop leaves out two such parts of each side's length
+CROP_MARGIN = 16  # a crop keeps 14 of these 16 parts of each side
 
 
 class Ensemble:
-    """Averages probabilities. Embeddings are averaged over views, and joined end to end over models."""
+    """Averages probabilities. Embeddings are averaged over views, and concatenated over models."""
 
-    def __init__(self, members: list[Learner], settings: Export) -> None:
+    def __init__(self, members: Sequence[Learner], flip: bool = False, crops: bool = False) -> None:
         """The members have the same classes, in any order; the first's order is served."""
         self.members = members
-        self.settings = settings
+        self.flip = flip
+        self.crops = crops
         self.setup = members[0].setup
-        self.inputs = members[0].inputs
-        self.check_parity = members[0].check_parity
 
     @property
     def weights(self) -> list[keras.Variable]:
-        return [weight for member in self.members for weight in member.weights]
+        return [weight for member in self.members for weight in member.model.weights]
 
-    def serve(self, image: tf.Tensor) -> Tensors:
-        outputs = [self._over_views(member, image) for member in self.members]
-        probabilities = {"probabilities": _mean([own["probabilities"] for own in outputs])}
-        if "embedding" in outputs[0]:
-            probabilities["embedding"] = tf.concat([own["embedding"] for own in outputs], 1)
-        return self.members[0].postprocess(probabilities, image)
+    def serve(self, *views: tf.Tensor) -> Tensors:
+        if len(self.members) == 1 and not (self.flip or self.crops):
+            return self.members[0].serve(*views)
+        (image,) = views
+        members = cast(Sequence[AveragingLearner], self.members)  # the config allows averaging for no others
+        by_member = [self._mean_over_views(member, image) for member in members]
+        outputs = {"probabilities": _mean(members[0], [own["probabilities"] for own in by_member])}
+        if "embedding" in by_member[0]:
+            outputs["embedding"] = tf.concat([own["embedding"] for own in by_member], 1)
+        return members[0].postprocess(outputs, image)
 
-    def _over_views(self, member: Learner, image: tf.Tensor) -> Tensors:
+    def _mean_over_views(self, member: AveragingLearner, image: tf.Tensor) -> Tensors:
         classes = member.setup.classes
-        outputs = []
         order = np.array([classes.index(name) for name in self.setup.classes], np.int32)
-        for view in _crops(image) if self.settings.crops else [image]:
-            outputs.append(_reordered(member.probabilities(view), order))
-            if self.settings.flip:
-                probabilities = _reordered(
-                    member.probabilities(view[:, :, ::-1]), np.array(flipped_classes(classes), np.int32)[order]
-                )
-                outputs.append({name: x[:, :, ::-1] if x.shape.rank == 4 else x for name, x in probabilities.items()})
-        return {name: _mean([probabilities[name] for probabilities in outputs]) for name in outputs[0]}
+        by_view = []
+        for view in _crops(image) if self.crops else [image]:
+            by_view.append(_reorder_classes(member.soft_outputs(view), order))
+            if self.flip:
+                flipped_order = np.array(flipped_classes(classes), np.int32)[order]
+                by_view.append(member.unflip(_reorder_classes(member.soft_outputs(view[:, :, ::-1]), flipped_order)))
+        return {name: _mean(member, [outputs[name] for outputs in by_view]) for name in by_view[0]}
 
 
 def _crops(image: tf.Tensor) -> list[tf.Tensor]:
+    """The whole image, its centre and its four corners."""
     size = tf.shape(image)[1:3]
     step = size // CROP_MARGIN
     corners = [step * np.array(corner, np.int32) for corner in ((1, 1), (0, 0), (0, 2), (2, 0), (2, 2))]
@@ -55,14 +59,12 @@ def _crops(image: tf.Tensor) -> list[tf.Tensor]:
     return [image, *(image[:, a[0] : b[0], a[1] : b[1]] for a, b in zip(corners, ends, strict=True))]
 
 
-def _reordered(probabilities: Tensors, order: np.ndarray) -> Tensors:
+def _reorder_classes(outputs: Tensors, order: np.ndarray) -> Tensors:
     if np.array_equal(order, np.arange(len(order))):
-        return probabilities
-    return probabilities | {"probabilities": tf.gather(probabilities["probabilities"], order, axis=-1)}
+        return outputs
+    return outputs | {"probabilities": tf.gather(outputs["probabilities"], order, axis=-1)}
 
 
-def _mean(values: list[tf.Tensor]) -> tf.Tensor:
-    """Maps from models that shrink images differently are brought to the first's size."""
+def _mean(learner: AveragingLearner, values: list[tf.Tensor]) -> tf.Tensor:
     first, *others = values
-    others = [tf.image.resize(x, tf.shape(first)[1:3]) if x.shape.rank == 4 else x for x in others]
-    return sum(others, first) * (1 / len(values))
+    return sum((learner.align(other, first) for other in others), first) * (1 / len(values))

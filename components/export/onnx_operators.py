@@ -34,7 +34,7 @@ class Builder:
 
 
 def antialiased_resize(graph: Any, node: Any, *_: Any) -> None:
-    """ScaleAndTranslate, as `augment.resize` uses it: to a size, with no translation."""
+    """ScaleAndTranslate, as `resizing.resize` uses it: to a size, with no translation."""
     add = Builder(graph, node)
     pixels, size = node.input[:2]
     planes = add("Cast", add("Transpose", pixels, perm=[0, 3, 1, 2]), to=TensorProto.FLOAT)

@@ -10,13 +10,15 @@ import onnx
 from onnxruntime import quantization
 
 from striate.components.core import version_files
-from striate.components.core.artifact import Artifact, Facts
 from striate.components.data import images
-from striate.components.data.dataset import Example, Labels
+from striate.components.data.dataset import Example
 from striate.components.data.lineage import Lineage, readable
-from striate.components.data.rasters import PixelFormat
-from striate.components.evaluate import step as evaluate
+from striate.components.evaluate import measure
 from striate.components.inference.model_file import ModelFile
+from striate.components.ingest.result import IngestArtifact
+from striate.components.preprocess.result import PreprocessArtifact
+from striate.components.tasks.evaluator import open_evaluator
+from striate.components.train.result import TrainArtifact
 
 CALIBRATION_IMAGES = 48
 VALIDATION_IMAGES = 1000
@@ -25,45 +27,39 @@ CONFIDENCE = 0.8
 
 
 class Calibration(quantization.CalibrationDataReader):
-    def __init__(self, examples: list[Example], inputs: list[str], pixels: PixelFormat) -> None:
-        photos = (images.read(*example.views, side=1024, pixels=pixels) for example in examples)
-        self.feeds: Iterator[dict] = (dict(zip(inputs, photo.batches(), strict=True)) for photo in photos)
+    def __init__(self, examples: list[Example], model: ModelFile) -> None:
+        photos = (images.read(*x.paths(model.views), side=1024, pixels=model.labels.pixels) for x in examples)
+        self.feeds: Iterator[dict] = (dict(zip(model.input_names, photo.batches(), strict=True)) for photo in photos)
 
     def get_next(self) -> dict | None:
         return next(self.feeds, None)
 
 
-def quantise(tolerance: float, data: Artifact, records: Artifact, trained: Artifact, out: Path) -> Facts:
-    """If int8 earns its place it becomes model.onnx, and the float file stays beside it."""
+def quantise(
+    tolerance: float, data: IngestArtifact, records: PreprocessArtifact, trained: TrainArtifact, out: Path
+) -> str:
+    """If int8 is kept it becomes model.onnx, and the float file stays beside it. Returns what was decided, and why."""
     path = out / version_files.MODEL
-    labels = Labels(**data.facts["labels"])
+    labels = data.result.labels
     examples = Lineage.of_folder(trained.folder).held_out(data, records, "val")[:VALIDATION_IMAGES]
     with tempfile.TemporaryDirectory(dir=out) as scratch:
-        small = Path(scratch, "int8.onnx")
-        write_int8(path, small, readable(data, records, "train")[:CALIBRATION_IMAGES])
-        # In turns, so that a busy moment slows both alike.
-        scorers = [evaluate.open_scorer(file, threads=1) for file in (path, small)]
-        before, after = np.min(
-            [[evaluate.latency(scorer, examples[:3]) for scorer in scorers] for _ in range(3)], axis=0
-        )
-        text = f"int8 is {before / after:.2f} times as fast"
-        if before / after < MIN_SPEED_UP:
-            return {"kept": False, "text": f"{text} on this machine, which is not worth having."}
-        floats, integers = (evaluate.evaluate_all(scorer, examples, labels) for scorer in scorers)
-        change, changes = evaluate.paired_change(scorers[0], integers, floats, labels)
-        is_kept = bool(np.quantile(scorers[0].direction * changes, 1 - CONFIDENCE) >= -tolerance)
-        if is_kept:
+        int8_path = Path(scratch, "int8.onnx")
+        write_int8(path, int8_path, readable(data, records, "train")[:CALIBRATION_IMAGES])
+        evaluators = [open_evaluator(file, threads=1) for file in (path, int8_path)]
+        # The timings alternate, so that a busy moment slows both alike.
+        timings = [[measure.latency(one.predictor, examples[:3]) for one in evaluators] for _ in range(3)]
+        float_ms, int8_ms = np.min(timings, axis=0)
+        speed = f"int8 is {float_ms / int8_ms:.2f} times as fast"
+        if float_ms / int8_ms < MIN_SPEED_UP:
+            return f"{speed} on this machine, which is not worth having."
+        float_rows, int8_rows = (measure.evaluate_all(one, examples, labels) for one in evaluators)
+        change, changes = measure.paired_change(evaluators[0], int8_rows, float_rows, labels)
+        effect = f"{speed}, and changes {evaluators[0].main_metric} by {change:+.3f} on validation images."
+        if np.quantile(evaluators[0].direction * changes, 1 - CONFIDENCE) >= -tolerance:
             path.rename(out / version_files.FLOAT_MODEL)
-            shutil.move(small, path)
-    outcome = (
-        "It is the file that was scored and is served."
-        if is_kept
-        else f"It may lose more than {tolerance:g}, so it was dropped."
-    )
-    return {
-        "kept": is_kept,
-        "text": f"{text}, and changes {scorers[0].main_metric} by {change:+.3f} on validation images. {outcome}",
-    }
+            shutil.move(int8_path, path)
+            return f"{effect} It is the file that was scored and is served."
+    return f"{effect} It may lose more than {tolerance:g}, so it was dropped."
 
 
 def write_int8(source: Path, target: Path, examples: list[Example]) -> None:
@@ -79,7 +75,7 @@ def write_int8(source: Path, target: Path, examples: list[Example]) -> None:
     quantization.quantize_static(
         source,
         target,
-        Calibration(examples, [tensor.name for tensor in model.graph.input], ModelFile(source).pixels),
+        Calibration(examples, ModelFile(source)),
         op_types_to_quantize=["Conv", "Relu", "Add", "MaxPool"],
         nodes_to_quantize=names,
         per_channel=True,

@@ -4,14 +4,14 @@ import math
 from collections import Counter, defaultdict
 from statistics import NormalDist
 
-from striate.components.core.artifact import Facts
 from striate.components.core.files import some
-from striate.components.data.dataset import Labels
+from striate.components.data.labels import Labels
 from striate.components.gate import labelled_images
+from striate.components.gate.evaluation_file import EvaluationFile
 from striate.components.gate.labelled_images import LabelledImage
 from striate.components.gate.verdict import Check
 from striate.components.ingest.image_identity import CopyGroups
-from striate.components.tasks.scorer import Row, Scorer
+from striate.components.tasks.evaluator import Evaluator, Row
 
 NAMED = 10  # classes in a message
 FEW_IMAGES = 2  # so many images of a class prove nothing about it
@@ -23,12 +23,12 @@ MIN_DROP = 0.1  # in a class's score; a weaker class halves too easily
 FALSE_ALARMS = 0.01  # how often a fresh sample of the same data may be taken for other data
 
 
-def keeps_classes(champion: Facts, classes: list[str], images: list[LabelledImage]) -> Check:
-    """`champion` is its evaluation. A class that has lost all its training images counts as gone."""
-    trained_before = champion["data"]["images_by_class"]
+def keeps_classes(champion: EvaluationFile, classes: list[str], images: list[LabelledImage]) -> Check:
+    """A class that has lost all its training images counts as gone."""
+    trained_before = champion.data.images_by_class
     trained = labelled_images.images_by_class(images, "train")
     known = set(classes)
-    wanted = champion["labels"]["classes"]
+    wanted = champion.labels.classes
     missing = [name for name in wanted if name not in known or (trained_before.get(name) and not trained[name])]
     if not missing:
         return Check("missing_class", True, "it has every class that the champion has.")
@@ -63,7 +63,8 @@ def keeps_labels(
             known.update(was | classes)
             changed.update(difference)
             known_images += 1
-            changed_images += bool(difference)
+            if difference:
+                changed_images += 1
     names = [name for name, count in changed.most_common() if count > FEW_IMAGES + CLASS_CORRECTIONS * known[name]]
     if not names and changed_images > FEW_CORRECTIONS + ALL_CORRECTIONS * known_images:
         names = [name for name, _ in changed.most_common()]
@@ -72,7 +73,9 @@ def keeps_labels(
     return Check("changed_labels", not names, f"{text}, in the classes {listed}." if names else f"{text}.")
 
 
-def keeps_meaning(scorer: Scorer, then: list[Row], now: list[Row], labels: Labels, copy_groups: CopyGroups) -> Check:
+def keeps_meaning(
+    evaluator: Evaluator, then: list[Row], now: list[Row], labels: Labels, copy_groups: CopyGroups
+) -> Check:
     """Sets the champion's own test results beside its results on today's test images.
 
     The model is the same, so a class's score falls only if its labels or its images have changed. This sees what lists
@@ -85,22 +88,22 @@ def keeps_meaning(scorer: Scorer, then: list[Row], now: list[Row], labels: Label
     shared = [image for image in then_by_image if image in now_by_image]
     kept_then = [then_by_image[image] for image in shared]
     kept_now = [now_by_image[image] for image in shared]
-    images_kept, images_then, images_now = (scorer.class_support(rows) for rows in (kept_then, then, now))
+    images_kept, images_then, images_now = (evaluator.class_support(rows) for rows in (kept_then, then, now))
     if shared:
-        before = scorer.class_scores(kept_then, labels)
-        after = scorer.class_scores(kept_now, labels)
+        before = evaluator.class_scores(kept_then, labels)
+        after = evaluator.class_scores(kept_now, labels)
         max_pool = {name: after.get(name, 0) for name in before if _has_halved(before[name], after.get(name, 0))}
         if any(images_kept[name] * (1 - score / before[name]) > FEW_IMAGES for name, score in max_pool.items()):
             fallen = [f"{name} ({before[name]:.2f} to {score:.2f})" for name, score in max_pool.items()]
             return Check(
                 "changed_labels",
                 False,
-                f"the labels of test images that the champion knew have changed, so that its own {scorer.class_metric} "
-                f"on them falls for {some(fallen, NAMED)}.",
+                f"the labels of test images that the champion knew have changed, so that its own "
+                f"{evaluator.class_metric} on them falls for {some(fallen, NAMED)}.",
             )
     if replaced := [name for name in images_then if images_now[name] and 2 * images_kept[name] < images_then[name]]:
-        before = scorer.class_scores(then, labels)
-        after = scorer.class_scores(now, labels)
+        before = evaluator.class_scores(then, labels)
+        after = evaluator.class_scores(now, labels)
         samples = {
             name: ((before[name], images_then[name]), (after[name], images_now[name]))
             for name in replaced
@@ -112,7 +115,7 @@ def keeps_meaning(scorer: Scorer, then: list[Row], now: list[Row], labels: Label
                 "other_data",
                 False,
                 f"the champion's test images are gone, and the new ones look like other data: its own "
-                f"{scorer.class_metric} falls for {listed}.",
+                f"{evaluator.class_metric} falls for {listed}.",
             )
     return Check("other_data", True, "the champion scores on today's test images much as it did on its own.")
 

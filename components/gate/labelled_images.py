@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from striate.components import tasks
 from striate.components.core import version_files
-from striate.components.core.artifact import Artifact, read_json
+from striate.components.core.artifact import read_json
 from striate.components.data import lineage
+from striate.components.ingest.result import IngestArtifact
+from striate.components.preprocess.result import PreprocessArtifact
 
 
 class LabelledImage(NamedTuple):
@@ -17,8 +19,8 @@ class LabelledImage(NamedTuple):
     classes: list[str]
 
 
-def of_data(data: Artifact, records: Artifact) -> list[LabelledImage]:
-    classes_of = tasks.reading(data.facts["task"]).classes_of
+def of_data(data: IngestArtifact, records: PreprocessArtifact) -> list[LabelledImage]:
+    classes_of = tasks.reader_for(data.result.task).classes_of
     return [
         LabelledImage(example.pixel_hash, str(example.split), example.position, classes_of(example))
         for example in lineage.readable(data, records)

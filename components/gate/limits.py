@@ -1,16 +1,16 @@
 """What a model must meet whether or not there is a champion."""
 
-from striate.components.core.artifact import Facts
+from striate.components.evaluate.result import EvaluationResult
 from striate.components.gate.verdict import Check
 from striate.configs.schema import Gate
 
 
-def beats_baseline(evaluation: Facts) -> Check:
-    metric = evaluation["main_metric"]
-    baseline = evaluation["trivial"]
-    score = evaluation["metrics"][metric]
-    is_better = evaluation["direction"] * (score - baseline) > 0
-    side = "above" if evaluation["direction"] > 0 else "below"
+def beats_baseline(evaluation: EvaluationResult) -> Check:
+    metric = evaluation.main_metric
+    baseline = evaluation.baseline_score
+    score = evaluation.metrics[metric]
+    is_better = evaluation.direction * (score - baseline) > 0
+    side = "above" if evaluation.direction > 0 else "below"
     return Check(
         "no_skill",
         is_better,
@@ -19,20 +19,20 @@ def beats_baseline(evaluation: Facts) -> Check:
     )
 
 
-def within_limits(settings: Gate, evaluation: Facts, megabytes: float) -> list[Check]:
+def within_limits(settings: Gate, evaluation: EvaluationResult, megabytes: float) -> list[Check]:
     """A check for each floor and ceiling that the user set."""
-    metrics = evaluation["metrics"]
-    by_class = evaluation["by_class"]
+    metrics = evaluation.metrics
+    by_class = evaluation.by_class
     checks = [_bound(name, metrics.get(name), floor) for name, floor in settings.floors.items()]
     checks += [_bound(name, metrics.get(name), limit, "ceiling") for name, limit in settings.ceilings.items()]
     floors = dict.fromkeys(by_class, settings.class_floors["*"]) if "*" in settings.class_floors else {}
     floors |= {name: floor for name, floor in settings.class_floors.items() if name != "*"}
-    metric = evaluation["class_metric"]
+    metric = evaluation.class_metric
     checks += [
         _bound(f"{metric} of {name}", by_class.get(name, {}).get(metric), floor) for name, floor in floors.items()
     ]
     for name, value, limit in (
-        ("latency in ms", evaluation["latency_ms"], settings.max_latency_ms),
+        ("latency in ms", evaluation.latency_ms, settings.max_latency_ms),
         ("size in MB", megabytes, settings.max_megabytes),
     ):
         if limit:

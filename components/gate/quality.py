@@ -8,11 +8,11 @@ import numpy as np
 from scipy import special
 
 from striate.components.core.files import some
-from striate.components.data.dataset import Labels
-from striate.components.evaluate.step import paired_change
+from striate.components.data.labels import Labels
+from striate.components.evaluate.measure import paired_change
 from striate.components.gate.contract import FEW_IMAGES, MIN_DROP, NAMED
 from striate.components.gate.verdict import Check, Kind
-from striate.components.tasks.scorer import Row, Scorer
+from striate.components.tasks.evaluator import Evaluator, Row
 from striate.configs.schema import Gate
 
 ROUNDING = 1e-9
@@ -29,27 +29,27 @@ HARDNESS = 4  # how many times the usual loss rate a class may have, if the cham
 class Comparison:
     """Two models' rows for the same test images, none of which either learnt from, and the classes that both know."""
 
-    scorer: Scorer
+    evaluator: Evaluator
     labels: Labels
     rows: list[Row]
     champion_rows: list[Row]
 
     @property
     def images(self) -> int:
-        return self.scorer.sample_size(self.rows, self.labels)
+        return self.evaluator.sample_size(self.rows, self.labels)
 
     def scores(self) -> tuple[float, float]:
         """The model's main metric, and the champion's."""
         everything = np.ones(len(self.rows))
         own, champion = (
-            self.scorer.resampler(rows, self.labels)(everything) for rows in (self.rows, self.champion_rows)
+            self.evaluator.weighted_metric(rows, self.labels)(everything) for rows in (self.rows, self.champion_rows)
         )
         return own, champion
 
     def gain(self) -> float:
         """The change in the main metric, signed so that more is better."""
         own, champion = self.scores()
-        return self.scorer.direction * (own - champion)
+        return self.evaluator.direction * (own - champion)
 
 
 def no_worse(settings: Gate, comparison: Comparison) -> Check:
@@ -59,7 +59,7 @@ def no_worse(settings: Gate, comparison: Comparison) -> Check:
     is therefore supposed, on which the model fails outright, with the random weight of any other image. For accuracy
     this gives about the exact Clopper-Pearson bound.
     """
-    scorer = comparison.scorer
+    evaluator = comparison.evaluator
     images = comparison.images
     if not images:
         return Check(
@@ -67,10 +67,10 @@ def no_worse(settings: Gate, comparison: Comparison) -> Check:
             False,
             "no test image of the champion's classes is new to both models, so there is no fair comparison.",
         )
-    change, changes = paired_change(scorer, comparison.rows, comparison.champion_rows, comparison.labels)
-    gain = scorer.direction * change
-    gains = scorer.direction * changes
-    worst_score = scorer.worst_score(comparison.rows, comparison.labels)
+    change, changes = paired_change(evaluator, comparison.rows, comparison.champion_rows, comparison.labels)
+    gain = evaluator.direction * change
+    gains = evaluator.direction * changes
+    worst_score = evaluator.worst_score(comparison.rows, comparison.labels)
     failure = max(abs(score - worst_score) for score in comparison.scores())
     weights = _weight_of_one_more(np.linspace(0, 1, len(gains) + 2)[1:-1], images)
     bound = float(np.quantile((1 - weights) * gains - weights * failure, 1 - settings.confidence))
@@ -89,9 +89,9 @@ def no_worse(settings: Gate, comparison: Comparison) -> Check:
         kind,
         passed,
         f"{'it is as good as the champion' if passed else opening[kind]}, "
-        f"as {scorer.main_metric} changes by {change:+.3f} on {images} test image{'s' if images > 1 else ''}, "
-        f"and with {settings.confidence:.0%} confidence by no worse than {scorer.direction * bound:+.3f}; "
-        f"the limit is {-scorer.direction * settings.tolerance:+.3f}.",
+        f"as {evaluator.main_metric} changes by {change:+.3f} on {images} test image{'s' if images > 1 else ''}, "
+        f"and with {settings.confidence:.0%} confidence by no worse than {evaluator.direction * bound:+.3f}; "
+        f"the limit is {-evaluator.direction * settings.tolerance:+.3f}.",
     )
 
 
@@ -103,19 +103,19 @@ def _weight_of_one_more(quantiles: np.ndarray, images: int) -> np.ndarray:
 def no_creep(settings: Gate, comparison: Comparison, version: int) -> Check:
     """Against an earlier champion the measured change is enough; asking for confidence twice would only add noise."""
     gain = comparison.gain()
-    scorer = comparison.scorer
+    evaluator = comparison.evaluator
     return Check(
         "below_earlier_champion",
         gain >= -settings.tolerance - ROUNDING,
-        f"against the earlier champion, version {version}, {scorer.main_metric} changes by "
-        f"{scorer.direction * gain:+.3f} on {comparison.images} test images; "
-        f"the limit is {-scorer.direction * settings.tolerance:+.3f}.",
+        f"against the earlier champion, version {version}, {evaluator.main_metric} changes by "
+        f"{evaluator.direction * gain:+.3f} on {comparison.images} test images; "
+        f"the limit is {-evaluator.direction * settings.tolerance:+.3f}.",
     )
 
 
 def every_class_tested(comparison: Comparison, champions_own_rows: list[Row]) -> Check:
     """A class that the champion was tested on must not escape the comparison, as when a test folder goes missing."""
-    before, now = (comparison.scorer.class_support(rows) for rows in (champions_own_rows, comparison.rows))
+    before, now = (comparison.evaluator.class_support(rows) for rows in (champions_own_rows, comparison.rows))
     if untested := sorted(name for name, images in before.items() if images > FEW_IMAGES and not now[name]):
         return Check("too_little_evidence", False, f"no fair test image is left of {some(untested, NAMED)}.")
     return Check("too_little_evidence", True, "every class that the champion was tested on has test images.")
@@ -128,10 +128,10 @@ def no_collapse(comparison: Comparison, version: int, false_alarms: float = FALS
     what the champion had. A class's loss is then binomial. The Bonferroni correction counts only the losses that the
     other classes can actually have, as in Tarone's test, so large classes cost the rare ones no power.
     """
-    scorer = comparison.scorer
+    evaluator = comparison.evaluator
     labels = comparison.labels
-    before, after = (scorer.class_scores(rows, labels) for rows in (comparison.champion_rows, comparison.rows))
-    support = scorer.class_support(comparison.rows)
+    before, after = (evaluator.class_scores(rows, labels) for rows in (comparison.champion_rows, comparison.rows))
+    support = evaluator.class_support(comparison.rows)
     drops = {name: score - after.get(name, 0) for name, score in before.items() if support[name]}
     held = {name: support[name] * before[name] for name in drops}  # in images; for recall, those that it got right
     rate = _loss_rate(comparison, sum(support[name] * max(drop, 0) for name, drop in drops.items()), sum(held.values()))
@@ -159,7 +159,7 @@ def no_collapse(comparison: Comparison, version: int, false_alarms: float = FALS
         for name in sorted({*wiped_out, *fallen_far}, key=lambda name: (-drops[name], name))
     ]
     outcome = f"collapses for {some(fallen, NAMED)}" if fallen else "collapses for no class"
-    return Check("class_collapse", not fallen, f"against version {version}, {scorer.class_metric} {outcome}.")
+    return Check("class_collapse", not fallen, f"against version {version}, {evaluator.class_metric} {outcome}.")
 
 
 def _loss_rate(comparison: Comparison, lost_by_classes: float, held_by_classes: float) -> float:

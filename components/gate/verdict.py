@@ -1,7 +1,7 @@
 """What the gate found, and how that is put in words."""
 
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal, get_args
+from dataclasses import dataclass, field
+from typing import Literal, get_args
 
 # What a failed check means. A scheduler reads these, so docs/gate.md lists them.
 Kind = Literal[
@@ -41,13 +41,6 @@ class Verdict:
     def failures(self) -> list[Check]:
         """The gravest first."""
         return sorted((check for check in self.checks if not check.passed), key=lambda check: KINDS.index(check.kind))
-
-    def as_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @staticmethod
-    def from_json(values: dict[str, Any]) -> "Verdict":
-        return replace(Verdict(**values), checks=[Check(**check) for check in values["checks"]])
 
     def sentence(self, name: str, version: int, status: Status) -> str:
         """What was decided, and why."""

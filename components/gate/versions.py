@@ -8,12 +8,14 @@ from pathlib import Path
 import onnx
 
 from striate.components.core import version_files
-from striate.components.core.artifact import Artifact, Facts, digest, read_json
+from striate.components.core.artifact import digest, read_json
 from striate.components.data.dataset import Example, read_examples
 from striate.components.data.lineage import Lineage
 from striate.components.gate import labelled_images
+from striate.components.gate.evaluation_file import EvaluationFile
 from striate.components.gate.labelled_images import LabelledImage
-from striate.components.tasks.scorer import Row
+from striate.components.ingest.result import IngestArtifact
+from striate.components.tasks.evaluator import Row
 
 
 @dataclass(frozen=True)
@@ -24,18 +26,18 @@ class Version:
     folder: Path
 
     @functools.cached_property
-    def evaluation(self) -> Facts:
-        return read_json(self.folder / version_files.EVALUATION)
+    def evaluation(self) -> EvaluationFile:
+        return EvaluationFile.read(self.folder)
 
     @property
     def classes(self) -> list[str]:
-        return self.evaluation["labels"]["classes"]
+        return self.evaluation.labels.classes
 
     @functools.cached_property
     def lineage(self) -> Lineage:
         return Lineage.of_folder(self.folder)
 
-    def labelled_images(self, data: Artifact) -> list[LabelledImage]:
+    def labelled_images(self, data: IngestArtifact) -> list[LabelledImage]:
         """Releases up to 0.3.0 recorded only the labels of a classifier's test images. `data` is today's."""
         if images := labelled_images.of_version(self.folder):
             return images

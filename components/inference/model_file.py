@@ -2,14 +2,14 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnxruntime
 
-from striate.components.data.rasters import PixelFormat
-from striate.components.tasks import TASKS
+from striate.components import tasks
+from striate.components.data.labels import TaskLabels
 from striate.configs.errors import InputError
+from striate.configs.tasks import TASKS
 
 FORMAT = "1"
 
@@ -34,11 +34,17 @@ class ModelFile:
         self.task: str = self.metadata["task"]
         if self.task not in TASKS:
             raise InputError(f"{path} does the task {self.task!r}, which is unknown.", "Upgrade Striate.")
-        self.classes: list[str] = json.loads(self.metadata["classes"])
-        self.details: dict[str, Any] = json.loads(self.metadata["details"])
-        self.pixels = PixelFormat.stored_in(self.details)
+        details = json.loads(self.metadata["details"])
+        self.labels = tasks.labels_type(self.task).of(json.loads(self.metadata["classes"]), details)
+        self.image_size: int = details["image_size"]
+        self.views = TASKS[self.task].views
         self.input_names = [tensor.name for tensor in self.session.get_inputs()]
         self.output_names = [output.name for output in self.session.get_outputs()]
+
+    def labels_as(self, kind: type[TaskLabels]) -> TaskLabels:
+        """`labels`, typed as the task's own subclass."""
+        assert isinstance(self.labels, kind)
+        return self.labels
 
     def run(self, *views: np.ndarray) -> dict[str, np.ndarray]:
         """The raw outputs for uint8 [N, H, W, 3], one for each input."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from striate.components.core.files import read_bytes
 from striate.components.core.spreadsheets import escape_formula, sheet
-from striate.components.tasks.scorer import Scorer
+from striate.components.tasks.predictor import Predictor
 from striate.configs.errors import InputError
 
 
@@ -23,20 +23,20 @@ def coco_image_ids(path: Path) -> dict[str, Any]:
 
 
 def write_results(
-    results: Iterable[dict[str, Any]], scorer: Scorer, folder: Path, image_ids: dict[str, Any]
+    results: Iterable[dict[str, Any]], predictor: Predictor, folder: Path, image_ids: dict[str, Any]
 ) -> Iterator[dict[str, Any]]:
     """Passes the results on, leaving predictions.jsonl, predictions.csv and any coco_results.json in the folder."""
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as files:
         lines = files.enter_context((folder / "predictions.jsonl").open("w"))
-        table = files.enter_context(sheet(folder / "predictions.csv", ["file", *scorer.columns, "error"]))
+        table = files.enter_context(sheet(folder / "predictions.csv", ["file", *predictor.columns, "error"]))
         coco = None
         separator = ""
         for result in results:
             lines.write(json.dumps(result) + "\n")
-            for row in [{}] if "error" in result else scorer.table_rows(result) or [{}]:
+            for row in [{}] if "error" in result else predictor.table_rows(result) or [{}]:
                 table.writerow({name: escape_formula(cell) for name, cell in (result | row).items()})
-            entries = None if "error" in result else scorer.coco_results(result)
+            entries = None if "error" in result else predictor.coco_results(result)
             if entries is not None and coco is None:
                 coco = files.enter_context((folder / "coco_results.json").open("w"))
                 coco.write("[")

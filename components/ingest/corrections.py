@@ -3,8 +3,10 @@
 import os
 import unicodedata
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from striate.components.core.files import caseless, is_image, some
 from striate.components.data.dataset import Example, Finding
@@ -89,13 +91,11 @@ class Corrections:
     def is_excluded(self, path: str) -> bool:
         return bool((row := self._of(path)) and row.action == "exclude")
 
-    def apply(self, examples: list[Example], has_image_labels: bool) -> list[Example]:
+    def apply(self, examples: list[Example], target_from_label: Callable[[str, str], Any]) -> list[Example]:
+        """`target_from_label` is the reader's, and refuses a task that has no label for a whole image."""
         if not self.rows:
             return examples
-        if not has_image_labels and (row := next((row for row in self.rows if row.action == "relabel"), None)):
-            raise InputError(
-                f"{row.origin} relabels an image, but this task has no class for each.", "Use data.rename."
-            )
+        targets = {row: target_from_label(row.label, row.origin) for row in self.rows if row.action == "relabel"}
         unlabelled = [path for finding in self.log.findings if finding.kind == "unlabelled" for path in finding.files]
         self._place_by_ending({*unlabelled, *(example.path for example in examples)})
         for path in filter(is_image, unlabelled):
@@ -106,7 +106,7 @@ class Corrections:
         relabelled = 0
         for example in examples:
             if (row := self._of(example.path)) and row.action == "relabel":
-                example.target = row.label
+                example.target = targets[row]
                 relabelled += 1
             if not any(map(self.is_excluded, example.files.values())):
                 kept.append(example)

@@ -12,15 +12,16 @@ from striate.components.data.splits import split_named
 from striate.configs.errors import InputError
 
 FOLDER = "folder"
-VIEW_FOLDERS = ("left", "image_2", "colored_0")
 
 
-def assign(examples: list[Example], group_by: str, roots: list[Path], log: ReadLog) -> None:
+def assign(
+    examples: list[Example], group_by: str, roots: list[Path], view_folders: tuple[str, ...], log: ReadLog
+) -> None:
     """Paths are taken from the data's root, so that moving the data changes no group."""
     for example in examples:
         path = Path(example.path)
         relative = next((path.relative_to(root) for root in roots if path.is_relative_to(root)), path)
-        example.group = _folder(relative) if group_by == FOLDER else _matched(group_by, relative)
+        example.group = _folder(relative, view_folders) if group_by == FOLDER else _match(group_by, relative)
         if not example.group:
             cause = "lies in no folder of its own" if group_by == FOLDER else f"does not match {group_by}"
             raise InputError(
@@ -31,13 +32,13 @@ def assign(examples: list[Example], group_by: str, roots: list[Path], log: ReadL
     log.choose(f"data.group_by gives {len(groups)} groups: {some(groups)}.")
 
 
-def _folder(path: Path) -> str | None:
+def _folder(path: Path, view_folders: tuple[str, ...]) -> str | None:
     """The innermost one that says more than `images` or `train`. A patient may have a folder in several classes."""
     names = reversed(path.parts[:-1])
-    return next((n for n in names if not (IMAGE_FOLDER.fullmatch(n) or split_named(n) or n in VIEW_FOLDERS)), None)
+    return next((n for n in names if not (IMAGE_FOLDER.fullmatch(n) or split_named(n) or n in view_folders)), None)
 
 
-def _matched(pattern: str, path: Path) -> str | None:
+def _match(pattern: str, path: Path) -> str | None:
     match = re.search(pattern, path.as_posix())
     return match and ("/".join(filter(None, match.groups())) or match[0])
 

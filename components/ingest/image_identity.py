@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from striate.components.core.artifact import Artifact, read_json
+from striate.components.core.artifact import read_json
 from striate.components.data.dataset import Example
 from striate.components.ingest.duplicates import near_duplicates
 from striate.components.ingest.image_history import ImageHistory, KnownImage
+from striate.components.ingest.result import IngestArtifact
 from striate.components.ingest.thumbnails import Thumbnails
 
 COPY_GROUPS = "copy_groups.json"  # in an ingest artifact
@@ -14,7 +15,7 @@ COPY_GROUPS = "copy_groups.json"  # in an ingest artifact
 CopyGroups = dict[str, str]  # for each file hash and pixel hash, an id that all copies of that photo share
 
 
-def read_copy_groups(data: Artifact) -> CopyGroups:
+def read_copy_groups(data: IngestArtifact) -> CopyGroups:
     """Covers the data's images, the copies that were left out of it, and the copies that have since been deleted."""
     return read_json(data.folder / COPY_GROUPS)
 

@@ -2,24 +2,26 @@
 
 import os
 from collections import Counter
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from striate.components import tasks
 from striate.components.core import parallel
-from striate.components.core.artifact import Artifact, Facts, digest, read_json, write_json
+from striate.components.core.artifact import digest, read_json, write_json
 from striate.components.core.files import stamp
 from striate.components.data import images, splits
-from striate.components.data.dataset import MISSING_HASH, SPLITS, Example, Labels, write_examples
+from striate.components.data.dataset import MISSING_HASH, SPLITS, Example, write_examples
 from striate.components.data.formats import read_log
 from striate.components.data.formats.place import Place
 from striate.components.data.formats.read_log import ReadLog
-from striate.components.data.rasters import PLAIN
+from striate.components.data.labels import Labels
 from striate.components.ingest import audit, band_choice, groups, image_identity, sources, thumbnails
 from striate.components.ingest.corrections import Corrections
 from striate.components.ingest.duplicates.duplicate_groups import DuplicateGroups
 from striate.components.ingest.image_history import ImageHistory
+from striate.components.ingest.result import IngestArtifact, IngestResult
 from striate.components.ingest.thumbnails import Thumbnails
+from striate.components.tasks.reader import Reader
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
@@ -33,16 +35,16 @@ def ingest(
     task: str,
     data: Data,
     out: Path,
-    earlier: Artifact | None = None,
+    earlier: IngestArtifact | None = None,
     history: ImageHistory | None = None,
-    previous: Artifact | None = None,
-) -> Facts:
+    previous: IngestArtifact | None = None,
+) -> IngestResult:
     """`earlier` spares reading files that have not changed since; it never alters the result.
 
     Images that `history` knows keep their splits, and new ones are added to it. So do resized or recompressed copies
     that have taken the place of images in `previous`, the model's last data.
     """
-    reader = tasks.reading(task)
+    reader = tasks.reader_for(task)
     log = ReadLog()
     named = sources.places(data)
     owns_files = not named
@@ -57,20 +59,18 @@ def ingest(
     if not examples:
         raise InputError("data.rename ignores every class.", "Keep some.")
     if data.group_by:
-        groups.assign(examples, data.group_by, [place.root for place in places], log)
+        groups.assign(examples, data.group_by, [place.root for place in places], reader.view_folders, log)
     groups.report_divided(examples, log)
 
     paths = {example.hashes["image"]: example.path for example in examples}
     decoded = thumbnails.of_files(paths, _thumbnails_of(earlier))
     decoded.save(out / THUMBNAILS)
-    if (pixels := band_choice.pixel_format(decoded, paths, data, log)) != PLAIN:
-        labels.encoding["pixels"] = asdict(pixels)
+    labels = replace(labels, pixels=band_choice.pixel_format(decoded, paths, data, log))
     pixel_hashes = dict(zip(decoded.hashes.tolist(), decoded.pixel_hashes.tolist(), strict=True))
     for example in examples:
         example.pixel_hash = pixel_hashes[example.hashes["image"]]
-    duplicates = DuplicateGroups(
-        examples, paths, decoded, data.dedup, read_json(earlier.folder / PROOFS) if earlier else {}
-    )
+    proofs = read_json(earlier.folder / PROOFS) if earlier else {}
+    duplicates = DuplicateGroups(examples, paths, decoded, data.dedup, proofs, reader.image_label)
     recalled = image_identity.recall(history, decoded, _thumbnails_of(previous)) if history else {}
     copy_groups = image_identity.identify(duplicates.copies(examples), recalled)
     examples = duplicates.without_leaks(examples, reader.classes_of, log)
@@ -93,32 +93,32 @@ def ingest(
     write_json(out / image_identity.COPY_GROUPS, copy_groups)
     counts = Counter(example.split or "train" for example in examples)
     shares = Counter(name for example in examples if example.split == "train" for name in reader.classes_of(example))
-    return {
-        "task": task,
-        "labels": asdict(labels),
-        "examples": {split: counts[split] for split in SPLITS},
-        "images_by_class": {name: shares[name] for name in labels.classes},
-        "layout": ", ".join(dict.fromkeys(log.layouts)),
-        "choices": list(dict.fromkeys(log.choices)),
-        "findings": [finding.as_fact() for finding in log.findings],
-        "reviewed": corrections.reviewed,
-        "obstacle": error,
-        "owns_files": owns_files,
-        "has_deep_images": bool((decoded.types != "").any()),
-        "copy_groups": digest(copy_groups),
-        "test_listing": digest([example.to_json() for example in examples if example.split == "test"]),
-        "fingerprint": digest([labels.classes, labels.encoding, [(example.split, example.id) for example in examples]]),
-    }
+    return IngestResult(
+        task=task,
+        labels=labels,
+        examples={split: counts[split] for split in SPLITS},
+        images_by_class={name: shares[name] for name in labels.classes},
+        findings=log.findings,
+        error=error,
+        owns_files=owns_files,
+        fingerprint=digest([labels.classes, labels.encoding, [(example.split, example.id) for example in examples]]),
+        test_listing=digest([example.to_json() for example in examples if example.split == "test"]),
+        copy_groups=digest(copy_groups),
+        layout=", ".join(dict.fromkeys(log.layouts)),
+        choices=list(dict.fromkeys(log.choices)),
+        reviewed=corrections.reviewed,
+        has_deep_images=bool((decoded.types != "").any()),
+    )
 
 
-def is_current(data: Artifact) -> bool:
+def is_current(data: IngestArtifact) -> bool:
     """Whether all that was read, or looked for, is as it was. Label files lead beyond what the key covers."""
     stamps, listings = read_json(data.folder / SEEN)
     stamps |= {path: then for path, (then, _) in read_json(data.folder / HASHES).items()}
     return read_log.is_unchanged(stamps, listings)
 
 
-def _read(reader: tasks.Reading, places: list[Place], corrections: Corrections, log: ReadLog) -> list[Example]:
+def _read(reader: Reader, places: list[Place], corrections: Corrections, log: ReadLog) -> list[Example]:
     examples = []
     named = {place.split for place in places}
     for place in places:
@@ -129,11 +129,11 @@ def _read(reader: tasks.Reading, places: list[Place], corrections: Corrections, 
                 examples.append(example)
     examples = _each_file_once(examples, named)
     audit.report_unlabelled(examples, corrections.is_excluded, log)
-    return corrections.apply(examples, reader.HAS_IMAGE_LABELS)
+    return corrections.apply(examples, reader.target_from_label)
 
 
-def _split(examples: list[Example], reader: tasks.Reading, labels: Labels, data: Data, log: ReadLog) -> str | None:
-    """Returns any obstacle to training. The data is still described then, for `striate check`."""
+def _split(examples: list[Example], reader: Reader, labels: Labels, data: Data, log: ReadLog) -> str | None:
+    """Returns why the data cannot be trained on, if so. The data is still described then, for `striate check`."""
     given = {example.split for example in examples if not example.is_test_only}
     for split, share in (("val", data.val_share), ("test", data.test_share)):
         is_given = split in given and given & {None, "train"}
@@ -157,7 +157,7 @@ def _make_relative(examples: list[Example], log: ReadLog, out: Path) -> None:
         example.files = {role: str(Path(path).relative_to(out)) for role, path in example.files.items()}
 
 
-def _thumbnails_of(data: Artifact | None) -> Thumbnails | None:
+def _thumbnails_of(data: IngestArtifact | None) -> Thumbnails | None:
     return Thumbnails.load(data.folder / THUMBNAILS) if data else None
 
 
@@ -185,9 +185,8 @@ def _hashes(paths: list[str]) -> dict[str, str]:
         try:
             by_path[path] = digest(images.contents(path))
         except images.UnreadableImage:
-            by_path[path] = (
-                MISSING_HASH + digest(path)[len(MISSING_HASH) :]
-            )  # preprocessing sets it aside, and says why
+            # Preprocessing sets it aside, and says why.
+            by_path[path] = MISSING_HASH + digest(path)[len(MISSING_HASH) :]
     return by_path
 
 

@@ -18,7 +18,7 @@ FINE = 32  # and of the one made on demand
 OVERSAMPLE = 4
 CELL_ROWS = 24
 FINE_GAIN = 256
-TURN = 16  # images a thread takes at a time
+CHUNK = 16  # images a thread takes at a time
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def of_files(paths: dict[str, str], earlier: Thumbnails | None) -> Thumbnails:
             with contextlib.suppress(images.UnreadableImage):
                 _describe(images.contents(paths[table.hashes[index]]), table, index)
 
-    list(parallel.parallel_map(fill, np.array_split(wanted, max(len(wanted) // TURN, min(len(wanted), 2 * TURN), 1))))
+    list(parallel.parallel_map(fill, np.array_split(wanted, max(len(wanted) // CHUNK, min(len(wanted), 2 * CHUNK), 1))))
     return table
 
 

@@ -12,28 +12,29 @@ from striate.components.core import parallel
 from striate.components.core.artifact import digest
 from striate.components.core.storage import opened
 from striate.components.data import colour, images, pixel_range, records
-from striate.components.data.dataset import MISSING_HASH, Example, Labels
+from striate.components.data.dataset import MISSING_HASH, Example
+from striate.components.data.labels import Labels
 from striate.components.data.rasters import Raster
 from striate.configs.errors import InputError, ReadFault
 
 FEW_LEVELS = 16
-TURN = 8  # examples a thread takes at a time; handing over a tiny image costs as much as encoding it
+CHUNK = 8  # examples a thread takes at a time; handing over a tiny image costs as much as encoding it
 
 
 def write_shard(job: str, folder: str, task: str, labels: Labels, image_size: int) -> colour.Moments:
     """Writes the shard and its index beside the job, and returns the moments of its training pixels."""
-    reader = tasks.reading(task)
+    reader = tasks.reader_for(task)
     shard = Path(job).with_suffix(".shard")
     examples = _examples_of(job, folder)
-    kinds: dict[str, records.Kind] = {"id": "text", "image": "image", **reader.FEATURES}
+    kinds = records.COMMON_FEATURES | reader.features
     index: dict[str, Any] = {"rows": [], "unreadable": {}, "errors": [], "faults": [], "sizes": [], "remarks": {}}
 
     def encode(example: Example) -> list[tuple[str, bytes, Any, colour.Moments]]:
-        pieces = []
+        tiles = []
         try:
-            pieces = reader.encode(example, _contents(example), labels, image_size)
-            index["sizes"].append(pieces[0].photo.size)
-            if remark := pieces[0].remark or _lost_contrast(pieces):
+            tiles = reader.encode(example, _contents(example), labels, image_size)
+            index["sizes"].append(tiles[0].photo.size)
+            if remark := tiles[0].remark or _lost_contrast(tiles):
                 index["remarks"][example.id] = remark
         except images.UnreadableImage as error:
             index["unreadable"][example.id] = str(error)
@@ -44,17 +45,19 @@ def write_shard(job: str, folder: str, task: str, labels: Labels, image_size: in
         return [
             (
                 example.id,
-                records.frame_record({"id": example.id, "image": piece.photo.encoded(), **piece.values}, kinds),
-                piece.summary,
-                colour.moments_of(np.asarray(piece.photo.image)) if example.split == "train" else colour.NO_PIXELS,
+                records.frame_record({"id": example.id, "image": tile.photo.encoded(), **tile.values}, kinds),
+                tile.summary,
+                colour.moments_of(np.asarray(tile.photo.image)) if example.split == "train" else colour.NO_PIXELS,
             )
-            for piece in pieces
+            for tile in tiles
         ]
 
     total = colour.NO_PIXELS
-    turns = [examples[start : start + TURN] for start in range(0, len(examples), TURN)]
+    chunks = [examples[start : start + CHUNK] for start in range(0, len(examples), CHUNK)]
     with opened(f"{folder}/{shard}", "wb") as file:
-        for results in parallel.parallel_map(lambda turn: [row for example in turn for row in encode(example)], turns):
+        for results in parallel.parallel_map(
+            lambda chunk: [row for example in chunk for row in encode(example)], chunks
+        ):
             for example_id, record, summary, moments in results:
                 index["rows"].append([example_id, file.tell(), len(record), summary])
                 file.write(record)
@@ -86,11 +89,11 @@ def _examples_of(job: str, folder: str) -> list[Example]:
         return [Example(**json.loads(line)) for line in file.read().splitlines()]
 
 
-def _lost_contrast(pieces: list[records.RecordData]) -> tuple[str, str] | None:
-    raster = pieces[0].photo.raster
+def _lost_contrast(tiles: list[records.RecordData]) -> tuple[str, str] | None:
+    raster = tiles[0].photo.raster
     if not (raster and raster.is_deep):
         return None
-    levels = [np.ptp(np.asarray(piece.photo.image.convert("L"))) for piece in pieces]
+    levels = [np.ptp(np.asarray(tile.photo.image.convert("L"))) for tile in tiles]
     if max(levels) < FEW_LEVELS and len(np.unique(raster.values[..., 0])) > 4 * FEW_LEVELS:
         return (
             "low_contrast",

@@ -1,11 +1,12 @@
 """The preprocess step: a Beam pipeline that checks, resizes and shards every image, and measures colour."""
 
+import itertools
 import os
 import shutil
 import uuid
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,46 +16,59 @@ import tensorflow_datasets as tfds
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from striate.components import tasks
-from striate.components.core.artifact import Artifact, Facts, digest, read_json, write_json
+from striate.components.core.artifact import digest, read_json, write_json
 from striate.components.core.observer import SILENT, Observer
 from striate.components.core.polling import polling
 from striate.components.core.storage import Store
 from striate.components.data import colour, pixel_range, records
-from striate.components.data.dataset import SPLITS, Labels, read_examples
+from striate.components.data.dataset import SPLITS, read_examples
 from striate.components.data.rasters import PixelFormat
+from striate.components.ingest.result import IngestArtifact
 from striate.components.preprocess import shards
+from striate.components.preprocess.result import PreprocessArtifact, PreprocessResult
 from striate.configs.errors import InputError, StriateError
 from striate.configs.schema import Preprocess
 
 RESULT = "result.json"
 RUNNERS = {"DaskRunner": "apache_beam.runners.dask.dask_runner.DaskRunner"}  # Beam knows the others by name
+RecordIds = dict[str, dict[str, list[str]]]  # each record's example id, by split and shard
+
+
+@dataclass
+class _Shards:
+    """What the indexes of all shards say."""
+
+    ids: RecordIds = field(default_factory=dict)
+    unreadable: dict[str, str] = field(default_factory=dict)
+    remarks: dict[str, tuple[str, str]] = field(default_factory=dict)
+    sizes: list[list[int]] = field(default_factory=list)  # of the training images
 
 
 def preprocess(
     settings: Preprocess,
     image_size: int,
-    data: Artifact,
+    data: IngestArtifact,
     out: Path,
-    earlier: Artifact | None = None,
+    earlier: PreprocessArtifact | None = None,
     observer: Observer = SILENT,
     origins: dict[str, str] | None = None,
-) -> Facts:
+) -> PreprocessResult:
     """`earlier` must come from the same code and settings. Its shards are kept where all their examples remain.
 
     `origins` gives the URL that a local folder is a copy of; workers that use `staging` read from there.
     """
-    task = data.facts["task"]
-    labels = Labels(**data.facts["labels"])
+    task = data.result.task
+    labels = data.result.labels
+    labels = labels.of(labels.classes, labels.encoding)  # the display fields are not in this step's cache key
     (out / "index").mkdir()
     wanted = {example.id: example.split for example in read_examples(data)}
     origins = (origins or {}) if settings.staging else {}
-    if data.facts["has_deep_images"] and labels.pixels.low is None:
+    if data.result.has_deep_images and labels.pixels.low is None:
         trained = {example: split for example, split in wanted.items() if split == "train"}
-        labels.encoding = labels.encoding | _with_range(
-            labels.pixels, settings, _write_jobs(data, trained, settings.shard_size, out, origins), out
-        )
+        range_jobs = _write_jobs(data, trained, settings.shard_size, out, origins)
+        labels = replace(labels, pixels=_with_range(labels.pixels, settings, range_jobs, out))
     encoding = digest([labels.classes, labels.encoding])
-    kept = _take_over(earlier, wanted, out) if earlier and earlier.facts["encoding"] == encoding else []
+    kept = _reuse_shards(earlier, wanted, out) if earlier and earlier.result.encoding == encoding else []
     jobs = _write_jobs(data, wanted, settings.shard_size, out, origins)
     carried = colour.add(read_json(records.index_of(shard))["moments"] for shard in kept)
 
@@ -64,25 +78,30 @@ def preprocess(
     with polling(report):
         written = _run_beam(settings, jobs, out, shards.write_shard, (task, labels, image_size), colour.add)
     moments = colour.add([carried, written or colour.NO_PIXELS])
-    facts = _name_shards([*kept, *(job.with_suffix(".shard") for job in jobs)], out)
-    if all(facts["examples"].values()):
-        _write_tfds_metadata(out, facts.pop("lengths"), tasks.reading(task).FEATURES, labels.classes)
-    return {
-        **facts,
-        "task": task,
-        "classes": labels.classes,
-        "label_encoding": labels.encoding,
-        "image_size": image_size,
-        "encoding": encoding,
-        "colour": colour.statistics(moments),
-        "reused_shards": len(kept),
-    }
+    written_shards = _name_shards([*kept, *(job.with_suffix(".shard") for job in jobs)], out)
+    ids = written_shards.ids
+    if all(ids.values()):
+        _write_tfds_metadata(out, ids, tasks.reader_for(task).features, labels.classes)
+    return PreprocessResult(
+        task=task,
+        labels=labels,
+        encoding=encoding,
+        image_size=image_size,
+        shards={split: list(by_shard) for split, by_shard in ids.items()},
+        reused_shards=len(kept),
+        examples={split: len(set().union(*by_shard.values())) for split, by_shard in ids.items()},
+        unreadable=written_shards.unreadable,
+        remarks=written_shards.remarks,
+        median_size=np.median(written_shards.sizes or [[0, 0]], axis=0).astype(int).tolist(),
+        colour=colour.statistics(moments),
+        learnt_from=digest([sorted(itertools.chain(*ids[split].values())) for split in ("train", "val")]),
+    )
 
 
-def _with_range(pixels: PixelFormat, settings: Preprocess, jobs: list[Path], out: Path) -> Facts:
-    """A first pass, since no image can be stored until the range of all is known. Test images have no say."""
+def _with_range(pixels: PixelFormat, settings: Preprocess, jobs: list[Path], out: Path) -> PixelFormat:
+    """A first pass, since no image can be stored until the range of all is known. Only training images count."""
     extents = _run_beam(settings, jobs, out, shards.measure_ranges, (pixels.bands,), pixel_range.concatenate)
-    return {"pixels": asdict(PixelFormat(pixels.bands, *pixel_range.common_range(extents)))} if extents else {}
+    return PixelFormat(pixels.bands, *pixel_range.common_range(extents)) if extents else pixels
 
 
 def _run_beam(
@@ -128,10 +147,10 @@ def _run_beam(
     return result
 
 
-def _take_over(earlier: Artifact, wanted: dict[str, Any], out: Path) -> list[Path]:
-    """Links the shards that are still right into `out`, and strikes their examples from `wanted`."""
+def _reuse_shards(earlier: PreprocessArtifact, wanted: dict[str, Any], out: Path) -> list[Path]:
+    """Hard-links the shards that are still valid into `out`, and removes their examples from `wanted`."""
     kept: list[Path] = []
-    for split, names in earlier.facts["shards"].items():
+    for split, names in earlier.result.shards.items():
         # The smallest shard is rebuilt along with new examples, or nightly additions would pile up as slivers.
         indexes = {name: read_json(records.index_of(earlier.folder / name)) for name in names}
         for name in sorted(names, key=lambda name: len(indexes[name]["rows"]))[1:]:
@@ -150,7 +169,7 @@ def _take_over(earlier: Artifact, wanted: dict[str, Any], out: Path) -> list[Pat
 
 
 def _write_jobs(
-    data: Artifact, wanted: dict[str, Any], shard_size: int, out: Path, origins: dict[str, str]
+    data: IngestArtifact, wanted: dict[str, Any], shard_size: int, out: Path, origins: dict[str, str]
 ) -> list[Path]:
     jobs: list[Path] = []
     waiting: dict[Any, list[str]] = defaultdict(list)
@@ -171,61 +190,40 @@ def _write_jobs(
     return jobs
 
 
-def _name_shards(written: list[Path], out: Path) -> Facts:
-    """Gives shards the names that TFDS expects, which are known only once the empty ones are."""
+def _name_shards(written: list[Path], out: Path) -> _Shards:
+    """Gives shards the names that TFDS expects, which hold their count, and gathers their indexes."""
+    result = _Shards()
     ids: dict[str, dict[Path, list[str]]] = {split: {} for split in SPLITS}
-    unreadable = {}
-    remarks = {}
-    sizes: list[list[int]] = []
     for shard in written:
         index = read_json(records.index_of(shard))
         if index["faults"]:
             raise StriateError(min(index["faults"]))
         if index["errors"]:
             raise InputError(min(index["errors"]))
-        unreadable.update(index["unreadable"])
-        remarks.update(index["remarks"])
-        sizes += index["sizes"] if shard.name.startswith("train") else []
+        split = shard.name.partition("-")[0]
+        result.unreadable.update(index["unreadable"])
+        result.remarks.update(index["remarks"])
+        if split == "train":
+            result.sizes.extend(index["sizes"])
         if index["rows"]:
-            ids[shard.name.partition("-")[0]][shard] = [row[0] for row in index["rows"]]
+            ids[split][shard] = [row[0] for row in index["rows"]]
         else:
             shard.unlink()
-    names: dict[str, list[str]] = {split: [] for split in SPLITS}
-    for split, members in ids.items():
-        for number, shard in enumerate(members):
-            names[split].append(f"striate-{split}.tfrecord-{number:05}-of-{len(members):05}")
-            records.index_of(shard).rename(records.index_of(out / names[split][-1]))
-            shard.rename(out / names[split][-1])
-    lengths = {split: [len(rows) for rows in members.values()] for split, members in ids.items()}
-    return {
-        "shards": names,
-        "lengths": lengths,
-        "examples": {split: len(set().union(*members.values())) for split, members in ids.items()},
-        "unreadable": unreadable,
-        "remarks": remarks,
-        "median_size": np.median(sizes or [[0, 0]], axis=0).astype(int).tolist(),
-        "learnt_from": digest(
-            [sorted(row for rows in ids[split].values() for row in rows) for split in ("train", "val")]
-        ),
-    }
+    for split, by_shard in ids.items():
+        result.ids[split] = {}
+        for number, (shard, shard_ids) in enumerate(by_shard.items()):
+            name = f"striate-{split}.tfrecord-{number:05}-of-{len(by_shard):05}"
+            records.index_of(shard).rename(records.index_of(out / name))
+            shard.rename(out / name)
+            result.ids[split][name] = shard_ids
+    return result
 
 
-def _write_tfds_metadata(
-    out: Path, lengths: dict[str, list[int]], kinds: dict[str, records.Kind], classes: list[str]
-) -> None:
-    features = tfds.features
-    by_kind = {
-        "text": features.Text,
-        "image": features.Image,
-        "mask": lambda: features.Image(shape=(None, None, 1), dtype=np.uint8),
-        "depth": lambda: features.Image(shape=(None, None, 1), dtype=np.uint16),
-        "label": lambda: features.ClassLabel(names=classes),
-        "integers": lambda: features.Sequence(np.int64),
-        "floats": lambda: features.Sequence(np.float32),
-    }
+def _write_tfds_metadata(out: Path, ids: RecordIds, features: dict[str, records.Kind], classes: list[str]) -> None:
+    lengths = {split: [len(shard_ids) for shard_ids in by_shard.values()] for split, by_shard in ids.items()}
     tfds.folder_dataset.write_metadata(
         data_dir=out,
-        features={name: by_kind[kind]() for name, kind in {"id": "text", "image": "image", **kinds}.items()},
+        features={name: kind.tfds_feature(classes) for name, kind in (records.COMMON_FEATURES | features).items()},
         split_infos=[tfds.core.SplitInfo(split, counts, num_bytes=0) for split, counts in lengths.items()],
         check_data=False,
     )

@@ -3,15 +3,16 @@
 import math
 from collections import defaultdict
 
-from striate.components.core.artifact import Artifact
 from striate.components.core.files import some
 from striate.components.data.dataset import Finding, read_examples
+from striate.components.ingest.result import IngestArtifact
+from striate.components.preprocess.result import PreprocessArtifact
 from striate.configs.errors import InputError
 
 
-def findings(data: Artifact, records: Artifact) -> list[Finding]:
-    reasons = records.facts["unreadable"]
-    remarks = records.facts["remarks"]
+def findings(data: IngestArtifact, records: PreprocessArtifact) -> list[Finding]:
+    reasons = records.result.unreadable
+    remarks = records.result.remarks
     remarked = defaultdict(list)
     set_aside = []
     for example in sorted(read_examples(data), key=lambda example: example.path) if reasons or remarks else ():

@@ -9,9 +9,10 @@ from striate.components import tasks
 from striate.components.core.artifact import digest, read_json, write_json
 from striate.components.core.files import CHECK_MARKER, is_image
 from striate.components.core.spreadsheets import escape_formula, sheet
-from striate.components.data.dataset import Example, Finding, Labels
+from striate.components.data.dataset import Example, Finding
 from striate.components.data.formats.place import Place
 from striate.components.data.formats.read_log import ReadLog
+from striate.components.data.labels import Labels
 from striate.components.ingest import corrections, sources
 from striate.components.report import data_as_read
 from striate.configs.errors import InputError
@@ -61,7 +62,7 @@ def write_data(examples: list[Example], task: str, labels: Labels, out: Path) ->
     OwnFiles(out).record([])
     for name in _replaced(out):
         (out / name).unlink(missing_ok=True)
-    OwnFiles(out).record(data_as_read.write(examples, tasks.reading(task), labels, out))
+    OwnFiles(out).record(data_as_read.write(examples, tasks.reader_for(task), labels, out))
 
 
 def write_draft(findings: list[Finding], data: Data, roots: list[Path], folder: Path, stem: str) -> Path:

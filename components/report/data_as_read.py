@@ -3,18 +3,19 @@
 import contextlib
 import itertools
 import json
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from PIL import Image
 
-from striate.components import tasks
 from striate.components.core import parallel
 from striate.components.core.spreadsheets import escape_formula, sheet
 from striate.components.data import images
-from striate.components.data.dataset import Example, Labels
+from striate.components.data.dataset import Example
+from striate.components.data.labels import Labels
+from striate.components.data.sampling import stratified_sample
+from striate.components.tasks.reader import Reader
 from striate.configs.errors import InputError
 
 TABLE = "examples.csv"
@@ -31,16 +32,14 @@ class Sample(NamedTuple):
     mask: Image.Image | None
 
 
-def labels_of(example: Example, reader: tasks.Reading) -> list[str]:
-    return [example.target] if isinstance(example.target, str) else reader.classes_of(example)
+def labels_of(example: Example, reader: Reader) -> list[str]:
+    label = reader.image_label(example)
+    return reader.classes_of(example) if label is None else [label]
 
 
-def samples(examples: list[Example], reader: tasks.Reading, labels: Labels, count: int) -> Iterator[Sample]:
-    """From each split and each set of labels in turn."""
-    kinds = defaultdict(list)
-    for example in examples:
-        kinds[example.split, *labels_of(example, reader)].append(example)
-    stratified_sample = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*kinds.values())))
+def samples(examples: list[Example], reader: Reader, labels: Labels, count: int) -> Iterator[Sample]:
+    """Stratified by split and labels."""
+    chosen = stratified_sample(examples, count, lambda example: (example.split, *labels_of(example, reader)))
 
     def sample(example: Example) -> Sample | None:
         with contextlib.suppress(images.UnreadableImage, InputError):  # findings say what is wrong with it
@@ -48,10 +47,10 @@ def samples(examples: list[Example], reader: tasks.Reading, labels: Labels, coun
             return Sample(example, photo.image, *reader.draw(example, photo, labels))
         return None
 
-    return filter(None, parallel.parallel_map(sample, itertools.islice(stratified_sample, count)))
+    return filter(None, parallel.parallel_map(sample, chosen))
 
 
-def write(examples: list[Example], reader: tasks.Reading, labels: Labels, out: Path) -> list[str]:
+def write(examples: list[Example], reader: Reader, labels: Labels, out: Path) -> list[str]:
     """Returns the files written, relative to `out`."""
     written = [TABLE]
     names: dict[str, str] = {}
@@ -73,7 +72,7 @@ def write(examples: list[Example], reader: tasks.Reading, labels: Labels, out: P
             table.writerow(
                 {column: escape_formula(cell) for column, cell in (row | {"sample": names.get(example.id)}).items()}
             )
-    if examples and isinstance(examples[0].target, dict):
+    if examples and reader.has_objects(examples[0]):
         (out / ANNOTATIONS).write_text(json.dumps(_coco(examples, labels)))
         written.append(ANNOTATIONS)
     return written

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-History = list[dict[str, float]]
+from striate.components.core.observer import History
+
 MIN_POINTS = 8
 SMALL_LOSS = 0.2  # after a head's warm-up, batches scatter this much round a loss near zero
 HEALTHY = "The curves show no sign of overfitting, underfitting or too high a rate."

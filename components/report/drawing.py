@@ -29,9 +29,10 @@ def overlay_labels(image: Image.Image, labels: np.ndarray, colours: Colours) -> 
 
 
 def heat_map(values: np.ndarray) -> Image.Image:
-    """[H, W] from 0 to 1, as black through purple and orange to pale yellow."""
-    stops = np.array([[0, 0, 0], [70, 20, 130], [200, 50, 90], [250, 150, 20], [255, 250, 190]])
-    colours = np.stack([np.interp(np.linspace(0, 4, 256), range(5), part) for part in stops.T], 1).astype(int)
+    """[H, W] from 0 to 1, in the `inferno` colour map."""
+    from matplotlib import colormaps
+
+    colours = colormaps["inferno"](np.arange(256), bytes=True)[:, :3]
     return palette_image(255 * np.nan_to_num(values).clip(0, 1), colours.tolist()).convert("RGB")
 
 

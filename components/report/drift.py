@@ -1,47 +1,52 @@
 """How the training data has moved since an earlier model's."""
 
-from typing import Any
-
-from striate.components.core.artifact import Artifact
+from striate.components.core.step_result import StoredModel
+from striate.components.data.colour import ColourStats
+from striate.components.ingest.result import IngestResult
+from striate.components.preprocess.result import PreprocessResult
 from striate.components.report.page import Section
 
 MAX_CLASSES = 30
 
 
-def profile(data: Artifact, records: Artifact) -> dict[str, Any]:
-    return {
-        "images": data.facts["examples"]["train"],
-        "images_by_class": data.facts["images_by_class"],
-        "median_size": records.facts["median_size"],
-        "colour": records.facts["colour"],
-    }
+class DataProfile(StoredModel):
+    """Of a training split."""
+
+    images: int
+    images_by_class: dict[str, int]
+    median_size: list[int]
+    colour: ColourStats
+
+    def share(self, name: str) -> float:
+        return self.images_by_class.get(name, 0) / self.images
 
 
-def section(before: dict[str, Any], now: dict[str, Any], version: str) -> Section:
-    def share(data: dict[str, Any], name: str) -> float:
-        return data["images_by_class"].get(name, 0) / data["images"]
-
-    def figures(data: dict[str, Any]) -> dict[str, Any]:
-        listed = {
-            "training images": data["images"],
-            "median width": data["median_size"][0],
-            "median height": data["median_size"][1],
-        }
-        for index, channel in enumerate(("red", "green", "blue")):
-            listed[f"mean {channel}"] = data["colour"]["mean"][index]
-            listed[f"spread of {channel}"] = data["colour"]["covariance"][index][index] ** 0.5
-        return listed | {f"share of images with {name}": share(data, name) for name in classes[:MAX_CLASSES]}
-
-    classes = sorted(
-        before["images_by_class"] | now["images_by_class"],
-        key=lambda name: -abs(share(now, name) - share(before, name)),
+def profile(data: IngestResult, records: PreprocessResult) -> DataProfile:
+    return DataProfile(
+        images=data.examples["train"],
+        images_by_class=data.images_by_class,
+        median_size=records.median_size,
+        colour=records.colour,
     )
-    rows = [
-        [name, old, new, new - old]
-        for (name, old), new in zip(figures(before).items(), figures(now).values(), strict=True)
-    ]
+
+
+def section(before: DataProfile, now: DataProfile, version: int) -> Section:
+    classes = sorted(
+        before.images_by_class | now.images_by_class, key=lambda name: -abs(now.share(name) - before.share(name))
+    )
+    old = _figures(before, classes[:MAX_CLASSES])
+    new = _figures(now, classes[:MAX_CLASSES])
     return Section(
         "Data since the champion",
         f"The training split now, against that of version {version}. The classes that moved most come first.",
-        table=[["", "champion", "now", "change"], *rows],
+        table=[["", "champion", "now", "change"], *([key, old[key], new[key], new[key] - old[key]] for key in old)],
     )
+
+
+def _figures(data: DataProfile, classes: list[str]) -> dict[str, float]:
+    width, height = data.median_size
+    figures: dict[str, float] = {"training images": data.images, "median width": width, "median height": height}
+    for channel, mean, stddev in zip(("red", "green", "blue"), data.colour.mean, data.colour.stddev, strict=True):
+        figures[f"mean {channel}"] = mean
+        figures[f"standard deviation of {channel}"] = float(stddev)
+    return figures | {f"share of images with {name}": data.share(name) for name in classes}

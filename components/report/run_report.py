@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from PIL import Image
-
-from striate.components.core.artifact import Artifact, read_json
+from striate.components.core.artifact import read_json
 from striate.components.data.dataset import Finding
+from striate.components.evaluate.result import SECTIONS, RunArtifacts
+from striate.components.preprocess.result import PreprocessResult
 from striate.components.report import charts
 from striate.components.report import findings as shown
 from striate.components.report.diagnosis import curve, diagnosis
-from striate.components.report.page import Section, image_uri, render
+from striate.components.report.page import Section, render
+from striate.components.train.result import TrainResult
 
 
 def run_report(
@@ -17,31 +18,28 @@ def run_report(
     decision: str,
     gate: Section,
     settings: dict[str, Any],
-    done: dict[str, Artifact],
+    run: RunArtifacts,
     findings: list[Finding],
     drift: list[Section],
 ) -> bytes:
-    evaluation = done["evaluate"].facts
-    training = done["train"].facts
-    counts = done["preprocess"].facts["examples"]
-    low, high = evaluation["interval"]
+    evaluation = run.evaluated.result
+    exported = run.exported.result
+    low, high = evaluation.interval
     subtitle = (
-        f"The exported ONNX file, scored on {evaluation['images']} original test images. "
-        f"The 95% interval of {evaluation['main_metric']} is {low:.3f} to {high:.3f}."
+        f"The exported ONNX file, scored on {evaluation.images} original test images. "
+        f"The 95% interval of {evaluation.main_metric} is {low:.3f} to {high:.3f}."
     )
     subtitle += "".join(f" {finding.message}" for finding in findings if finding.kind == "sample")
-    if int8 := done["export"].facts["int8"]:
-        subtitle += f" {int8['text']}"
-    figures = {name: f"{value:.3f}" for name, value in evaluation["metrics"].items()}
-    figures |= {"ms an image": f"{evaluation['latency_ms']:.1f}", "MB": f"{done['export'].facts['megabytes']:.1f}"}
-    samples = [(image_uri(Image.open(path)), "") for path in sorted(done["train"].folder.glob("sample-*.jpg"))]
+    if exported.int8:
+        subtitle += f" {exported.int8}"
+    figures = {name: f"{value:.3f}" for name, value in evaluation.metrics.items()}
+    figures |= {"ms an image": f"{evaluation.latency_ms:.1f}", "MB": f"{exported.megabytes:.1f}"}
     sections = [
         gate,
-        _training(training),
-        *_by_class(evaluation["by_class"], done["ingest"].facts["images_by_class"]),
-        *(Section(**section) for section in read_json(done["evaluate"].folder / "sections.json")),
-        Section("Augmented samples", "The first examples of the run, as the network saw them.", pictures=samples),
-        _data(counts, done["preprocess"].facts["colour"]),
+        _training(run.trained.result),
+        *_by_class(evaluation.by_class, run.data.result.images_by_class),
+        *(Section(**section) for section in read_json(run.evaluated.folder / SECTIONS)),
+        _data(run.records.result),
         *shown.sections([finding for finding in findings if finding.kind != "sample"]),
         *drift,
         Section("Settings", table=[["key", "value"], *([key, str(value)] for key, value in settings.items())]),
@@ -49,29 +47,28 @@ def run_report(
     return render(title, subtitle, figures, sections, decision)
 
 
-def _training(training: dict[str, Any]) -> Section:
-    if members := training.get("members"):
-        return Section("Training", "An ensemble: the mean of these versions, whose reports have the curves.", members)
-    if not training["planned_steps"]:
-        return Section("Training", f"No updates were made. Fitting the head took {training['seconds']:.0f} s.")
-    history = training["history"]
+def _training(training: TrainResult) -> Section:
+    if training.members:
+        text = "An ensemble: the mean of these versions, whose reports have the curves."
+        return Section("Training", text, training.members)
+    if not training.planned_steps:
+        return Section("Training", f"No updates were made. Fitting the head took {training.seconds:.0f} s.")
+    history = training.history
     names = list(dict.fromkeys(name for point in history for name in point))
     groups = {
         "Loss": [name for name in names if "loss" in name],
         "Validation": [name for name in names if name.startswith("val_") and "loss" not in name],
         "Learning rate": ["learning_rate"],
     }
-    stopped = (
-        " Stopped early, as validation no longer improved." if training["steps"] < training["planned_steps"] else ""
-    )
+    stopped = " Stopped early, as validation no longer improved." if training.steps < training.planned_steps else ""
     return Section(
         "Training",
-        f"{training['steps']} steps ({training['epochs']:.1f} epochs) in {training['seconds']:.0f} s "
-        f"on {training['devices']}, "
-        f"{training['input_wait_seconds']:.0f} s of it waiting for input. "
-        f"It used {training['training_rate']:.0f} examples a second; the input pipeline alone gives "
-        f"{training['input_rate']:.0f}. "
-        f"The weights of step {training['best_step']} validated best, and were exported.{stopped}",
+        f"{training.steps} steps ({training.epochs:.1f} epochs) in {training.seconds:.0f} s "
+        f"on {training.devices}, "
+        f"{training.input_wait_seconds:.0f} s of it waiting for input. "
+        f"It used {training.training_rate:.0f} examples a second; the input pipeline alone gives "
+        f"{training.input_rate:.0f}. "
+        f"The weights of step {training.best_step} validated best, and were exported.{stopped}",
         diagnosis(history),
         charts=[
             charts.lines(title, "step", {name: curve(history, name) for name in group})
@@ -89,13 +86,14 @@ def _by_class(by_class: dict[str, dict[str, float]], trained: dict[str, int]) ->
     return [Section("By class", table=[["class", "training images", *columns], *rows])] if by_class else []
 
 
-def _data(counts: dict[str, int], colour: dict[str, list]) -> Section:
+def _data(records: PreprocessResult) -> Section:
     def listed(values: list[float]) -> str:
         return ", ".join(f"{value:.4f}" for value in values)
 
+    counts = records.examples
     return Section(
         "Data",
         f"{counts['train']} training, {counts['val']} validation and {counts['test']} test images. "
-        f"Training pixels have the RGB mean {listed(colour['mean'])} "
-        f"and the PCA eigenvalues {listed(colour['eigenvalues'])}.",
+        f"Training pixels have the RGB mean {listed(records.colour.mean)} "
+        f"and the PCA eigenvalues {listed(records.colour.eigenvalues)}.",
     )

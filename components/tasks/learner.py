@@ -4,47 +4,57 @@ B batch, H W pixels, C classes.
 """
 
 import abc
-from collections.abc import Iterable
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
-import keras
 import numpy as np
 import tensorflow as tf
-from PIL import Image
-from pydantic import BaseModel
+from pydantic import Field
 
-from striate.configs.errors import InputError
+from striate.components import tasks
+from striate.components.core.step_result import StoredModel
+from striate.components.data.colour import NO_PIXELS, ColourStats, statistics
+from striate.components.data.labels import Labels
 from striate.configs.schema import Augment, Model, Train
-from striate.models.backbones import BackboneError, build_backbone
 from striate.models.backbones.base import Backbone, BackboneOptions
 from striate.models.layers.batch_norm import NormMode
+from striate.models.network import Network
 
 Tensors = dict[str, tf.Tensor]
 Arrays = dict[str, np.ndarray]
 WARM_START_EXAMPLES = 10_000
 
 
-class Setup(BaseModel, frozen=True):
-    """All that is needed to build a learner again."""
+class Setup(StoredModel):
+    """All that is needed to build a learner again. A weights file keeps it in its metadata."""
 
     task: str
     classes: list[str]
     image_size: int
     seed: int
-    colour: dict[str, list]
-    label_encoding: dict[str, Any]
     model: Model
     augment: Augment
     train: Train
-    study: dict[str, Any] = {}  # what `Learner.study` concluded from the data
+    colour: ColourStats = statistics(NO_PIXELS)
+    # The task's own types as JSON. `Learner.labels` and `Learner.stats` are their typed forms.
+    label_encoding: dict[str, Any] = {}
+    dataset_stats: dict[str, Any] = Field({}, alias="study")
 
     @property
     def is_pretrained(self) -> bool:
         return self.model.weights != "none"
 
+    def with_stats(self, stats: "DatasetStats") -> Self:
+        return self.model_copy(update={"dataset_stats": stats.as_json()})
+
+
+class DatasetStats(StoredModel):
+    """What sizes a task's model and batches. Each task adds its fields in a subclass."""
+
 
 class Noise:
-    """Random numbers for each example of a batch, the same however the batch is divided among devices."""
+    """Stateless random numbers for each example of a batch, the same however the batch is divided among devices."""
 
     def __init__(self, seed: tf.Tensor, slots: tf.Tensor, global_batch: int) -> None:
         self.seed = seed
@@ -60,42 +70,50 @@ class Noise:
 
 
 class Learner(abc.ABC):
-    model: keras.Model
-    backbone: Backbone
+    """`train/build.py` makes one. A subclass narrows the types of `labels`, `stats` and `model`."""
+
+    labels: Labels
+    stats: DatasetStats
+    model: Network
+    stats_type: ClassVar[type[DatasetStats]]
     # The axes that run over classes, by variable, so that an earlier model's classes can be matched by name.
     class_axes: ClassVar[dict[str, tuple[int, ...]]] = {}
     compiles_eval_step: ClassVar[bool] = True  # under XLA
-    inputs: ClassVar[tuple[str, ...]] = ("image",)  # of the exported file
 
-    def __init__(self, setup: Setup, replicas: int = 1) -> None:
+    def __init__(self, setup: Setup, make_model: Callable[[Self], Network]) -> None:
         self.setup = setup
-        self.norm_mode: NormMode = "sync" if replicas > 1 else "train"
+        self.labels = tasks.labels_type(setup.task).of(setup.classes, setup.label_encoding)
+        self.stats = self.stats_type.model_validate(setup.dataset_stats)
+        self.model = make_model(self)
 
     @property
-    def weights(self) -> list[keras.Variable]:
-        return self.model.weights
+    def backbone(self) -> Backbone:
+        return self.model.backbone
 
-    def build_backbone(self, **options: Any) -> Backbone:
-        settings = self.setup.model
-        is_frozen = settings.batch_norm == "frozen" or (settings.batch_norm == "auto" and self.setup.is_pretrained)
-        options |= {"activation": settings.activation, "image_size": self.setup.image_size}
-        try:
-            self.backbone = build_backbone(
-                settings.backbone, BackboneOptions("frozen" if is_frozen else self.norm_mode, **options)
-            )
-        except BackboneError as error:
-            raise InputError(f"The backbone {error.args[0]}", error.args[1]) from None
-        if self.setup.is_pretrained:
-            self.backbone.freeze(settings.frozen_stages)
-        return self.backbone
+    # Building
 
     @staticmethod
-    def study(summaries: list[Any], setup: Setup) -> dict[str, Any]:
-        """Sizes and weights that follow from the training records' summaries."""
-        return {}
+    def backbone_options(setup: Setup) -> BackboneOptions:
+        """What the task needs of a backbone: by default a pyramid, and no embedding."""
+        return BackboneOptions(top=False)
 
-    def warm_start(self, batches: Iterable[Tensors]) -> None:  # noqa: B027 (most tasks have none)
-        """A chance to fit a new head to plain views of training examples, before any update."""
+    @staticmethod
+    @abc.abstractmethod
+    def dataset_stats(summaries: list[Any], setup: Setup, backbone: Backbone) -> DatasetStats:
+        """From the `summary` of every training record."""
+
+    @staticmethod
+    @abc.abstractmethod
+    def typical_summary(setup: Setup) -> Any:
+        """Stands in for the data when `create_model` has none."""
+
+    @abc.abstractmethod
+    def build_model(self, backbone: Backbone, norm_mode: NormMode) -> Network: ...
+
+    def warm_start(self, batches: Iterable[Tensors]) -> None:
+        """May fit a new head to training examples without augmentation, before the first update."""
+
+    # Training
 
     @abc.abstractmethod
     def train_transform(self, record: Tensors, seed: tf.Tensor) -> Tensors:
@@ -111,36 +129,17 @@ class Learner(abc.ABC):
 
     @abc.abstractmethod
     def eval_step(self, batch: Tensors) -> Tensors:
-        """What `score` needs from each plain example, [B, ...]."""
+        """What `validation_metrics` needs from each example, [B, ...]."""
 
     @abc.abstractmethod
-    def score(self, measured: Arrays) -> dict[str, float]:
-        """Validation figures. The checkpoint with the highest `score` is kept."""
+    def validation_metrics(self, outputs: Arrays) -> dict[str, float]:
+        """From `eval_step`'s outputs for the whole split. The checkpoint with the highest `score` is kept."""
+
+    # Export
 
     @abc.abstractmethod
-    def serve(self, image: tf.Tensor) -> Tensors:
-        """The exported function, from uint8 [B, H, W, 3] of any size for each of `inputs`."""
-
-    def probabilities(self, image: tf.Tensor) -> Tensors:
-        """What can be averaged over models and views: `probabilities` [B, ..., C], and any `embedding` [B, D]."""
-        raise NotImplementedError
-
-    def postprocess(self, probabilities: Tensors, image: tf.Tensor) -> Tensors:
-        """The exported outputs, from averaged beliefs."""
-        return probabilities
-
-    @property
-    def probe_size(self) -> tuple[int, int]:
-        """The height and width at which `striate inspect` describes the network."""
-        return (-(-self.setup.image_size // 32) * 32,) * 2
-
-    def probe(self, *pixels: tf.Tensor) -> Any:
-        """Runs every layer that the exported file has, on a batch of `probe_size`."""
-        return self.model(*pixels)
-
-    def grad_cam(self, pixels: tf.Tensor) -> tuple[list[str], np.ndarray] | None:
-        """Each image's answer, and a map [B, h, w] from 0 to 1 of what led to it. None if the task has no such map."""
-        return None
+    def serve(self, *views: tf.Tensor) -> Tensors:
+        """The exported function, from uint8 [B, H, W, 3] of any size for each of the task's inputs."""
 
     def check_parity(self, expected: Arrays, actual: Arrays) -> str | None:
         """How the ONNX file's outputs differ from Keras's, if they do."""
@@ -149,6 +148,44 @@ class Learner(abc.ABC):
                 return f"{name} differs by up to {np.abs(actual[name] - values).max():.3g}"
         return None
 
-    def picture(self, example: Arrays) -> Image.Image:
-        """A training example, as the report shows it."""
-        return Image.fromarray(example["image"])
+    def parity_fallback(self, outputs: list[Arrays], source: Path, target: Path) -> Callable[..., Tensors] | None:
+        """For `outputs` too empty to prove parity: writes a variant of the ONNX file that gives more, and returns its
+        Keras counterpart.
+        """
+        return None
+
+    # `striate inspect`
+
+    @property
+    def probe_size(self) -> tuple[int, int]:
+        """The height and width at which the network is described."""
+        side = round_up(self.setup.image_size, self.backbone.size_multiple)
+        return side, side
+
+    @abc.abstractmethod
+    def probe(self, *views: tf.Tensor) -> Any:
+        """Runs every layer that the exported file has, on a batch of `probe_size`, with static shapes."""
+
+
+class AveragingLearner(Learner):
+    """For a task whose outputs can be averaged over models and over mirrored views."""
+
+    @abc.abstractmethod
+    def soft_outputs(self, image: tf.Tensor) -> Tensors:
+        """What is averaged: `probabilities` [B, ..., C], and any `embedding` [B, D]."""
+
+    def unflip(self, outputs: Tensors) -> Tensors:
+        """Maps a mirrored image's soft outputs back to the original's coordinates."""
+        return outputs
+
+    def align(self, values: tf.Tensor, reference: tf.Tensor) -> tf.Tensor:
+        """Brings one soft output to the shape of another model's."""
+        return values
+
+    def postprocess(self, outputs: Tensors, image: tf.Tensor) -> Tensors:
+        """The exported outputs, from averaged soft ones."""
+        return outputs
+
+
+def round_up(value: float, multiple: int) -> int:
+    return multiple * int(np.ceil(value / multiple))

@@ -1,4 +1,4 @@
-"""Random views and colours. Each is a stateless function of its seed.
+"""Geometric and colour augmentation. Each transform is a stateless function of its seed.
 
 Coordinates are continuous, with pixel centres at i + 0.5, and pairs are (y, x).
 """
@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from striate.components.data.colour import LUMA
+from striate.components.data.colour import LUMA, ColourStats
+from striate.components.data.flip_pairs import flipped_classes
 from striate.configs.schema import Augment
+from striate.models.layers.resizing import resample
 
 
 class View(NamedTuple):
@@ -48,39 +50,6 @@ class View(NamedTuple):
         return tf.where(self.flip, mirror, tf.stack([top, left, bottom, right], 1))
 
 
-def resample(pixels: tf.Tensor, size: tf.Tensor | tuple[int, int], scale: tf.Tensor, shift: tf.Tensor) -> tf.Tensor:
-    return tf.raw_ops.ScaleAndTranslate(
-        images=pixels, size=size, scale=scale, translation=shift, kernel_type="triangle"
-    )
-
-
-def resize(pixels: tf.Tensor, size: tf.Tensor | tuple[int, int]) -> tf.Tensor:
-    """Antialiased and bilinear, [B, H, W, 3] to float. The exporter turns this into ONNX's own Resize."""
-    scale = tf.cast(size, tf.float32) / tf.cast(tf.shape(pixels)[1:3], tf.float32)
-    resized = resample(pixels, size, scale, np.zeros(2, np.float32))
-    return tf.ensure_shape(resized, (None, *(size if isinstance(size, tuple) else (None, None)), 3))
-
-
-def within(size: tf.Tensor, side: int) -> tf.Tensor:
-    """The size, shrunk if need be so that its longer side is at most `side`."""
-    longest = tf.maximum(tf.reduce_max(size), side)
-    return tf.maximum((size * side + longest // 2) // longest, 1)
-
-
-def pad_to_multiple(pixels: tf.Tensor, multiple: int, left: int = 0) -> tf.Tensor:
-    """Float [B, H, W, 3], with black below and to the right up to a multiple, and `left` more columns before."""
-    spare = (multiple - tf.shape(pixels)[1:3] % multiple) % multiple
-    return tf.pad(tf.cast(pixels, tf.float32), [[0, 0], [0, spare[0]], [left, spare[1]], [0, 0]])
-
-
-def resize_nearest(values: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
-    """Stretches [B, h, w] to the image's size by nearest neighbour."""
-    size = tf.shape(image)[1:3]
-    small = tf.shape(values)[1:3]
-    rows, columns = ((2 * tf.range(size[axis]) + 1) * small[axis] // (2 * size[axis]) for axis in (0, 1))
-    return tf.gather(tf.gather(values, columns, axis=2), rows, axis=1)
-
-
 def size_of(pixels: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.shape(pixels)[:2], tf.float32)
 
@@ -88,7 +57,7 @@ def size_of(pixels: tf.Tensor) -> tf.Tensor:
 def random_view(
     source: tf.Tensor, scale: tf.Tensor, canvas: tuple[int, int], settings: Augment, seed: tf.Tensor
 ) -> View:
-    """Zooms, stretches, places and mirrors an image of size `source`, whose plain view has `scale`."""
+    """A random zoom, aspect ratio, crop and flip of an image of size `source`. `scale` is that of no augmentation."""
     draws = tf.random.stateless_uniform([5], seed)
     low, high = settings.scale
     zoom = low * (high / low) ** draws[0]
@@ -98,8 +67,23 @@ def random_view(
     return View(canvas, scale, shift, draws[4] < 0.5 if settings.flip else False)
 
 
+def flip_labels(view: View, labels: tf.Tensor, classes: list[str]) -> tuple[View, tf.Tensor]:
+    """Swaps left and right classes in `labels`, of any shape, if the view flips. Values past the classes stay.
+
+    The flip is cancelled if a label has no counterpart.
+    """
+    pairs = flipped_classes(classes)
+    if view.flip is False or pairs == list(range(len(classes))):
+        return view, labels
+    indexes = tf.cast(labels, tf.int32)
+    is_class = indexes < len(classes)
+    swapped = tf.where(is_class, tf.gather(np.array(pairs, np.int32), tf.where(is_class, indexes, 0)), indexes)
+    flip = view.flip & tf.reduce_all(swapped >= 0)
+    return view._replace(flip=flip), tf.where(flip, tf.cast(swapped, labels.dtype), labels)
+
+
 def random_rotation(pixels: tf.Tensor, degrees: float, seed: tf.Tensor, outside: int | None = None) -> tf.Tensor:
-    """Turns [H, W, C] by a random angle. A photo's corners are mirrored; a class map's are `outside`."""
+    """Of [H, W, C]. A photo's corners are filled by reflection, and a class map's with `outside`."""
     if not degrees:
         return pixels
     angle = tf.random.stateless_uniform([], seed, -1, 1) * math.radians(degrees)
@@ -118,20 +102,20 @@ def random_rotation(pixels: tf.Tensor, degrees: float, seed: tf.Tensor, outside:
     )[0]
 
 
-def pca_shift(colour: dict[str, list], stddev: float, seed: tf.Tensor) -> tf.Tensor:
+def pca_shift(colour: ColourStats, stddev: float, seed: tf.Tensor) -> tf.Tensor:
     """The RGB offset of Krizhevsky and others (2012), in grey levels: sum(p_i * alpha_i * lambda_i)."""
-    weights = tf.random.stateless_normal([3], seed, stddev=stddev) * np.array(colour["eigenvalues"], np.float32)
-    return 255 * tf.linalg.matvec(np.array(colour["eigenvectors"], np.float32), weights, transpose_a=True)
+    weights = tf.random.stateless_normal([3], seed, stddev=stddev) * np.array(colour.eigenvalues, np.float32)
+    return 255 * tf.linalg.matvec(np.array(colour.eigenvectors, np.float32), weights, transpose_a=True)
 
 
-def colour_jitter(pixels: tf.Tensor, colour: dict[str, list], settings: Augment, seed: tf.Tensor) -> tf.Tensor:
+def colour_jitter(pixels: tf.Tensor, colour: ColourStats, settings: Augment, seed: tf.Tensor) -> tf.Tensor:
     """Brightness, contrast, saturation and the PCA shift as one affine map, from float to uint8."""
     jitter_seed, pca_seed = seeds(seed, 2)
     brightness, contrast, saturation = tf.unstack(
         1 + settings.jitter * tf.random.stateless_uniform([3], jitter_seed, -1, 1)
     )
     matrix = brightness * contrast * (saturation * np.eye(3, dtype=np.float32) + (1 - saturation) * LUMA[:, None])
-    grey = 255 * float(LUMA @ colour["mean"])
+    grey = 255 * float(LUMA @ colour.mean)
     offset = brightness * (1 - contrast) * grey + pca_shift(colour, settings.pca, pca_seed)
     return to_uint8(tf.reshape(tf.nn.bias_add(tf.reshape(pixels, (-1, 3)) @ matrix, offset), pixels.shape))
 

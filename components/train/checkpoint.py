@@ -11,6 +11,7 @@ from pathlib import Path
 import safetensors.numpy
 import tensorflow as tf
 
+from striate.components.core.observer import History
 from striate.components.tasks.learner import Arrays
 from striate.components.train import weights
 from striate.configs.errors import InputError
@@ -26,7 +27,7 @@ class Progress:
     best_step: int = 0
     best_score: float | None = None
     since_best: int = 0
-    history: list[dict[str, float]] = field(default_factory=list)
+    history: History = field(default_factory=list)
     recent: list[dict[str, float]] = field(default_factory=list)  # losses not yet averaged into the history
 
 

@@ -53,7 +53,7 @@ class Devices:
         return self.strategy.distribute_datasets_from_function(build)
 
     def broadcast(self, number: float) -> float:
-        """The chief's number, on every worker. Returns only once all have called it."""
+        """Broadcasts from the chief. It blocks until every worker has called it."""
         return float(self._from_chief(np.array([number], np.float64))[0])
 
     def broadcast_text(self, text: str) -> str:

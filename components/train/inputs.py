@@ -6,8 +6,7 @@ share, and the batch of any step is known without reading those before it.
 
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -17,7 +16,6 @@ from striate.components.data import records
 from striate.components.data.records import Entry
 from striate.components.tasks.learner import Learner, Tensors
 
-Item = TypeVar("Item")
 Rows = Iterator[tuple[Entry, int]]  # a record, and its position in the endless training order or in the split
 
 
@@ -33,16 +31,6 @@ class Order:
     def __getitem__(self, position: int) -> Entry:
         epoch, index = divmod(position, len(self.entries))
         return self.entries[self._permutation(epoch)[index]]
-
-
-def summary_of(entry: Any) -> str:
-    return str(entry.summary)
-
-
-def stratified_sample(items: Iterable[Item], most: int, kind_of: Callable[[Item], Hashable] = summary_of) -> list[Item]:
-    """One of each kind in turn, so that a short pass still meets every class."""
-    turn: dict[Hashable, Iterator[int]] = {}
-    return sorted(items, key=lambda item: next(turn.setdefault(kind_of(item), itertools.count())))[:most]
 
 
 def train_dataset(learner: Learner, order: Order, first_step: int, global_batch: int, part: range) -> tf.data.Dataset:
@@ -75,7 +63,7 @@ def eval_dataset(learner: Learner, entries: list[Entry], global_batch: int, part
 def _examples(
     learner: Learner, rows: Callable[[], Rows], example: Callable[[Tensors, tf.Tensor], Tensors]
 ) -> tf.data.Dataset:
-    kinds = tasks.reading(learner.setup.task).FEATURES
+    kinds = tasks.reader_for(learner.setup.task).features
 
     def chunks() -> Iterator[tuple[np.ndarray, list[int]]]:
         remaining = rows()
@@ -89,17 +77,17 @@ def _examples(
     return tf.data.Dataset.from_generator(chunks, output_signature=signature).unbatch().map(convert, tf.data.AUTOTUNE)
 
 
-def parse_record(record: tf.Tensor, kinds: dict[str, records.Kind]) -> Tensors:
+def parse_record(record: tf.Tensor, features: dict[str, records.Kind]) -> Tensors:
+    features = {"image": records.IMAGE, **features}
     specs = {
-        "label": tf.io.FixedLenFeature([], tf.int64),
-        "integers": tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True),
-        "floats": tf.io.FixedLenSequenceFeature([], tf.float32, allow_missing=True),
+        name: tf.io.FixedLenSequenceFeature([], tf.as_dtype(kind.dtype), allow_missing=True)
+        if kind.is_list
+        else tf.io.FixedLenFeature([], tf.as_dtype(kind.dtype))
+        for name, kind in features.items()
     }
-    text = tf.io.FixedLenFeature([], tf.string)
-    values = tf.io.parse_single_example(
-        record, {"image": text} | {name: specs.get(kind, text) for name, kind in kinds.items()}
-    )
-    # This operator reads PNG too. Its default, fast transform would differ from Pillow's, which serving uses.
-    for name in ["image", *(name for name, kind in kinds.items() if kind == "image")]:
-        values[name] = tf.io.decode_jpeg(values[name], channels=3, dct_method="INTEGER_ACCURATE")
+    values = tf.io.parse_single_example(record, specs)
+    for name, kind in features.items():
+        if kind is records.IMAGE:
+            # This operator reads PNG too. Its default, fast DCT would differ from Pillow's, which serving uses.
+            values[name] = tf.io.decode_jpeg(values[name], channels=3, dct_method="INTEGER_ACCURATE")
     return values

@@ -186,16 +186,15 @@ class Loop:
         live = weights.snapshot({name: optimiser.weights[name] for name in optimiser.averages})
         weights.assign(optimiser.weights, weights.snapshot(optimiser.averages))
         if progress.best_score is None:
-            self.train_step.eval_step([next(iter(self._val_batches))])  # traces, so that the timing below does not
+            self.train_step.evaluate([next(iter(self._val_batches))])  # traces, so that the timing below does not
         before = time.monotonic()
-        figures = self.train_step.learner.score(self.train_step.eval_step(self._val_batches))
+        figures = self.train_step.learner.validation_metrics(self.train_step.evaluate(self._val_batches))
         progress.validation_seconds = time.monotonic() - before
         progress.history.append({"step": progress.step, **{f"val_{name}": value for name, value in figures.items()}})
         self.observer.curves(progress.history)
-        progress.since_best += 1
-        if progress.best_score is None or figures["score"] >= progress.best_score:
-            if progress.best_score is None or figures["score"] > progress.best_score:
-                progress.since_best = 0
+        best_score = -math.inf if progress.best_score is None else progress.best_score
+        progress.since_best = 0 if figures["score"] > best_score else progress.since_best + 1
+        if progress.best_score is None or figures["score"] >= best_score:  # a tie goes to the later weights
             progress.best_score = figures["score"]
             progress.best_step = progress.step
             self.best = weights.snapshot(optimiser.weights)

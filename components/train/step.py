@@ -1,29 +1,29 @@
 """The train step: from shards to the weights that validated best."""
 
-import contextlib
 import re
 import time
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-import keras
 import numpy as np
 import tensorflow as tf
 
-from striate.components import tasks
 from striate.components.core import version_files
-from striate.components.core.artifact import Artifact, Facts
 from striate.components.core.observer import SILENT, Observer
 from striate.components.data import records as shards
-from striate.components.tasks.learner import WARM_START_EXAMPLES, Learner, Setup, Tensors
+from striate.components.data.sampling import stratified_sample
+from striate.components.preprocess.result import PreprocessArtifact
+from striate.components.tasks.learner import WARM_START_EXAMPLES, Learner, Tensors
 from striate.components.train import inputs, weights
+from striate.components.train.build import build_learner, require_pretrained_weights, setup_for
 from striate.components.train.devices import Devices
 from striate.components.train.loop import Loop
+from striate.components.train.result import SAMPLES, TrainResult
 from striate.components.train.train_step import TrainStep
 from striate.configs.errors import StriateError
 from striate.configs.schema import Augment, Model, Train
 
-SAMPLES = 12
+SAMPLE_COUNT = 12
 RATE_SECONDS = 0.3
 STARVED_SHARE = 0.2  # of the training time
 WARM_START_SHARE = 0.6  # of `train.minutes`
@@ -34,33 +34,36 @@ def train(
     augment: Augment,
     settings: Train,
     seed: int,
-    records: Artifact,
+    records: PreprocessArtifact,
     out: Path,
     weights_file: Path | None = None,
     observer: Observer = SILENT,
     name_of: Callable[[str], str] = str,
     excluded_val_ids: Collection[str] = (),
-) -> Facts:
-    """Goes on from a checkpoint in `out`, if there is one. `name_of` turns an example's id into its file's name.
+) -> TrainResult | None:
+    """Resumes from a checkpoint in `out`, if there is one. Returns None on a worker other than the chief.
 
-    `excluded_val_ids` are the validation examples that the starting weights were trained on.
+    `name_of` turns an example's id into its file's name. `excluded_val_ids` are the validation examples that
+    the starting weights were trained on.
     """
     devices = Devices(settings)
     if model.weights == "imagenet" and devices.is_chief:
-        weights_file = weights.imagenet_file(model.backbone)
+        weights_file = weights.published_file(model.backbone)
     entries = shards.entries(records, "train")
-    setup = setup_for(model, augment, settings, seed, records, entries)
+    setup = setup_for(model, augment, settings, seed, records.result)
     with devices.strategy.scope():
-        learner = build_learner(setup, devices.policy, devices.replicas)
+        learner = build_learner(setup, [entry.summary for entry in entries], devices.policy, devices.replicas)
+    require_pretrained_weights(learner)
     observer.note(f"Training {model.backbone} on {devices.describe()}.")
     train_step = TrainStep(learner, devices)
     validation = [entry for entry in shards.entries(records, "val") if entry.id not in excluded_val_ids]
     loop = Loop(train_step, entries, validation, out, observer, name_of)
 
     def initialise() -> None:
-        if weights_file is None:
-            learner.backbone.adapt(setup.colour["mean"], np.sqrt(np.diag(setup.colour["covariance"])).clip(0.01))
-        if not (weights_file and weights.load(learner, weights_file) and train_step.optimiser.trained):
+        if not setup.is_pretrained:
+            learner.backbone.adapt(setup.colour.mean, setup.colour.stddev.clip(0.01))
+        has_head = weights_file is not None and weights.load(learner, weights_file)
+        if not (has_head and train_step.optimiser.trained):
             learner.warm_start(_eval_batches(learner, entries, observer))
 
     try:
@@ -68,8 +71,8 @@ def train(
     except tf.errors.OpError as error:
         raise _user_error(error, devices) from None
     if not devices.is_chief:
-        return {}
-    weights.save(out / version_files.WEIGHTS, loop.best, setup)
+        return None
+    weights.save(out / version_files.WEIGHTS, loop.best, learner.setup)
     input_rate = _sample_inputs(learner, loop.order, out)
     loop.checkpoints.remove()
     progress = loop.progress
@@ -78,33 +81,35 @@ def train(
             f"The GPU waited for input for {loop.waited:.0f} of {progress.seconds:.0f} s: the CPUs give only "
             f"{input_rate:.0f} examples a second. Use more cores, or lower data.image_size."
         )
-    return {
-        "steps": progress.step,
-        "planned_steps": progress.total,
-        "best_step": progress.best_step,
-        "epochs": progress.step * train_step.global_batch / len(entries),
-        "seconds": progress.seconds,
-        "input_wait_seconds": loop.waited,
-        "input_rate": input_rate,
-        "training_rate": progress.step * train_step.global_batch / progress.seconds,
-        "devices": devices.describe(),
-        "parameters": sum(int(np.prod(weight.shape)) for weight in learner.model.weights),
-        "study": setup.study,
-        "history": progress.history,
-    }
+    examples = progress.step * train_step.global_batch
+    return TrainResult(
+        weights=version_files.weights_digest(out),
+        seconds=progress.seconds,
+        history=progress.history,
+        steps=progress.step,
+        planned_steps=progress.total or 0,
+        best_step=progress.best_step,
+        epochs=examples / len(entries),
+        devices=devices.describe(),
+        input_wait_seconds=loop.waited,
+        input_rate=input_rate,
+        training_rate=examples / progress.seconds,
+    )
 
 
 def _sample_inputs(learner: Learner, order: inputs.Order, out: Path) -> float:
-    """Draws the first examples, and returns how many a second the input pipeline gives when nothing else runs."""
-    batches = inputs.train_dataset(learner, order, 0, SAMPLES, range(SAMPLES)).batch(SAMPLES).as_numpy_iterator()
+    """Saves the first examples, and returns how many a second the input pipeline gives when nothing else runs."""
+    batches = (
+        inputs.train_dataset(learner, order, 0, SAMPLE_COUNT, range(SAMPLE_COUNT))
+        .batch(SAMPLE_COUNT)
+        .as_numpy_iterator()
+    )
     first = next(batches)
     count = 0
     started = time.monotonic()
     while (seconds := time.monotonic() - started) < RATE_SECONDS:
         count += len(next(batches)["slot"])
-    for number in range(SAMPLES):
-        picture = learner.picture({name: values[number] for name, values in first.items()})
-        picture.save(out / f"sample-{number:02}.jpg", quality=90)
+    np.savez(out / SAMPLES, **first)
     return count / seconds
 
 
@@ -123,42 +128,17 @@ def _user_error(error: tf.errors.OpError, devices: Devices) -> Exception:
     return error
 
 
-def setup_for(
-    model: Model, augment: Augment, settings: Train, seed: int, records: Artifact, entries: list[shards.Entry]
-) -> Setup:
-    known = {name: records.facts[name] for name in ("task", "classes", "image_size", "colour", "label_encoding")}
-    setup = Setup(**known, seed=seed, model=model, augment=augment, train=settings)
-    study = tasks.learner_type(setup.task).study([entry.summary for entry in entries], setup)
-    return setup.model_copy(update={"study": study})
-
-
-def build_learner(setup: Setup, policy: str = "float32", replicas: int = 1) -> Learner:
-    keras.utils.set_random_seed(setup.seed)
-    with _policy(policy):
-        return tasks.learner_type(setup.task)(setup, replicas)
-
-
-@contextlib.contextmanager
-def _policy(name: str) -> Iterator[None]:
-    usual = keras.config.dtype_policy()
-    keras.config.set_dtype_policy(name)
-    try:
-        yield
-    finally:
-        keras.config.set_dtype_policy(usual)
-
-
 def _eval_batches(learner: Learner, entries: list[shards.Entry], observer: Observer) -> Iterator[Tensors]:
     """Training examples without augmentation, for as long as `train.minutes` allows."""
     settings = learner.setup.train
-    entries = inputs.stratified_sample(entries, WARM_START_EXAMPLES)
+    entries = stratified_sample(entries, WARM_START_EXAMPLES, lambda entry: entry.stratum)
     size = settings.batch_size
-    kinds = len(set(map(inputs.summary_of, entries)))
+    strata = len({entry.stratum for entry in entries})
     deadline = time.monotonic() + WARM_START_SHARE * 60 * (settings.minutes or np.inf)
     for done, batch in enumerate(
         inputs.eval_dataset(learner, entries, size, range(size)).batch(size, True).prefetch(2), 1
     ):
         yield batch
         observer.progress(min(done * size, len(entries)), len(entries), "head warm-up")
-        if time.monotonic() > deadline and done * size >= kinds:
+        if time.monotonic() > deadline and done * size >= strata:
             return

@@ -11,6 +11,7 @@ from striate.components.train.devices import Devices
 from striate.components.train.optimiser import Optimiser
 from striate.components.train.weights import named_weights
 from striate.models.layers.variables import key_of
+from striate.models.network import all_layers
 
 
 class TrainStep:
@@ -20,18 +21,18 @@ class TrainStep:
         self.settings = learner.setup.train
         self.batches = devices.replicas * self.settings.accumulate
         self.global_batch = self.settings.batch_size * self.batches
-        loaded = set(named_weights(learner.backbone)) if learner.setup.is_pretrained else set()
+        pretrained = set(named_weights(learner.backbone)) if learner.setup.is_pretrained else set()
         rates = {
-            name: self.settings.backbone_rate if name in loaded else 1.0
+            name: self.settings.backbone_rate if name in pretrained else 1.0
             for name in map(key_of, learner.model.trainable_weights)
         }
         with devices.strategy.scope():
             self.optimiser = Optimiser(
                 self.settings, named_weights(learner.model), rates, devices.precision == "float16"
             )
-        # Synchronised batch norm talks to other devices in mid-pass, which a function compiled for one cannot do.
+        # Synchronised batch norm all-reduces in the forward pass, which an XLA function for one device cannot do.
         is_synced = any(
-            getattr(layer, "norm_mode", "") == "sync" and layer.trainable for layer in learner.model._flatten_layers()
+            getattr(layer, "norm_mode", "") == "sync" and layer.trainable for layer in all_layers(learner.model)
         )
         self.gradients = self._gradients if is_synced else self._compiled(self._gradients)
         self._apply = self._compiled(self.optimiser.apply)
@@ -92,8 +93,8 @@ class TrainStep:
         )
         return {name: strategy.gather(values, 0) for name, values in outputs.items()}
 
-    def eval_step(self, batches: Any) -> Arrays:
-        """What the learner measures of every real example, in order."""
+    def evaluate(self, batches: Any) -> Arrays:
+        """The learner's `eval_step` outputs for every real example, in order."""
         parts = [self._validate(batch) for batch in batches]
         joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         is_real = joined.pop("is_real") > 0  # workers cannot exchange booleans

@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from striate.components.tasks.learner import Arrays, Learner, Setup
 from striate.configs.errors import InputError, StriateError
-from striate.models.backbones import BACKBONES
+from striate.models.backbones import entry_for
+from striate.models.backbones.base import Backbone
 from striate.models.layers.variables import key_of
 
 FORMAT = "1"
@@ -27,11 +28,13 @@ def snapshot(variables: dict[str, tf.Variable]) -> Arrays:
 
 def assign(variables: dict[str, tf.Variable], values: Arrays) -> None:
     for name, value in values.items():
-        variables[name].assign(value)
+        variables[name].assign(value.astype(np.float32, copy=False))
 
 
 def save(path: Path, values: Arrays, setup: Setup) -> None:
-    path.write_bytes(safetensors.numpy.save(values, {"striate_format": FORMAT, "setup": setup.model_dump_json()}))
+    path.write_bytes(
+        safetensors.numpy.save(values, {"striate_format": FORMAT, "setup": setup.model_dump_json(by_alias=True)})
+    )
 
 
 def read(path: Path) -> tuple[Arrays, dict[str, str]]:
@@ -44,11 +47,12 @@ def read(path: Path) -> tuple[Arrays, dict[str, str]]:
         ) from None
 
 
-def imagenet_file(backbone: str) -> Path:
-    """Downloads once. Later runs make no contact with the hub."""
+def published_file(backbone: str) -> Path | None:
+    """None for a user's own network, which loads its weights itself. The hub is contacted only the first time."""
     import huggingface_hub
 
-    repository = BACKBONES[backbone].imagenet
+    if not (repository := entry_for(backbone).imagenet):
+        return None
     if isinstance(cached := huggingface_hub.try_to_load_from_cache(repository, "model.safetensors"), str):
         return Path(cached)
     try:
@@ -64,38 +68,50 @@ def imagenet_file(backbone: str) -> Path:
 
 
 def load(learner: Learner, path: Path) -> bool:
-    """Fills the backbone, and the head as far as the file has it. Says whether the head is now complete."""
+    """Fills the backbone, and the head as far as the file has it. Returns whether the head is now complete."""
     values, metadata = read(path)
+    if "setup" not in metadata:
+        load_published(learner.backbone, path)
+        return False
+    earlier = json.loads(metadata["setup"])
+    _require_same_activation(path, earlier["model"].get("activation"), learner.setup.model.activation)
+    backbone = learner.backbone
     variables = named_weights(learner.model)
-    backbone = named_weights(learner.backbone)
-    if "setup" in metadata:
-        earlier = json.loads(metadata["setup"])
-        _require_same_activation(path, earlier["model"].get("activation"), learner.setup.model.activation)
-        if earlier["task"] != learner.setup.task:
-            values = {name: value for name, value in values.items() if name in backbone}
-        for name, axes in learner.class_axes.items():
-            if name in values and name in variables:
-                values[name] = _by_class(
-                    values[name], variables[name].numpy(), axes, earlier["classes"], learner.setup.classes
-                )
-        knows_classes = set(learner.setup.classes) <= set(earlier["classes"])
-    else:
-        values = from_timm(values, backbone) | snapshot({name: backbone[name] for name in ("input.mean", "input.std")})
-        knows_classes = False
-    fitting = {
-        name: value for name, value in values.items() if name in variables and value.shape == variables[name].shape
+    backbone_names = list(named_weights(backbone))
+    if earlier["task"] != learner.setup.task:
+        values = {name: values[name] for name in backbone_names if name in values}
+    for name, axes in learner.class_axes.items():
+        if name in values and name in variables:
+            fresh = variables[name].numpy()
+            values[name] = _match_classes(values[name], fresh, axes, earlier["classes"], learner.setup.classes)
+    # A dense task's model has no layers for making embeddings, so those may be missing.
+    optional = {name for layer in (backbone.top, *backbone.auxiliary_heads) if layer for name in named_weights(layer)}
+    required = [name for name in backbone_names if name not in optional]
+    loaded = _assign_matching(variables, values, required, path, backbone)
+    return loaded == len(variables) and set(learner.setup.classes) <= set(earlier["classes"])
+
+
+def load_published(backbone: Backbone, path: Path) -> None:
+    """From a file as its authors publish it, which leaves the input's mean and deviation to the backbone."""
+    variables = named_weights(backbone)
+    required = [name for name in variables if not name.startswith("input.")]
+    _assign_matching(variables, backbone.convert_published(read(path)[0]), required, path, backbone)
+
+
+def _assign_matching(
+    variables: dict[str, tf.Variable], values: Arrays, required: list[str], path: Path, backbone: Backbone
+) -> int:
+    """Assigns the values that match a variable in name and shape, and returns how many do."""
+    matching = {
+        name: values[name] for name in variables if name in values and values[name].shape == variables[name].shape
     }
-    # A dense task's model has no layers for making embeddings.
-    spare = [learner.backbone.top, *learner.backbone.taps] if "setup" in metadata else []
-    top = {name for layer in filter(None, spare) for name in named_weights(layer)}
-    if missing := [name for name in backbone if name not in fitting and name not in top]:
+    if missing := [name for name in required if name not in matching]:
         raise InputError(
-            f"{path} does not fit the backbone {learner.setup.model.backbone}: "
-            f"it has no {missing[0]} of the right shape.",
+            f"{path} does not fit the backbone {backbone.options.name}: it has no {missing[0]} of the right shape.",
             "Set model.backbone to the network that these weights belong to.",
         )
-    assign(variables, fitting)
-    return knows_classes and len(fitting) == len(variables)
+    assign(variables, matching)
+    return len(matching)
 
 
 def _require_same_activation(path: Path, before: str | None, now: str | None) -> None:
@@ -103,17 +119,7 @@ def _require_same_activation(path: Path, before: str | None, now: str | None) ->
         raise InputError(f"{path} was trained with another activation.", f"Set model.activation={before or 'null'}.")
 
 
-def from_timm(values: Arrays, variables: dict[str, tf.Variable]) -> Arrays:
-    """PyTorch keeps kernels as [out, in, height, width], and depthwise ones as [channels, 1, height, width]."""
-    converted = {}
-    for name in values.keys() & variables.keys():
-        value = values[name].transpose(2, 3, 1, 0) if values[name].ndim == 4 else values[name].T
-        is_depthwise = value.ndim == 4 and value.shape[2] == 1
-        converted[name] = (value.transpose(0, 1, 3, 2) if is_depthwise else value).astype(np.float32)
-    return converted
-
-
-def _by_class(
+def _match_classes(
     old: np.ndarray, fresh: np.ndarray, axes: tuple[int, ...], before: list[str], now: list[str]
 ) -> np.ndarray:
     """`fresh`, with what `old` knew of each class. Entries after the classes, such as the background, stay last."""

@@ -2,7 +2,7 @@
 
 import importlib
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ class Entry:
     arguments: dict[str, Any] = field(default_factory=dict)
     quantises: bool = False  # whether int8 is worth trying by default
     has_pyramid: bool = True
-    activation: str = "relu"  # its own
+    activation: str = "relu"  # that its published weights were trained with
 
 
 BACKBONES = {
@@ -39,11 +39,13 @@ BACKBONES = {
     "vgg16": Entry("striate.models.backbones.classic.vgg", "timm/vgg16.tv_in1k", {"depth": 16}),
     "vgg19": Entry("striate.models.backbones.classic.vgg", "timm/vgg19.tv_in1k", {"depth": 19}),
 }
-IMPORT_PATH = re.compile(r"(?P<module>\w+(\.\w+)*):(?P<function>\w+)")  # of a user's own network
+IMPORT_PATH = re.compile(
+    r"(?P<module>\w+(\.\w+)*):(?P<function>\w+)"
+)  # MODULE:FUNCTION, of a user's own network or loss
 
 
 class BackboneError(Exception):
-    """Says what is wrong with a user's own network, and then how to mend it."""
+    """A user's own network cannot be used. Its arguments are the cause and the cure."""
 
 
 def entry_for(name: str) -> Entry:
@@ -54,4 +56,4 @@ def entry_for(name: str) -> Entry:
 
 def build_backbone(name: str, options: "BackboneOptions") -> "Backbone":
     entry = entry_for(name)
-    return importlib.import_module(entry.module).build(options, **entry.arguments)
+    return importlib.import_module(entry.module).build(replace(options, name=name), **entry.arguments)

@@ -1,22 +1,25 @@
-"""What every backbone is: stages that each halve the resolution, and a top that makes an embedding."""
+"""The contract between a backbone and the heads that sit on it."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from striate.models.backbones import BACKBONES, build_backbone
 from striate.models.layers.batch_norm import NormMode
 from striate.models.layers.containers import Sequential
 from striate.models.layers.conv2d import Conv
-from striate.models.layers.functional import max_pool, shape_of
+from striate.models.layers.functional import shape_of
 from striate.models.layers.variables import WeightedLayer
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
-STAGES = 5
-
-Pyramid = dict[int, tf.Tensor]  # level l has stride 2**l, unless dilation keeps it finer; -1, -2 are the taps'
+FREEZE_ALL = 5  # the value of `model.frozen_stages` that leaves only the head to train
+# Feature maps [B, h, w, C] by level. Level l has the stride 2**l, unless dilation keeps it finer.
+# In training, the keys -1, -2 and so on hold the auxiliary heads' embeddings.
+Pyramid = dict[int, tf.Tensor]
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class BackboneOptions:
     output_stride: int = 32
     activation: str | None = None  # in place of the network's own
     image_size: int = 224
+    name: str = ""  # in the backbone table; `build_backbone` fills it in
 
     @property
     def relu_or_override(self) -> str:
@@ -33,25 +37,19 @@ class BackboneOptions:
         return self.activation or "relu"
 
     def conv(self, name: str, inputs: int, outputs: int, size: int = 1, **more: Any) -> Conv:
-        """With batch norm and the activation."""
+        """A convolution with batch norm and the activation."""
         usual: dict[str, Any] = {"norm": f"{name}.bn", "norm_mode": self.norm_mode, "activation": self.relu_or_override}
         return Conv(name, inputs, outputs, size, **usual | more)
 
-    def pooled_stages(self, stages: list[tuple[Sequential, int]]) -> list[tuple[Sequential, int]]:
-        """For a dense task, pools the last stage of a shallow network into the levels that it lacks."""
-        levels = () if self.top else range(len(stages) + 1, STAGES + 1)
-        return stages + [
-            (Sequential(*[max_pool] * (2**level <= self.output_stride)), stages[-1][1]) for level in levels
-        ]
-
     def stride_and_dilations(self, level: int) -> tuple[int, int, int]:
-        """A stage's stride, its first block's dilation and that of the rest. Past `output_stride`, stages dilate."""
+        """A stage's stride, its first block's dilation and that of the rest. Stages dilate past `output_stride`."""
         dilation = max(1, 2**level // self.output_stride)
-        return 2 if dilation == 1 else 1, max(1, dilation // 2), dilation
+        stride = 2 if dilation == 1 else 1
+        return stride, max(1, dilation // 2), dilation
 
 
 class AuxiliaryHead(keras.Layer):
-    """A place in a stage from which an auxiliary classifier learns. `head` makes an embedding of `size` there."""
+    """An identity layer that marks where an auxiliary classifier branches off. `head` gives it `size` features."""
 
     def __init__(self, head: Sequential, size: int) -> None:
         super().__init__()
@@ -64,32 +62,43 @@ class AuxiliaryHead(keras.Layer):
 
 
 class Backbone(WeightedLayer):
-    """Takes RGB pixels from 0 to 255 and returns a pyramid. The input normalisation is kept with the weights."""
+    """Takes RGB pixels from 0 to 255 and returns a pyramid. Heads read all that they need from its attributes.
 
-    def __init__(self, stages: list[tuple[Sequential, int]], top: Sequential | None, embedding_size: int) -> None:
-        super().__init__(name="backbone")
-        self.stages = [stage for stage, _ in stages]
-        self.channels = {level: width for level, (_, width) in enumerate(stages, 1)}
-        self.top = top
+    A subclass provides `call` and `freeze`, and sets `top`.
+    """
+
+    def __init__(
+        self,
+        options: BackboneOptions,
+        channels: dict[int, int],
+        embedding_size: int,
+        mean: tuple[float, ...] = IMAGENET_MEAN,
+        std: tuple[float, ...] = IMAGENET_STD,
+    ) -> None:
+        """`channels` is each level's width. `mean` and `std` are for pixels from 0 to 1, and are saved as weights."""
+        super().__init__(name="backbone", autocast=False)
+        self.options = options
+        self.channels = channels
+        self.top: Sequential | None = None  # from the coarsest map to an embedding, if `options.top`
         self.embedding_size = embedding_size
-        self.auxiliary_heads = [
-            step for stage in self.stages for step in stage.layers if isinstance(step, AuxiliaryHead)
-        ]
-        self.mean = self.variable("input.mean", (3,), keras.initializers.Constant(IMAGENET_MEAN), trainable=False)
-        self.std = self.variable("input.std", (3,), keras.initializers.Constant(IMAGENET_STD), trainable=False)
-        self.autocast = False  # normalise in float32, then narrow
+        self.auxiliary_heads: list[AuxiliaryHead] = []
+        self.mean = self.variable("input.mean", (3,), keras.initializers.Constant(mean), trainable=False)
+        self.std = self.variable("input.std", (3,), keras.initializers.Constant(std), trainable=False)
         self.built = True
 
-    def call(self, pixels: tf.Tensor, training: bool = False) -> Pyramid:
-        x = self.standardise(pixels)
-        pyramid = {}
-        for level, stage in enumerate(self.stages, 1):
-            for step in stage.layers:
-                x = step(x)
-                if training and isinstance(step, AuxiliaryHead):
-                    pyramid[-1 - self.auxiliary_heads.index(step)] = step.head(x)
-            pyramid[level] = x
-        return pyramid
+    @property
+    def coarsest_level(self) -> int:
+        return max(self.channels)
+
+    @property
+    def strides(self) -> dict[int, int]:
+        """Input pixels between the cells of each level."""
+        return {level: min(2**level, self.options.output_stride) for level in self.channels}
+
+    @property
+    def size_multiple(self) -> int:
+        """A dense head's input sides must be multiples of this, so that the levels line up."""
+        return 2**self.coarsest_level
 
     def standardise(self, pixels: tf.Tensor) -> tf.Tensor:
         # Broadcasting a whole row is several times faster than broadcasting three numbers.
@@ -98,12 +107,35 @@ class Backbone(WeightedLayer):
         return tf.cast((tf.cast(pixels, tf.float32) - mean) * (1 / std), self.compute_dtype)
 
     def adapt(self, mean: Any, std: Any) -> None:
-        """Standardise by the data's own colours, as a network without loaded weights should."""
+        """Standardise by the data's own statistics, for training from scratch."""
         self.mean.assign(mean)
         self.std.assign(std)
 
     def freeze(self, stages: int) -> None:
-        """Stop the first stages from learning. No gradient is computed for them."""
-        for layer in [*self.stages, self.top] if stages >= STAGES else self.stages[:stages]:
-            if layer is not None:
-                layer.trainable = False
+        """Stops the layers up to the stride 2**stages from learning, or at `FREEZE_ALL` the whole backbone."""
+        raise NotImplementedError
+
+    def convert_published(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Turns the tensors of its published weights file into its variables' names and layouts.
+
+        Variables have timm's names. PyTorch keeps kernels as [out, in, height, width], depthwise ones as
+        [channels, 1, height, width], and dense ones as [out, in].
+        """
+        converted = {}
+        for name, value in values.items():
+            if value.ndim != 4:
+                converted[name] = value.T
+            elif value.shape[1] == 1:
+                converted[name] = value.transpose(2, 3, 0, 1)
+            else:
+                converted[name] = value.transpose(2, 3, 1, 0)
+        return converted
+
+    def get_config(self) -> dict[str, Any]:
+        return asdict(self.options)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Backbone":
+        if config["name"] not in BACKBONES:  # a file must not be able to name code to run
+            raise ValueError(f"The backbone {config['name']!r} is unknown. Upgrade Striate.")
+        return build_backbone(config["name"], BackboneOptions(**config))

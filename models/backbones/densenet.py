@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from striate.models.backbones.base import Backbone, BackboneOptions
+from striate.models.backbones.staged import StagedBackbone, downsampling
 from striate.models.layers.batch_norm import BatchNorm
 from striate.models.layers.containers import Sequential
 from striate.models.layers.conv2d import Conv
@@ -33,13 +34,17 @@ def build(options: BackboneOptions) -> Backbone:
     stages = [(Sequential(options.conv("features.conv0", 3, 64, 7, stride=2, norm="features.norm0")), 64)]
     width = 64
     for number, count in enumerate(LAYERS, 1):
-        stride, _, dilation = options.stride_and_dilations(number + 1)
+        _, _, dilation = options.stride_and_dilations(number + 1)
         steps: list[Any] = [max_pool_3x3]
         if number > 1:
             # Averaging before the 1 x 1 convolution gives what the paper's order does, for a quarter of the work.
             name = f"features.transition{number - 1}"
             norm = BatchNorm(f"{name}.norm", width, options.norm_mode, options.relu_or_override)
-            steps = [norm, *[_avg_pool] * (stride - 1), Conv(f"{name}.conv", width, width // 2, bias=None)]
+            steps = [
+                norm,
+                *downsampling(_avg_pool, number + 1, options),
+                Conv(f"{name}.conv", width, width // 2, bias=None),
+            ]
             width //= 2
         for index in range(1, count + 1):
             steps.append(DenseLayer(f"features.denseblock{number}.denselayer{index}", width, dilation, options))
@@ -47,7 +52,7 @@ def build(options: BackboneOptions) -> Backbone:
         if number == len(LAYERS):
             steps.append(BatchNorm("features.norm5", width, options.norm_mode, options.relu_or_override))
         stages.append((Sequential(*steps), width))
-    return Backbone(stages, Sequential(global_avg_pool) if options.top else None, width)
+    return StagedBackbone(options, stages, Sequential(global_avg_pool) if options.top else None, width)
 
 
 def _avg_pool(x: tf.Tensor) -> tf.Tensor:

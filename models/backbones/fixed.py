@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from striate.models.backbones.base import Backbone, BackboneOptions
+from striate.models.backbones.staged import StagedBackbone
 from striate.models.layers.containers import Sequential
 from striate.models.layers.functional import adaptive_avg_pool, flatten
 
@@ -24,8 +25,10 @@ def build(options: BackboneOptions, filters: bool) -> Backbone:
     side = min(options.image_size, FILTER_SIDE if filters else PIXEL_SIDE)
     shrink = functools.partial(adaptive_avg_pool, rows=side, columns=side)
     if not filters:
-        return Backbone([(Sequential(shrink), 3)], Sequential(flatten), 3 * side**2)
-    return Backbone([(Sequential(shrink, responses), CHANNELS)], Sequential(flatten), CHANNELS * CELLS**2)
+        return StagedBackbone(options, [(Sequential(shrink), 3)], Sequential(flatten), 3 * side**2)
+    return StagedBackbone(
+        options, [(Sequential(shrink, responses), CHANNELS)], Sequential(flatten), CHANNELS * CELLS**2
+    )
 
 
 def kernels() -> np.ndarray:

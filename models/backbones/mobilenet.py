@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from striate.models.backbones.base import Backbone, BackboneOptions
+from striate.models.backbones.staged import StagedBackbone
 from striate.models.layers.activations import hard_sigmoid, hard_swish
 from striate.models.layers.containers import Residual, Sequential
 from striate.models.layers.conv2d import Conv
@@ -77,7 +78,7 @@ def build(options: BackboneOptions) -> Backbone:
             width = 960
         stages.append((Sequential(*blocks), width))
     top = Sequential(_squeeze, Conv("conv_head", 960, 1280, activation=late), global_avg_pool) if options.top else None
-    return Backbone(stages, top, 1280)
+    return StagedBackbone(options, stages, top, 1280)
 
 
 def _squeeze(x: tf.Tensor) -> tf.Tensor:

@@ -1,6 +1,7 @@
 """ResNet (He, Zhang, Ren and Sun, 2016), striding in the 3 x 3 convolution as timm's weights expect."""
 
 from striate.models.backbones.base import Backbone, BackboneOptions
+from striate.models.backbones.staged import StagedBackbone, with_pooled_levels
 from striate.models.layers import activations
 from striate.models.layers.containers import Residual, Sequential
 from striate.models.layers.functional import global_avg_pool, max_pool_3x3
@@ -21,7 +22,7 @@ def build(options: BackboneOptions, depth: int) -> Backbone:
         channels = shape[-1][0]
         blocks += [_block(f"layer{number}.{i}", channels, shape, 1, dilation, options) for i in range(1, count)]
         stages.append((Sequential(*([max_pool_3x3] if number == 1 else []), *blocks), channels))
-    return Backbone(stages, Sequential(global_avg_pool) if options.top else None, channels)
+    return StagedBackbone(options, stages, Sequential(global_avg_pool) if options.top else None, channels)
 
 
 def _for_small_images(options: BackboneOptions, count: int) -> Backbone:
@@ -33,7 +34,9 @@ def _for_small_images(options: BackboneOptions, count: int) -> Backbone:
 
     stem = options.conv("conv1", 3, 16, 3, norm="bn1")
     stages = [(Sequential(stem, *layer(1, 16, 16), *layer(2, 16, 32)), 32), (Sequential(*layer(3, 32, 64)), 64)]
-    return Backbone(options.pooled_stages(stages), Sequential(global_avg_pool) if options.top else None, 64)
+    return StagedBackbone(
+        options, with_pooled_levels(stages, options), Sequential(global_avg_pool) if options.top else None, 64
+    )
 
 
 def _block(

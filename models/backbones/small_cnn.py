@@ -1,6 +1,7 @@
 """One strided convolution a stage: the quickest pyramid to train from scratch."""
 
 from striate.models.backbones.base import Backbone, BackboneOptions
+from striate.models.backbones.staged import StagedBackbone
 from striate.models.layers.containers import Sequential
 from striate.models.layers.functional import global_avg_pool
 
@@ -14,4 +15,4 @@ def build(options: BackboneOptions) -> Backbone:
         stages.append(
             (Sequential(options.conv(f"conv{level}", inputs, width, 3, stride=stride, dilation=dilation)), width)
         )
-    return Backbone(stages, Sequential(global_avg_pool) if options.top else None, WIDTHS[-1])
+    return StagedBackbone(options, stages, Sequential(global_avg_pool) if options.top else None, WIDTHS[-1])

@@ -1,4 +1,8 @@
-"""Layers that are made of other layers."""
+"""Layers that are made of other layers.
+
+They have fixed names. Keras would number them by how many the process has made, and TensorFlow's graph optimiser orders
+the terms of a sum by name, so the rounding of gradients would depend on what ran before.
+"""
 
 from collections.abc import Callable
 
@@ -13,7 +17,7 @@ class Sequential(keras.Layer):
     """Layers, or plain functions, applied in turn."""
 
     def __init__(self, *steps: Callable[[tf.Tensor], tf.Tensor]) -> None:
-        super().__init__()
+        super().__init__(name="chain")
         self.layers = list(steps)
         self.built = True
 
@@ -25,7 +29,7 @@ class Sequential(keras.Layer):
 
 class Residual(keras.Layer):
     def __init__(self, body: Sequential, shortcut: Conv | None = None, activation: Activation | None = None) -> None:
-        super().__init__()
+        super().__init__(name="residual")
         self.body = body
         self.shortcut = shortcut
         self.activation = activation

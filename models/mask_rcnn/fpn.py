@@ -9,7 +9,7 @@ from striate.models.layers.conv2d import Conv
 from striate.models.layers.functional import upsample2x
 from striate.models.mask_rcnn.presets import Preset
 
-LEVELS = (2, 3, 4, 5)
+FINEST_LEVEL = 2
 
 
 class FeaturePyramid(keras.Layer):
@@ -29,10 +29,10 @@ class FeaturePyramid(keras.Layer):
                 )
             return Conv(name, inputs, preset.width, size, kernel=keras.initializers.LecunUniform())
 
-        self.laterals = [conv(f"fpn.lateral{level}", channels[level], 1) for level in LEVELS]
-        self.smooths = [
-            conv(f"fpn.smooth{level}", preset.width, 3) for level in LEVELS[0 if preset.smooths_finest else 1 :]
-        ]
+        self.levels = levels = range(FINEST_LEVEL, max(channels) + 1)
+        self.laterals = [conv(f"fpn.lateral{level}", channels[level], 1) for level in levels]
+        smoothed = levels if preset.smooths_finest else levels[1:]
+        self.smooths = [conv(f"fpn.smooth{level}", preset.width, 3) for level in smoothed]
         self.is_chained = not preset.smooths_finest
         self.built = True
 
@@ -40,7 +40,7 @@ class FeaturePyramid(keras.Layer):
         outputs = {}
         above = None
         smooths = list(self.smooths)
-        for level, lateral in zip(LEVELS[::-1], self.laterals[::-1], strict=True):
+        for level, lateral in zip(self.levels[::-1], self.laterals[::-1], strict=True):
             merged = lateral(pyramid[level])
             if above is not None:
                 merged += upsample2x(above, training)

@@ -1,64 +1,101 @@
 """The two stages put together. Without a mask head this is Faster R-CNN."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from striate.models.backbones.base import Backbone, Pyramid
 from striate.models.layers.batch_norm import NormMode
 from striate.models.layers.functional import global_avg_pool
+from striate.models.layers.resizing import fit_size, resize
 from striate.models.mask_rcnn import box_head, boxes, mask_head, matching, nms, roi_align
-from striate.models.mask_rcnn.fpn import LEVELS, FeaturePyramid
-from striate.models.mask_rcnn.presets import Preset
+from striate.models.mask_rcnn.anchors import AnchorPlan
+from striate.models.mask_rcnn.fpn import FeaturePyramid
+from striate.models.mask_rcnn.presets import PRESETS
 from striate.models.mask_rcnn.rpn import RegionProposalNetwork
+from striate.models.network import Network, serializable
 
 REGION_IOU = 0.5
 NMS_IOU = 0.5
 MIN_SCORE = 0.05
 JITTER = np.array([0.15, 0.15, 0.3, 0.3], np.float32)  # the largest shift in box sizes, and log growth
 
+XY = [1, 0, 3, 2]  # swaps (y1, x1, y2, x2) and (x1, y1, x2, y2)
 Tensors = dict[str, tf.Tensor]
 
 
-class MaskRCNN(keras.Model):
+@serializable
+class MaskRCNN(Network):
     def __init__(
         self,
         backbone: Backbone,
-        preset: Preset,
         classes: int,
-        anchors: dict[str, Any],
+        preset: str,
+        anchors: AnchorPlan | dict[str, Any],
         canvas: tuple[int, int],
+        max_objects: int,
         has_masks: bool,
         mode: NormMode,
     ) -> None:
-        super().__init__(name="mask_rcnn", autocast=False)
+        """`canvas` is the input's height and width. `max_objects` is the most that a training image has."""
+        super().__init__("mask_rcnn")
         self.backbone = backbone
-        self.preset = preset
+        self.preset_name = preset
+        self.preset = PRESETS[preset].for_objects(max_objects)
+        self.anchor_plan = anchors if isinstance(anchors, AnchorPlan) else AnchorPlan(**anchors)
         self.canvas = canvas
-        self.fpn = FeaturePyramid(backbone.channels, preset, mode)
-        self.rpn = RegionProposalNetwork(preset, anchors, canvas)
-        self.box_head = box_head.BoxHead(preset, classes, backbone.channels[5], canvas)
-        self.mask_head = mask_head.MaskHead(preset, classes) if has_masks else None
+        self.max_objects = max_objects
+        self.max_detections = max(100, max_objects + max_objects // 2)
+        self.norm_mode = mode
+        self.fpn = FeaturePyramid(backbone.channels, self.preset, mode)
+        self.rpn = RegionProposalNetwork(self.preset, self.anchor_plan, canvas)
+        self.box_head = box_head.BoxHead(self.preset, classes, backbone.channels[backbone.coarsest_level], canvas)
+        self.mask_head = mask_head.MaskHead(self.preset, classes) if has_masks else None
         self.built = True
 
-    def call(self, pixels: tf.Tensor, training: bool = False) -> tuple[Pyramid, tf.Tensor, tf.Tensor]:
-        """The first stage: the pyramid, the scene's pooled features and every anchor's answer."""
-        pyramid = self.backbone(pixels)
-        features = self.fpn(pyramid)
-        return features, global_avg_pool(pyramid[5]), self.rpn(features)
+    def arguments(self) -> dict[str, Any]:
+        return {
+            "backbone": self.backbone,
+            "classes": self.box_head.classes,
+            "preset": self.preset_name,
+            "anchors": asdict(self.anchor_plan),
+            "canvas": tuple(self.canvas),
+            "max_objects": self.max_objects,
+            "has_masks": self.mask_head is not None,
+            "mode": self.norm_mode,
+        }
+
+    def call(self, pixels: tf.Tensor, min_score: float = MIN_SCORE) -> Tensors:
+        """Detections for images of any size. Their boxes are (x1, y1, x2, y2), in the input's own pixels."""
+        size = tf.cast(tf.shape(pixels)[1:3], tf.float32)
+        extent = fit_size(size, self.canvas)
+        spare = np.array(self.canvas, np.int32) - tf.cast(extent, tf.int32)
+        padded = tf.pad(resize(pixels, tf.cast(extent, tf.int32)), [[0, 0], [0, spare[0]], [0, spare[1]], [0, 0]])
+        detections = self.detect(tf.reshape(padded, (-1, *self.canvas, 3)), extent, min_score=min_score)
+        return detections | {"boxes": tf.gather(detections["boxes"] * tf.tile(size / extent, [2]), XY, axis=2)}
+
+    def fit(self, *arguments: Any, **options: Any) -> None:
+        raise TypeError("Mask R-CNN's losses need sampled proposals, so `fit` cannot train it. Use `striate run`.")
+
+    def _first_stage(self, pixels: tf.Tensor, training: bool) -> tuple[Pyramid, tf.Tensor, tf.Tensor]:
+        """The FPN's maps, the whole image's pooled features, and the RPN's outputs."""
+        pyramid = self.backbone(pixels, training=training)
+        features = self.fpn(pyramid, training=training)
+        scene = global_avg_pool(pyramid[self.backbone.coarsest_level])
+        return features, scene, self.rpn(features, training=training)
 
     def _levels(self, regions: tf.Tensor) -> tf.Tensor:
-        return roi_align.assign_levels(regions, self.canvas, list(LEVELS))
+        return roi_align.assign_levels(regions, self.canvas, list(self.fpn.levels))
 
     def compute_losses(
         self, pixels: tf.Tensor, targets: matching.Targets, uniform: Callable[..., tf.Tensor]
     ) -> Tensors:
         """[B] each. `uniform(*shape)` gives random numbers [B, *shape]."""
         preset = self.preset
-        features, scene, rpn_outputs = self(pixels, training=True)
+        features, scene, rpn_outputs = self._first_stage(pixels, training=True)
         losses = self.rpn.compute_losses(rpn_outputs, targets, uniform(rpn_outputs.shape[1]))
         candidates = tf.concat(
             [self.rpn.proposals(rpn_outputs, training=True), self._given_regions(targets, uniform)], 1
@@ -78,7 +115,7 @@ class MaskRCNN(keras.Model):
         return losses
 
     def _given_regions(self, targets: matching.Targets, uniform: Callable[..., tf.Tensor]) -> tf.Tensor:
-        """The true boxes, and shaken copies of random ones among them."""
+        """The true boxes, and jittered copies of random ones among them."""
         exact = targets.boxes * tf.cast(targets.is_object, tf.float32)[..., None]
         if not self.preset.jittered:
             return exact
@@ -103,14 +140,16 @@ class MaskRCNN(keras.Model):
         errors = tf.reshape(
             tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(expected, logits), (1, 2)), regions.shape[:2]
         )
-        # An object that has only a box has a blank mask, and teaches the mask head nothing.
+        # An object that has only a box has a blank mask, and adds nothing to this loss.
         has_mask = tf.reshape(tf.reduce_max(tf.cast(matched(targets.masks), tf.float32), (1, 2)) > 0, regions.shape[:2])
         counts = tf.cast(sampled.is_positive & has_mask, tf.float32)
         return tf.reduce_sum(errors * counts, 1) / tf.maximum(tf.reduce_sum(counts, 1), 1)
 
-    def detect(self, pixels: tf.Tensor, extent: tf.Tensor, count: int, with_masks: bool = True) -> Tensors:
-        """The best `count` objects of each image, zero-padded. The image fills the canvas up to `extent` (y, x)."""
-        features, scene, rpn_outputs = self(pixels)
+    def detect(
+        self, pixels: tf.Tensor, extent: tf.Tensor, with_masks: bool = True, min_score: float = MIN_SCORE
+    ) -> Tensors:
+        """The best `max_detections` of each image, zero-padded. The image fills the canvas up to `extent` (y, x)."""
+        features, scene, rpn_outputs = self._first_stage(pixels, training=False)
         packed = roi_align.PackedPyramid(features)
         regions = self.rpn.proposals(rpn_outputs, training=False)
         image = tf.range(tf.shape(regions)[0] * regions.shape[1]) // regions.shape[1]
@@ -123,7 +162,7 @@ class MaskRCNN(keras.Model):
             scores.append(tf.nn.softmax(logits)[..., :-1])
         is_box = tf.cast(tf.reduce_min(boxes.sizes(regions), 2, keepdims=True) > 0.01, tf.float32)
         final_boxes, final_scores, classes, counts = nms.batched_nms(
-            regions, is_box * sum(scores) / len(scores), count, NMS_IOU, MIN_SCORE
+            regions, is_box * sum(scores) / len(scores), self.max_detections, NMS_IOU, min_score
         )
         outputs = {"boxes": final_boxes, "scores": final_scores, "classes": classes, "count": counts}
         if self.mask_head and with_masks:

@@ -5,6 +5,16 @@ from typing import Self
 
 
 @dataclass(frozen=True)
+class ProposalLimits:
+    pre_nms: int  # the best anchors, which enter NMS
+    post_nms: int  # the proposals that are kept
+
+    def at_least(self, post_nms: int, ratio: int) -> "ProposalLimits":
+        post_nms = max(self.post_nms, post_nms)
+        return ProposalLimits(max(self.pre_nms, ratio * post_nms), post_nms)
+
+
+@dataclass(frozen=True)
 class Preset:
     width: int  # of the pyramid
     is_normalised: bool  # norm layers in the pyramid and box head, which allow a much higher learning rate
@@ -12,9 +22,9 @@ class Preset:
     anchor_levels: tuple[int, int]  # the finest and coarsest that propose
     anchor_iou: tuple[float, float]  # background below the first, object from the second
     anchors_sampled: int
-    candidates: tuple[int, int]  # best anchors that enter NMS, in training and in inference
-    proposals: tuple[int, int]  # and how many leave it
-    jittered: int  # shaken copies of true boxes added to the proposals, so that the heads learn from the first step
+    train_proposals: ProposalLimits
+    test_proposals: ProposalLimits
+    jittered: int  # jittered copies of true boxes added to the proposals, so that the heads learn from the first step
     regions: int  # sampled in each image for the box head
     positives: int  # at most, among them
     masked: int  # at most, among those, for the mask head
@@ -23,13 +33,13 @@ class Preset:
     box_weight: float  # of the box loss beside the class loss
     mask_convs: int
     has_context: bool  # the box head also sees the whole image's features and where the box lies
-    passes: int  # of the box head in inference; a second scores the box that the first has corrected
+    passes: int  # of the box head in inference; a second pass rescores the refined box
 
     def for_objects(self, most: int) -> Self:
         """With proposals enough for images of up to `most` objects."""
-        proposals = (max(self.proposals[0], 2 * most), max(self.proposals[1], 4 * most))
-        candidates = (max(self.candidates[0], 2 * proposals[0]), max(self.candidates[1], 3 * proposals[1]))
-        return replace(self, proposals=proposals, candidates=candidates)
+        train = self.train_proposals.at_least(2 * most, ratio=2)
+        test = self.test_proposals.at_least(4 * most, ratio=3)
+        return replace(self, train_proposals=train, test_proposals=test)
 
 
 PRESETS = {
@@ -40,8 +50,8 @@ PRESETS = {
         anchor_levels=(3, 5),
         anchor_iou=(0.3, 0.55),
         anchors_sampled=256,
-        candidates=(300, 400),
-        proposals=(100, 100),
+        train_proposals=ProposalLimits(300, 100),
+        test_proposals=ProposalLimits(400, 100),
         jittered=32,
         regions=96,
         positives=48,
@@ -60,8 +70,8 @@ PRESETS = {
         anchor_levels=(2, 6),
         anchor_iou=(0.3, 0.7),
         anchors_sampled=256,
-        candidates=(4000, 3000),
-        proposals=(1000, 1000),
+        train_proposals=ProposalLimits(4000, 1000),
+        test_proposals=ProposalLimits(3000, 1000),
         jittered=0,
         regions=512,
         positives=128,

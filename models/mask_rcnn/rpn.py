@@ -1,7 +1,5 @@
 """The region proposal network."""
 
-from typing import Any
-
 import keras
 import numpy as np
 import tensorflow as tf
@@ -16,13 +14,13 @@ NMS_IOU = 0.7
 
 
 class RegionProposalNetwork(keras.Layer):
-    def __init__(self, preset: Preset, anchor_plan: dict[str, Any], canvas: tuple[int, int]) -> None:
+    def __init__(self, preset: Preset, anchor_plan: anchors.AnchorPlan, canvas: tuple[int, int]) -> None:
         super().__init__()
         self.preset = preset
         self.canvas = canvas
         self.anchors = anchors.grid(anchor_plan, canvas)
-        self.levels = range(anchor_plan["finest_level"], anchor_plan["finest_level"] + len(anchor_plan["scales"]))
-        shapes = len(anchor_plan["scales"][0]) * len(anchor_plan["aspects"])
+        self.levels = range(anchor_plan.finest_level, anchor_plan.finest_level + len(anchor_plan.scales))
+        shapes = len(anchor_plan.scales[0]) * len(anchor_plan.aspects)
         small = keras.initializers.RandomNormal(stddev=0.01)
         self.mix = Conv(
             "rpn.mix",
@@ -32,14 +30,14 @@ class RegionProposalNetwork(keras.Layer):
             activation=tf.nn.relu,
             kernel=None if preset.is_normalised else small,
         )
-        self.answer = Conv("rpn.answer", preset.width, 5 * shapes, kernel=small)
+        self.predictor = Conv("rpn.answer", preset.width, 5 * shapes, kernel=small)
         self.built = True
 
     def call(self, features: Pyramid, training: bool = False) -> tf.Tensor:
         """[B, A, 5]: each anchor's logit and its four deltas."""
         rpn_outputs = []
         for level in self.levels:
-            x = self.answer(self.mix(features[level] if level in features else features[level - 1][:, ::2, ::2]))
+            x = self.predictor(self.mix(_map_at(features, level)))
             rpn_outputs.append(tf.reshape(x, (-1, np.prod(x.shape[1:]) // 5, 5)))
         return tf.cast(tf.concat(rpn_outputs, 1), tf.float32)
 
@@ -63,8 +61,9 @@ class RegionProposalNetwork(keras.Layer):
 
     def proposals(self, rpn_outputs: tf.Tensor, training: bool) -> tf.Tensor:
         """[B, R, 4], best first. Padding has no area."""
-        candidates = min(self.preset.candidates[not training], len(self.anchors))
-        count = min(self.preset.proposals[not training], candidates)
+        limits = self.preset.train_proposals if training else self.preset.test_proposals
+        candidates = min(limits.pre_nms, len(self.anchors))
+        count = min(limits.post_nms, candidates)
         rpn_outputs = tf.stop_gradient(rpn_outputs)
         logits, index = tf.math.top_k(rpn_outputs[..., 0], candidates)
         deltas = tf.gather(rpn_outputs, index, batch_dims=1)[..., 1:]
@@ -75,3 +74,8 @@ class RegionProposalNetwork(keras.Layer):
             return nms.batched_nms(decoded, ranks[..., None], count, NMS_IOU, 0.0)[0]
         rank, index = tf.math.top_k(tf.cast(nms.nms(decoded, NMS_IOU), tf.int32) * tf.range(candidates, 0, -1), count)
         return tf.gather(decoded, index, batch_dims=1) * tf.cast(rank > 0, tf.float32)[..., None]
+
+
+def _map_at(features: Pyramid, level: int) -> tf.Tensor:
+    """A level above the pyramid's top is subsampled from the one below, as FPN's P6 is."""
+    return features[level] if level in features else _map_at(features, level - 1)[:, ::2, ::2]

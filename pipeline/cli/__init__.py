@@ -7,14 +7,14 @@ import io
 import os
 import sys
 import traceback
-import warnings
 
 from striate.configs.errors import StriateError
 from striate.pipeline.cli.arguments import build_parser
 
 
 def main(argv: list[str] | None = None) -> int:
-    if argv is None:  # the process is ours
+    if argv is None:  # run as a command, not called from Python
+        os.environ["KERAS_BACKEND"] = "tensorflow"
         # The libraries hold millions of objects. Searching them for cycles takes seconds, at work and again at exit.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
@@ -24,12 +24,12 @@ def main(argv: list[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:
         arguments.items += rest  # settings and files may also follow an option
-    from striate.pipeline.engine.console import printable, silence_libraries
+    from striate.pipeline.cli.logs import configure_logs
+    from striate.pipeline.engine.console import printable
 
-    silence_libraries()
+    configure_logs(arguments.verbose)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # cron's locale may lack the letters of a class name
-    warnings.simplefilter("ignore")
     try:
         return arguments.verb(arguments)
     except KeyboardInterrupt:

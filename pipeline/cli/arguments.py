@@ -31,6 +31,7 @@ def build_parser() -> argparse.ArgumentParser:
             sub.add_argument("--tracking-uri", metavar="URI", help="an MLflow store other than the workspace's")
         if "json" in shared:
             sub.add_argument("--json", action="store_true", help="print JSON, and nothing else, on standard output")
+        sub.add_argument("--verbose", action="store_true", help="also show the libraries' logs and warnings")
         return sub
 
     sub = verb("run", verbs.run, "train, export, evaluate and register a model", "config", "json")

@@ -33,7 +33,7 @@ def summary(result: Result) -> str:
     if result.promote_command:
         lines.append(f"To make it the champion, run: {result.promote_command}")
     lines.append(f"test    {', '.join(f'{name} {value:.3f}' for name, value in result.metrics.items())}")
-    paths = {"model": result.onnx, "triton": result.triton, "report": result.report}
+    paths = {"model": result.onnx, "triton": result.triton, "curves": result.tensorboard, "report": result.report}
     return printable("\n".join([*baselines, *lines, *(f"{name:<8}{path}" for name, path in paths.items() if path)]))
 
 

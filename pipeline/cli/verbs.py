@@ -19,8 +19,8 @@ def run(arguments: argparse.Namespace) -> int:
     from striate.configs.loader import load_config
     from striate.pipeline.engine.runner import Run
 
-    options = arguments.until, arguments.dry_run, arguments.baselines
-    return _execute(arguments, lambda result: Run(load_config(arguments.config, arguments.items), result, *options))
+    options = {name: getattr(arguments, name) for name in ("until", "dry_run", "baselines")}
+    return _execute(arguments, lambda result: Run(load_config(arguments.config, arguments.items), result, **options))
 
 
 def ensemble(arguments: argparse.Namespace) -> int:
@@ -78,21 +78,22 @@ def check(arguments: argparse.Namespace) -> int:
 
 
 def predict(arguments: argparse.Namespace) -> int:
-    from striate.pipeline.commands.predict import Predictor
+    from striate.pipeline.commands.predict import PredictionJob
     from striate.pipeline.engine.console import printable
     from striate.pipeline.store.workspace import Workspace
 
     workspace = Workspace(arguments.workspace, arguments.tracking_uri)
     answered = 0
-    predictor = Predictor(arguments.model, arguments.items, arguments.out, workspace)
-    for result in predictor.results(arguments.annotations):
-        answered += "error" not in result
+    job = PredictionJob(arguments.model, arguments.items, arguments.out, workspace)
+    for result in job.results(arguments.annotations):
         if "error" in result:
             print(printable(f"{result['file']} is unreadable: {result['error']}"), file=sys.stderr)
+        else:
+            answered += 1
         if arguments.json:
             print(json.dumps(result))
         elif "error" not in result:
-            print(printable(f"{result['file']}: {predictor.scorer.summary(result)}"))
+            print(printable(f"{result['file']}: {job.predictor.summary(result)}"))
     return 0 if answered else 2
 
 
@@ -103,7 +104,13 @@ def init(arguments: argparse.Namespace) -> int:
 
 
 def serve(arguments: argparse.Namespace) -> int:
-    pipeline.serve(**{name: value for name, value in vars(arguments).items() if name != "verb" and value is not None})
+    pipeline.serve(
+        **{
+            name: value
+            for name, value in vars(arguments).items()
+            if name not in ("verb", "verbose") and value is not None
+        }
+    )
     return 0
 
 
@@ -146,7 +153,11 @@ def compare(arguments: argparse.Namespace) -> int:
 def embed(arguments: argparse.Namespace) -> int:
     from striate.pipeline.engine.console import printable
 
-    options = {name: value for name, value in vars(arguments).items() if name not in ("verb", "model", "items", "json")}
+    options = {
+        name: value
+        for name, value in vars(arguments).items()
+        if name not in ("verb", "verbose", "model", "items", "json")
+    }
     result = pipeline.embed(arguments.model, *arguments.items, **options)
     for problem in result["unreadable"]:
         print(printable(problem), file=sys.stderr)

@@ -1,26 +1,32 @@
 """`striate check`: audit a data set and train nothing. A later run finds its steps in the cache."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from striate.components import tasks
-from striate.components.data.dataset import SPLITS, Example, Finding, Labels, read_examples
+from striate.components.analysis import second_shots
+from striate.components.core.libraries import import_tensorflow
+from striate.components.data import records as shards
+from striate.components.data.dataset import SPLITS, Example, Finding, read_examples
 from striate.components.data.formats.place import Place
+from striate.components.data.labels import Labels
 from striate.components.data.lineage import readable
 from striate.components.ingest import sources
 from striate.components.ingest.corrections import open_findings
+from striate.components.ingest.result import IngestArtifact
+from striate.components.preprocess.result import PreprocessArtifact
 from striate.components.report import check_files, data_as_read
 from striate.components.report import findings as shown
 from striate.components.report.page import Section, image_uri, render
 from striate.configs.errors import InputError, StriateError
 from striate.configs.loader import load_config
-from striate.pipeline.engine.console import import_tensorflow_quietly
-from striate.pipeline.engine.result import Result
+from striate.configs.schema import Config, Model
 from striate.pipeline.engine.runner import Run
-from striate.pipeline.engine.steps import Steps
 from striate.pipeline.tracking import champions
 
+MAX_EMBEDDING_SIDE = 224
 SHOWN = 24  # samples in the report
 
 
@@ -32,24 +38,21 @@ def nothing_read(findings: list[Finding]) -> dict[str, Any]:
         "classes": [],
         "examples": {},
         "class_counts": {},
-        "findings": [finding.as_fact() for finding in findings],
+        "findings": [finding.as_json() for finding in findings],
         "report": None,
         "corrections": None,
     }
 
 
 def check(
-    config: str | Path, *overrides: str, embeddings: bool = True, out: str | Path | None = None
+    config: str | Path | Config, *overrides: str, embeddings: bool = True, out: str | Path | None = None
 ) -> dict[str, Any]:
     """Says how the data was read and what is wrong with it. What would stop a run is a finding of the kind `error`.
 
     `out` receives the data as read.
     """
-    run = Run(load_config(config, overrides), Result(), until="preprocess")
-    run.console.shows_findings = False
-    run.is_part = True
-    steps = run.steps
-    findings = run.steps.findings
+    run = Run(load_config(config, overrides), until="preprocess", notifies=False, shows_findings=False)
+    findings = run.findings
     if out:
         check_files.require_usable(Path(out), run.config.data)
     try:
@@ -57,18 +60,18 @@ def check(
     except InputError as error:
         findings.insert(0, Finding("error", str(error)))
     else:
-        findings += _against_champion(steps)
-        findings += _from_embeddings(steps) if embeddings else []
-    if not (data := steps.done.get("ingest")):
+        if run.data and run.records:  # a worker other than the chief has neither
+            findings += _against_champion(run, run.data, run.records)
+            findings += _from_embeddings(run, run.data, run.records) if embeddings else []
+    if not (data := run.data):
         return nothing_read(findings)
-
-    records = steps.done.get("preprocess")
-    labels = Labels(**data.facts["labels"])
+    records = run.records
+    labels = data.result.labels
     name = run.config.name
     examples = readable(data, records) if records else list(read_examples(data))
-    choices = data.facts["choices"]
+    choices = data.result.choices
     if records:
-        labels.encoding = records.facts["label_encoding"]
+        labels = replace(labels, pixels=records.result.labels.pixels)
     if labels.pixels.low and labels.pixels.high:
         ranges = dict.fromkeys(
             f"{low:g} to {high:g}" for low, high in zip(labels.pixels.low, labels.pixels.high, strict=True)
@@ -76,7 +79,7 @@ def check(
         choices = [*choices, f"In 16-bit and float images, values from {', '.join(ranges)} run from black to white."]
     roots = [Place(path).root for path in sources.places(run.config.data).values()]
     result = nothing_read(findings) | {
-        "layout": data.facts["layout"],
+        "layout": data.result.layout,
         "choices": choices,
         "classes": run.result.classes,
         "examples": run.result.examples,
@@ -91,30 +94,33 @@ def check(
     return result
 
 
-def _from_embeddings(steps: Steps) -> list[Finding]:
-    data = steps.done["ingest"]
-    with steps.console.step("embed", "to look for wrong labels and second shots"):
-        import_tensorflow_quietly()
-        from striate.components.analysis import image_embeddings, label_issues, second_shots
-
+def _from_embeddings(run: Run, data: IngestArtifact, records: PreprocessArtifact) -> list[Finding]:
+    # An image that is stored in tiles is represented by its first.
+    entries = {entry.id: entry for split in SPLITS for entry in reversed(shards.entries(records, split))}
+    examples = readable(data, records)
+    side = min(records.result.image_size, MAX_EMBEDDING_SIDE)
+    with run.console.step("embed", "to look for wrong labels and second shots"):
         try:
-            examples, embeddings = image_embeddings.of(data, steps.done["preprocess"], steps.console)
-        except StriateError as error:  # no way to the weights
+            import_tensorflow()
+            from striate.components.analysis.features import embed_records
+
+            embeddings = embed_records([entries[x.id] for x in examples], Model().backbone, side, run.console)
+        except StriateError as error:  # the weights cannot be downloaded
             return [Finding("skipped", f"Labels and scenes were not compared. {error}")]
-    issues = label_issues.find(examples, embeddings) if tasks.reading(steps.config.task).HAS_IMAGE_LABELS else []
-    return open_findings(issues + second_shots.find(examples, embeddings, steps.findings), data.facts["reviewed"])
+    issues = tasks.reader_for(run.config.task).find_label_issues(examples, embeddings)
+    return open_findings(issues + second_shots.find(examples, embeddings, run.findings), data.result.reviewed)
 
 
 def _class_counts(examples: list[Example], task: str, labels: Labels) -> dict[str, dict[str, int]]:
     """The images of each split that show a class."""
-    reader = tasks.reading(task)
+    reader = tasks.reader_for(task)
     counts = Counter((name, x.split or "train") for x in examples for name in data_as_read.labels_of(x, reader))
     names = dict.fromkeys([*labels.classes, *sorted(name for name, _ in counts)])
     return {name: {split: counts[name, split] for split in SPLITS} for name in names}
 
 
 def _samples(examples: list[Example], task: str, labels: Labels) -> Section:
-    reader = tasks.reading(task)
+    reader = tasks.reader_for(task)
     pictures = []
     for example, _, overlay, _ in data_as_read.samples(examples, reader, labels, SHOWN):
         named = ", ".join(data_as_read.labels_of(example, reader))
@@ -136,11 +142,11 @@ def _page(name: str, result: dict[str, Any], findings: list[Finding], samples: S
     return render(f"{name}: data check", f"{len(findings)} findings.", figures, sections)
 
 
-def _against_champion(steps: Steps) -> list[Finding]:
+def _against_champion(run: Run, data: IngestArtifact, records: PreprocessArtifact) -> list[Finding]:
     """What the gate would refuse in this data, whatever model was trained on it."""
-    name = steps.config.name
+    name = run.config.name
     try:
-        champion = champions.champion(steps.registry, name)
+        champion = champions.champion(run.steps.registry, name)
     except StriateError as error:
         return [Finding("skipped", f"The data was not compared with the champion's. {error}")]
     if not champion:
@@ -151,6 +157,6 @@ def _against_champion(steps: Steps) -> list[Finding]:
     version = Version(champion["version"], Path(champion["onnx"]).parent)
     return [
         Finding(check.kind, f"A model of this data would not replace {name} version {version.number}: {check.text}")
-        for check in data_checks(version, steps.done["ingest"], steps.done["preprocess"])
+        for check in data_checks(version, data, records)
         if not check.passed
     ]

@@ -11,9 +11,9 @@ from striate.components.analysis import embeddings
 from striate.components.core import parallel
 from striate.components.core.spreadsheets import escape_formula, sheet
 from striate.components.data import images
-from striate.components.evaluate.step import open_scorer
 from striate.components.report import drawing
 from striate.components.report.page import Section, image_uri, render
+from striate.components.tasks.predictor import open_predictor
 from striate.configs.errors import InputError, ReadFault
 from striate.pipeline.commands.predict import image_files, model_path
 from striate.pipeline.store.workspace import DEFAULT, Workspace
@@ -42,15 +42,15 @@ def embed(
         raise InputError(
             f"There are {len(paths)} images.", "Ask for 1 or more neighbours, and from 1 to that many clusters."
         )
-    scorer = open_scorer(model_path(model, Workspace(workspace, tracking_uri)), threads=1)
-    if "embedding" not in scorer.model.output_names:
+    predictor = open_predictor(model_path(model, Workspace(workspace, tracking_uri)), threads=1)
+    if "embedding" not in predictor.model.output_names:
         raise InputError(
-            f"{model} does {scorer.model.task}, and has no embedding.", "Name a classifier or an autoencoder."
+            f"{model} does {predictor.model.task}, and has no embedding.", "Name a classifier or an autoencoder."
         )
 
     def vector_of(path: str | Path) -> np.ndarray | str:
         try:
-            return scorer.predict(scorer.decode(images.contents(path)))["embedding"]
+            return predictor.predict(predictor.decode(images.contents(path)))["embedding"]
         except images.UnreadableImage as error:
             return f"{path} is unreadable: {error}."
         except ReadFault as error:
@@ -72,9 +72,8 @@ def embed(
         near = [{"file": paths[i], "similarity": x} for i, x in ranked if not Path(like).samefile(paths[i])][
             :neighbours
         ]
-    page = _page(
-        str(model), paths, vectors, groups, points, [{"file": str(like), "similarity": 1.0}] * bool(like) + near
-    )
+    shown = [{"file": str(like), "similarity": 1.0}, *near] if like else []
+    page = _page(str(model), paths, vectors, groups, points, shown)
     Path(out).mkdir(parents=True, exist_ok=True)
     written["report"].write_bytes(page)
     np.save(written["embeddings"], vectors)

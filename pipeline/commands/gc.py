@@ -30,7 +30,7 @@ def gc(workspace: str | Path = DEFAULT, tracking_uri: str | None = None, dry_run
         raise InputError(f"{place.location} is not a Striate workspace.", "Name one with --workspace.")
     with place.locked():
         latest = [Cache(place, name).latest for name in model_names(place)]
-        needed = {f"{step}/{CacheKey(**cache_key).key}" for steps in latest for step, cache_key in steps.items()}
+        needed = {f"{step}/{CacheKey(**key).digest}" for steps in latest for step, key in steps.items()}
 
         def is_needed(name: str, manifest: Any, age: float) -> bool:
             if not OURS.fullmatch(name):

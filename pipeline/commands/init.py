@@ -9,10 +9,11 @@ from pathlib import Path
 from striate.components.core.files import some
 from striate.components.data.formats.place import Place
 from striate.components.ingest.step import ingest
-from striate.components.tasks import TASKS, reading
+from striate.components.tasks import reader_for
 from striate.configs.errors import InputError
 from striate.configs.loader import FIELDS, load_config
-from striate.configs.schema import TASK_RECIPES, dotted
+from striate.configs.schema import dotted
+from striate.configs.tasks import TASKS
 
 OFFERED = {
     "data": ["image_size"],
@@ -35,24 +36,24 @@ def init(folder: str | Path, out: str | Path = "striate.yaml", task: str | None 
     if task and task not in TASKS:
         raise InputError(f"{task} is not a task.", f"Use one of {', '.join(TASKS)}.")
     place = Place(folder)
-    task = task or next(name for name in reversed(TASKS) if reading(name).recognises(place))
-    config = load_config(TASK_RECIPES[task], [f"data.path={folder}"])
+    task = task or next(name for name in reversed(TASKS) if reader_for(name).recognises(place))
+    config = load_config(TASKS[task].recipe, [f"data.path={folder}"])
     with tempfile.TemporaryDirectory() as scratch:
-        facts = ingest(task, config.data, Path(scratch))
-    if facts["obstacle"]:
-        raise InputError(facts["obstacle"])
-    classes = facts["labels"]["classes"]
+        ingested = ingest(task, config.data, Path(scratch))
+    if ingested.error:
+        raise InputError(ingested.error)
+    classes = ingested.labels.classes
     values = dotted(config.model_dump(mode="json"))
     comments = [
         task.capitalize() + (f", {len(classes)} classes: {some(classes, 12)}." if classes else "."),
-        f"Images: {', '.join(f'{count} {split}' for split, count in facts['examples'].items())}.",
-        *(finding["message"] for finding in facts["findings"][:5]),
+        f"Images: {', '.join(f'{count} {split}' for split, count in ingested.examples.items())}.",
+        *(finding.message for finding in ingested.findings[:5]),
         f"  striate run {out}",
         "Commented settings show the recipe's values. Paths are relative to this file.",
     ]
     lines = ["# " + "".join(mark if mark.isprintable() else "?" for mark in comment) for comment in comments]
     name = re.sub(r"[^\w-]+", "-", folder.stem).strip("-")[:100] or "model"
-    lines += [f"extends: {TASK_RECIPES[task]}", f"name: {_yaml(name)}"]
+    lines += [f"extends: {TASKS[task].recipe}", f"name: {_yaml(name)}"]
     for section, keys in OFFERED.items():
         lines += ["", f"{section}:"]
         if section == "data":

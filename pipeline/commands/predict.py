@@ -8,9 +8,8 @@ from typing import Any
 from striate.components.core import parallel, version_files
 from striate.components.core.files import is_image, stamp, walk
 from striate.components.data import images
-from striate.components.evaluate.step import open_scorer
 from striate.components.inference.result_files import coco_image_ids, write_results
-from striate.components.tasks.scorer import Scorer
+from striate.components.tasks.predictor import Predictor, open_predictor
 from striate.configs.errors import InputError, ReadFault
 from striate.pipeline.store.workspace import DEFAULT, Workspace
 from striate.pipeline.tracking.registry import Registry
@@ -25,7 +24,7 @@ def predict(
     tracking_uri: str | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Yields each image's `file` with its result, or with an `error` if it is unreadable. `out` receives files."""
-    return Predictor(model, list(inputs), out, Workspace(workspace, tracking_uri)).results(annotations)
+    return PredictionJob(model, list(inputs), out, Workspace(workspace, tracking_uri)).results(annotations)
 
 
 def model_path(model: str | Path, workspace: Workspace) -> Path:
@@ -35,9 +34,9 @@ def model_path(model: str | Path, workspace: Workspace) -> Path:
 
 
 @functools.lru_cache(1)
-def _opened(path: Path, _stamp: str, threads: int) -> Scorer:
+def _open_cached(path: Path, _stamp: str, threads: int) -> Predictor:
     """Loading takes ten times as long as predicting, so a loop that calls `predict` keeps its model."""
-    return open_scorer(path, threads)
+    return open_predictor(path, threads)
 
 
 def image_files(inputs: Iterable[str | Path], out: Path | None) -> dict[str, Path]:
@@ -64,7 +63,7 @@ def image_files(inputs: Iterable[str | Path], out: Path | None) -> dict[str, Pat
     return files
 
 
-class Predictor:
+class PredictionJob:
     def __init__(
         self, model: str | Path, inputs: list[str | Path], out: str | Path | None, workspace: Workspace
     ) -> None:
@@ -75,7 +74,7 @@ class Predictor:
         # With many images, one on each core beats all cores on one.
         path = model_path(model, workspace).resolve()
         threads = int(len(self.files) > parallel.THREADS)
-        self.scorer = _opened(path, stamp(str(path)), threads)
+        self.predictor = _open_cached(path, stamp(str(path)), threads)
 
     def _protect(self, out: Path) -> None:
         """Results may replace earlier results, but never an input or a mask that happens to have the same name."""
@@ -87,21 +86,21 @@ class Predictor:
     def results(self, annotations: str | Path | None = None) -> Iterator[dict[str, Any]]:
         """`annotations` is a COCO file whose image ids the results should carry."""
         image_ids = coco_image_ids(Path(annotations)) if annotations else {}
-        results = parallel.parallel_map(self._result, self.scorer.group_views(list(self.files)))
-        return write_results(results, self.scorer, self.out, image_ids) if self.out else results
+        results = parallel.parallel_map(self._result, self.predictor.group_views(list(self.files)))
+        return write_results(results, self.predictor, self.out, image_ids) if self.out else results
 
     def _result(self, views: list[str]) -> dict[str, Any]:
         path = views[0]
-        if lacking := self.scorer.model.input_names[len(views) :]:
+        if lacking := self.predictor.model.input_names[len(views) :]:
             return {"file": path, "error": f"its {lacking[0]} view is missing"}
         try:
-            photo = images.combine_views([self.scorer.decode(images.contents(view)) for view in views])
+            photo = images.combine_views([self.predictor.decode(images.contents(view)) for view in views])
         except images.UnreadableImage as error:
             return {"file": path, "error": str(error)}
         except ReadFault as error:
             return {"file": path, "error": f"it cannot be opened ({error.cause})"}
-        prediction = self.scorer.predict(photo)
+        prediction = self.predictor.predict(photo)
         if self.out:
             (self.out / self.files[path]).parent.mkdir(parents=True, exist_ok=True)
-            self.scorer.save(prediction, photo, self.out / self.files[path])
-        return {"file": path, **self.scorer.describe(prediction)}
+            self.predictor.save(prediction, photo, self.out / self.files[path])
+        return {"file": path, **self.predictor.describe(prediction)}

@@ -16,5 +16,4 @@ def run(
     baselines: bool = False,
 ) -> Result:
     """Takes a recipe's name, a YAML file or a Config through the pipeline. Bad input raises StriateError."""
-    config = config if isinstance(config, Config) else load_config(config, overrides)
-    return Run(config, Result(), until, dry_run, baselines).execute()
+    return Run(load_config(config, overrides), until=until, dry_run=dry_run, baselines=baselines).execute()

@@ -10,13 +10,13 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from optuna.trial import TrialState
 
 from striate.components.core.artifact import digest
+from striate.components.core.observer import History
 from striate.configs.errors import Diverged, InputError, Pruned, StriateError
 from striate.configs.loader import FIELDS, load_config
 from striate.configs.schema import Config
 from striate.pipeline.engine.console import Console
-from striate.pipeline.engine.result import Result
 from striate.pipeline.engine.runner import Run
-from striate.pipeline.engine.steps import Steps
+from striate.pipeline.tracking.registry import Registry
 from striate.pipeline.tracking.tracker import public_settings
 
 RANGE = re.compile(r"(?P<low>[\d.e+-]*\d)\.\.(?P<high>\d[\d.e+-]*)(?P<log>:log)?")
@@ -27,7 +27,7 @@ FIXED = re.compile(
 DONE = (TrialState.COMPLETE, TrialState.PRUNED)
 
 
-def sweep(config: str | Path, *overrides: str, vary: Iterable[str], trials: int = 10) -> dict[str, Any]:
+def sweep(config: str | Path | Config, *overrides: str, vary: Iterable[str], trials: int = 10) -> dict[str, Any]:
     """`vary` holds `key=a,b,c`, `key=low..high` or `key=low..high:log`. The same call again resumes."""
     space = dict(map(_distribution, vary))
     console = Console()
@@ -38,10 +38,11 @@ def sweep(config: str | Path, *overrides: str, vary: Iterable[str], trials: int 
     for key, values in space.items():
         for value in values.choices if isinstance(values, CategoricalDistribution) else (values.low, values.high):
             configured({key: value})  # a bad value should stop the sweep now, not in an hour
-    prepared = Run(configured({}), Result(), until="preprocess")
-    prepared.execute()
-    base = prepared.steps
-    name = digest([public_settings(base.config), str(space), base.done["ingest"].facts["fingerprint"]])
+    base = Run(configured({}), until="preprocess")
+    base.execute()
+    assert base.data
+    registry = base.steps.registry
+    name = digest([public_settings(base.config), str(space), base.data.result.fingerprint])
     with base.workspace.locked("sweep"):
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         study = optuna.create_study(
@@ -54,21 +55,21 @@ def sweep(config: str | Path, *overrides: str, vary: Iterable[str], trials: int 
         for interrupted in study.get_trials(states=[TrialState.RUNNING]):  # it goes on from its checkpoint
             study.tell(interrupted.number, state=TrialState.FAIL)
             study.enqueue_trial(interrupted.params)
-        parent = _parent_run(base, study)
+        parent = _parent_run(registry, base.config.name, study)
         while (done := len(study.get_trials(states=DONE))) < trials:
             study.sampler = optuna.samplers.TPESampler(seed=base.config.seed + len(study.trials), n_startup_trials=5)
             trial = study.ask({**space})
             console.say(
                 f"Trial {done + 1} of {trials}: {' '.join(f'{key}={value}' for key, value in trial.params.items())}"
             )
-            _try(study, trial, _nested(configured(trial.params), parent, "train"))
+            _run_trial(study, trial, configured(trial.params), parent)
         if not study.get_trials(states=[TrialState.COMPLETE]):
             raise StriateError("No trial finished.", "Try lower learning rates.")
         console.say(f"Best: {study.best_params}, with the validation score {study.best_value:.4f}.")
-        result = _nested(configured(study.best_params), parent, None).execute()
-        with base.registry.reachable():
-            base.registry.client.log_metric(parent, "val_score", study.best_value)
-            base.registry.client.set_terminated(parent)
+        result = Run(configured(study.best_params), parent_run=parent, shows_findings=False).execute()
+        with registry.reachable():
+            registry.client.log_metric(parent, "val_score", study.best_value)
+            registry.client.set_terminated(parent)
         listed = [
             {"settings": t.params, "state": t.state.name.lower(), "val_score": t.value}
             for t in study.get_trials(states=DONE)
@@ -101,26 +102,18 @@ def _distribution(text: str) -> tuple[str, CategoricalDistribution | FloatDistri
     return key, CategoricalDistribution(choices)
 
 
-def _nested(config: Config, parent: str, until: str | None) -> Run:
-    run = Run(config, Result(), until)
-    run.steps.parent_run = parent
-    run.is_part = until is not None
-    run.console.shows_findings = False
-    return run
-
-
-def _parent_run(base: Steps, study: optuna.Study) -> str:
+def _parent_run(registry: Registry, name: str, study: optuna.Study) -> str:
     if "run_id" not in study.user_attrs:
-        with base.registry.reachable():
-            experiment = base.registry.experiment(base.config.name)
-            study.set_user_attr("run_id", base.registry.client.create_run(experiment, run_name="sweep").info.run_id)
+        with registry.reachable():
+            experiment = registry.experiment(name)
+            study.set_user_attr("run_id", registry.client.create_run(experiment, run_name="sweep").info.run_id)
     return study.user_attrs["run_id"]
 
 
-def _try(study: optuna.Study, trial: optuna.Trial, run: Run) -> None:
+def _run_trial(study: optuna.Study, trial: optuna.Trial, config: Config, parent: str) -> None:
     reported = 0
 
-    def watch(history: list[dict[str, float]]) -> None:
+    def watch(history: History) -> None:
         nonlocal reported
         for score in [point["val_score"] for point in history if "val_score" in point][reported:]:
             trial.report(score, reported)
@@ -128,13 +121,14 @@ def _try(study: optuna.Study, trial: optuna.Trial, run: Run) -> None:
             if trial.should_prune():
                 raise Pruned("The sweep stopped this trial, which validated worse than most.")
 
-    run.steps.watch = watch
+    run = Run(config, until="train", notifies=False, shows_findings=False, parent_run=parent, on_history=watch)
     try:
         run.execute()
     except (Pruned, Diverged):
         study.tell(trial, state=TrialState.PRUNED)
         return
-    history = run.steps.done["train"].facts["history"]
+    assert run.trained
+    history = run.trained.result.history
     study.tell(trial, max(point["val_score"] for point in history if "val_score" in point))
     if (tracker := run.steps.tracker) and tracker.run_id:
         tracker.deliver()

@@ -1,20 +1,16 @@
 """What a run shows while it works: bars on a terminal, plain lines in a log. All of it goes to standard error."""
 
 import contextlib
-import importlib
-import logging
-import os
 import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 from striate.components.core.observer import Observer
 from striate.components.data.dataset import Finding
-from striate.pipeline.engine.result import StepResult
+from striate.pipeline.engine.result import StepRecord
 from striate.pipeline.tracking.secrets import redact
 
 LOG_SECONDS = 30
@@ -23,31 +19,13 @@ CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """File and class names must not steer the terminal."""
+    """File and class names must not carry control codes to the terminal."""
     return CONTROL.sub("?", redact(text)).encode(errors="replace").decode()
 
 
-def silence_libraries() -> None:
-    logging.disable(logging.ERROR)  # a failure that matters reaches the user as an exception
-
-
-def import_tensorflow_quietly() -> None:
-    """Its native code announces itself on descriptor 2 before any log level applies."""
-    usual = os.dup(2)
-    try:
-        with Path(os.devnull).open("w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        importlib.import_module("tensorflow")
-    finally:
-        os.dup2(usual, 2)
-        os.close(usual)
-
-
 class Console(Observer):
-    def __init__(self) -> None:
-        self.on_curves: Callable[[list[dict[str, float]]], None] = lambda _: None
-        self.on_checkpoint: Callable[[Path], None] = lambda _: None
-        self.shows_findings = True
+    def __init__(self, shows_findings: bool = True) -> None:
+        self.shows_findings = shows_findings
         self._bars: Any = None
         self._step = ""
         self._total = 0.0
@@ -100,13 +78,7 @@ class Console(Observer):
     def note(self, text: str) -> None:
         self.say(f"{'':<11}{text}")
 
-    def curves(self, history: list[dict[str, float]]) -> None:
-        self.on_curves(history)
-
-    def checkpoint(self, path: Path) -> None:
-        self.on_checkpoint(path)
-
-    def finished(self, step: StepResult, is_dry: bool) -> None:
+    def finished(self, step: StepRecord, is_dry: bool) -> None:
         outcome = "cached" if step.cached else f"would run: {step.reason}" if is_dry else f"{step.seconds:.1f} s"
         has_said_why = step.cached or is_dry or not sys.stderr.isatty()
         self.say(f"{step.name:<11}{outcome}{'' if has_said_why else f' ({step.reason})'}")
@@ -122,7 +94,8 @@ def listing(findings: list[Finding], most: int) -> list[str]:
     lines = []
     for finding in findings:
         counts[finding.kind] += 1
-        lines += [finding.message] if counts[finding.kind] <= most else []
+        if counts[finding.kind] <= most:
+            lines.append(finding.message)
     return lines + [
         f"The report lists {count - most} more of the kind {kind}." for kind, count in counts.items() if count > most
     ]

@@ -1,7 +1,7 @@
 """How a multi-worker job's chief tells the others what to do, through the workspace that they share.
 
-The chief keeps rewriting one file. A worker believes it only after seeing it change, so what an earlier job left
-there is never obeyed; and the chief stays until every worker has answered.
+The chief rewrites one file as a heartbeat. A worker acts on it only after seeing it change, so a file left by an
+earlier job is ignored. The chief waits until every worker has acknowledged.
 """
 
 import contextlib
@@ -11,16 +11,19 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
+from striate.components.core.libraries import import_tensorflow
 from striate.components.core.polling import polling
 from striate.components.core.storage import Store
+from striate.components.preprocess.result import PreprocessResult
 from striate.components.train.cluster import Cluster
 from striate.configs.errors import StriateError
 from striate.configs.schema import Config
-from striate.pipeline.engine.console import Console, import_tensorflow_quietly
+from striate.pipeline.engine.console import Console
+from striate.pipeline.store import user_code
 from striate.pipeline.store.cache import Cache
 from striate.pipeline.store.workspace import Workspace
 
-BEAT_SECONDS = 0.5
+HEARTBEAT_SECONDS = 0.5
 
 
 class Coordinator:
@@ -30,13 +33,14 @@ class Coordinator:
         self.config = config
         self.store = Store(f"{workspace.location}/team/{config.name}")
         self.job = uuid.uuid4().hex
-        self.order: dict[str, Any] = {}
+        self.message: dict[str, Any] = {}
         self._beats = itertools.count()
 
     @contextlib.contextmanager
-    def leading(self) -> Iterator[None]:
+    def as_chief(self) -> Iterator[None]:
         with polling(
-            lambda: self.store.write("order", {"job": self.job, "beat": next(self._beats), **self.order}), BEAT_SECONDS
+            lambda: self.store.write("message", {"job": self.job, "beat": next(self._beats), **self.message}),
+            HEARTBEAT_SECONDS,
         ):
             try:
                 yield
@@ -48,37 +52,39 @@ class Coordinator:
     def start(self, records_key: str, excluded_val_ids: set[str]) -> None:
         """Has the workers join in training, with the chief's own settings."""
         settings = self.config.model_dump(mode="json", include={"task", "seed", "model", "augment", "train"})
-        if absent := self._tell({"records": records_key, "settings": settings, "learnt_val": sorted(excluded_val_ids)}):
+        if absent := self._broadcast(
+            {"records": records_key, "settings": settings, "excluded_val_ids": sorted(excluded_val_ids)}
+        ):
             raise StriateError(
                 f"Worker {absent[0]} did not join within {self.config.train.stall_seconds:g} s.",
                 "Start the same command on every worker, with a workspace that they all share.",
             )
 
-    def _stop(self, order: dict[str, Any]) -> None:
-        if not self.order:
-            self._tell(order)
+    def _stop(self, message: dict[str, Any]) -> None:
+        if not self.message:
+            self._broadcast(message)
 
-    def _tell(self, order: dict[str, Any]) -> list[int]:
+    def _broadcast(self, message: dict[str, Any]) -> list[int]:
         """Returns the workers that never answered."""
-        self.order = order
+        self.message = message
         deadline = time.monotonic() + self.config.train.stall_seconds
         while True:
             absent = [rank for rank in range(1, self.cluster.size) if self.store.read(f"answer-{rank}") != self.job]
             if not absent or time.monotonic() > deadline:
                 return absent
-            time.sleep(BEAT_SECONDS)
+            time.sleep(HEARTBEAT_SECONDS)
 
-    def follow(self, console: Console) -> None:
+    def as_worker(self, console: Console) -> None:
         """All that a worker other than the chief does: wait, and train its share if there is training to do."""
         console.say(f"Worker {self.cluster.rank} of {self.cluster.size} is waiting for the chief.")
-        last = self.store.read("order")
+        last = self.store.read("message")
         heard = time.monotonic()
         while True:
-            time.sleep(BEAT_SECONDS)
-            if (order := self.store.read("order")) and order != last:
-                last = order
+            time.sleep(HEARTBEAT_SECONDS)
+            if (message := self.store.read("message")) and message != last:
+                last = message
                 heard = time.monotonic()
-                if "records" in order or "error" in order:
+                if "records" in message or "error" in message:
                     break
             elif time.monotonic() - heard > self.config.train.stall_seconds:
                 raise StriateError(
@@ -87,15 +93,20 @@ class Coordinator:
                     "Start the same command on worker 0, with a workspace that all workers share.",
                 )
         records = (
-            Cache(self.workspace, self.config.name).find("preprocess", order["records"]) if "records" in order else None
+            Cache(self.workspace, self.config.name).find(PreprocessResult, message["records"])
+            if "records" in message
+            else None
         )
-        self.store.write(f"answer-{self.cluster.rank}", order["job"])
-        if order.get("error"):
-            raise StriateError(f"The chief failed: {order['error']}")
+        self.store.write(f"answer-{self.cluster.rank}", message["job"])
+        if message.get("error"):
+            raise StriateError(f"The chief failed: {message['error']}")
         if records:
-            import_tensorflow_quietly()
+            chief_config = Config.model_validate(message["settings"])
+            user_code.make_importable(chief_config.model.backbone, chief_config.train.loss)
+            import_tensorflow()
             from striate.components.train.step import train
 
-            told = Config.model_validate(order["settings"])
-            sections = told.model, told.augment, told.train, told.seed
-            train(*sections, records, records.folder, observer=console, excluded_val_ids=set(order["learnt_val"]))
+            sections = chief_config.model, chief_config.augment, chief_config.train, chief_config.seed
+            train(
+                *sections, records, records.folder, observer=console, excluded_val_ids=set(message["excluded_val_ids"])
+            )

@@ -8,6 +8,7 @@ from striate.components.ingest import sources
 from striate.configs.errors import InputError
 from striate.configs.loader import suggestion
 from striate.configs.schema import Config
+from striate.configs.tasks import TASKS
 from striate.models.backbones import BACKBONES, IMPORT_PATH, entry_for
 from striate.pipeline.store import user_code
 from striate.pipeline.tracking.registry import REFERENCE
@@ -15,7 +16,8 @@ from striate.pipeline.tracking.registry import REFERENCE
 
 def check_config(config: Config) -> None:
     sources.check(config.data)
-    _check_backbone(config)
+    check_model(config)
+    user_code.make_importable(config.model.backbone, config.train.loss)
     weights = config.model.weights
     if weights not in ("imagenet", "none") and not (
         Path(weights).is_file() if is_file(weights) else REFERENCE.fullmatch(weights)
@@ -26,16 +28,16 @@ def check_config(config: Config) -> None:
         )
     for key, bounds in (("floors", config.gate.floors), ("ceilings", config.gate.ceilings)):
         for name in bounds:
-            if name not in (known := (scorer := tasks.scorer_type(config.task)).metric_names):
+            if name not in (known := (evaluator := tasks.evaluator_type(config.task)).metric_names):
                 raise InputError(f"gate.{key} names {name}, which is not a metric.", f"Use one of {', '.join(known)}.")
-            if key == "floors" and name in scorer.errors:
+            if key == "floors" and name in evaluator.lower_is_better:
                 raise InputError(f"gate.floors names {name}, for which lower is better.", "Move it to gate.ceilings.")
 
 
-def _check_backbone(config: Config) -> None:
+def check_model(config: Config) -> None:
     model = config.model
-    if own := IMPORT_PATH.fullmatch(model.backbone):
-        user_code.locate(own["module"])
+    is_custom = IMPORT_PATH.fullmatch(model.backbone)
+    if is_custom:
         if model.activation:
             raise InputError(f"model.activation cannot change your own network, {model.backbone}.", "Remove it.")
     elif model.backbone not in BACKBONES:
@@ -44,15 +46,17 @@ def _check_backbone(config: Config) -> None:
             f"{suggestion(model.backbone, BACKBONES)}The backbones are {', '.join(BACKBONES)}, or MODULE:FUNCTION.",
         )
     entry = entry_for(model.backbone)
-    if not (entry.has_pyramid or tasks.reading(config.task).HAS_IMAGE_LABELS):
+    if TASKS[config.task].needs_pyramid and not entry.has_pyramid:
         raise InputError(f"{model.backbone} has no pyramid, so it can only classify.", "Choose another model.backbone.")
-    if model.weights == "imagenet" and not entry.imagenet:
+    if model.weights == "imagenet" and not (entry.imagenet or is_custom):
         raise InputError(f"{model.backbone} has no ImageNet weights.", "Add model.weights=none.")
     if model.weights == "imagenet" and model.activation not in (None, entry.activation):
         raise InputError(
             f"The ImageNet weights of {model.backbone} were not trained with {model.activation}.",
             "Add model.weights=none, or remove model.activation.",
         )
+    if config.train.loss and model.head != "trained":
+        raise InputError(f"model.head={model.head} is fitted without a loss.", "Remove train.loss or model.head.")
 
 
 def check_classes(config: Config, classes: list[str]) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class StepResult:
+class StepRecord:
     name: str
     cached: bool
     seconds: float
@@ -23,11 +23,12 @@ class Result:
     onnx: str | None = None
     report: str | None = None
     config: str | None = None
+    tensorboard: str | None = None  # the folder of its logs
     triton: str | None = None
     classes: list[str] = field(default_factory=list)
     examples: dict[str, int] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)
-    steps: list[StepResult] = field(default_factory=list)
+    steps: list[StepRecord] = field(default_factory=list)
     reasons: list[dict[str, str]] = field(default_factory=list)  # each `kind` and `message` of a rejection
     promote_command: str | None = None  # for a rejected model or a candidate
     findings: list[dict[str, Any]] = field(default_factory=list)

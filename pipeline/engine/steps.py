@@ -6,302 +6,262 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from striate.components import tasks
+from striate.components.baselines.result import BaselinesResult
 from striate.components.core import version_files
-from striate.components.core.artifact import Artifact, Facts, digest
-from striate.components.data.dataset import Finding, Labels, read_examples
+from striate.components.core.artifact import digest
+from striate.components.core.observer import History, Observer
+from striate.components.data.dataset import Finding, read_examples
 from striate.components.data.lineage import Lineage, readable
-from striate.components.gate.verdict import Status, Verdict
+from striate.components.evaluate.result import EvaluationResult, RunArtifacts
+from striate.components.export.result import ExportArtifact, ExportResult
 from striate.components.ingest import sources
-from striate.components.ingest.corrections import open_findings
+from striate.components.ingest.result import IngestArtifact, IngestResult
 from striate.components.ingest.step import ingest, is_current
-from striate.components.preprocess import unreadable
-from striate.configs.errors import InputError
-from striate.configs.schema import Config, dotted
+from striate.components.preprocess.result import PreprocessArtifact, PreprocessResult
+from striate.components.train.result import TrainArtifact, TrainResult
+from striate.configs.schema import Config
 from striate.models.backbones import entry_for
-from striate.pipeline.engine import preflight
 from striate.pipeline.engine.console import Console
 from striate.pipeline.engine.coordinator import Coordinator
-from striate.pipeline.engine.result import Result
 from striate.pipeline.engine.starting_weights import StartingWeights
+from striate.pipeline.engine.step import Step, cache_key
 from striate.pipeline.store import remote, split_memory, user_code
 from striate.pipeline.store.cache import Cache, CacheKey
 from striate.pipeline.store.workspace import Workspace
-from striate.pipeline.tracking import champions, promotions
+from striate.pipeline.tracking import champions
 from striate.pipeline.tracking.registry import Registry
-from striate.pipeline.tracking.tracker import Tracker, public_settings
-
-NAMES = ("ingest", "preprocess", "train", "export", "evaluate", "register")
-# Settings that cannot change the output of the step whose section they are in.
-UNKEYED = {"data.image_size", "data.max_unreadable", "train.checkpoint_seconds", "train.stall_seconds", "export.triton"}
+from striate.pipeline.tracking.result import RegisterArtifact, RegisterResult
+from striate.pipeline.tracking.tensorboard import TensorBoardLog
+from striate.pipeline.tracking.tracker import Tracker
 
 
 @dataclass(frozen=True)
-class Step:
-    cache_key: CacheKey
-    build: Callable[[Path], Facts]
-    publish: Callable[[Artifact], None] = lambda _: None  # puts its facts in the result
-    is_current: Callable[[Artifact], bool] = lambda _: True  # a check beyond the key
-    resumes: bool = False
-    uses_tensorflow: bool = False
+class Context:
+    """What the steps of one run share."""
+
+    config: Config
+    workspace: Workspace
+    console: Console
+    coordinator: Coordinator | None = None
+    parent_run: str | None = None  # in MLflow
+    on_history: Callable[[History], None] | None = None  # sees the curves as they grow; it may raise to stop training
+
+
+@dataclass
+class TrainingObserver(Observer):
+    """Passes the training's progress to the console, and its curves and checkpoints to whoever keeps them."""
+
+    console: Console
+    listeners: list[Callable[[History], None]]
+    cache: Cache
+
+    def progress(self, done: float, total: float, detail: str = "") -> None:
+        self.console.progress(done, total, detail)
+
+    def note(self, text: str) -> None:
+        self.console.note(text)
+
+    def curves(self, history: History) -> None:
+        for listener in self.listeners:
+            listener(history)
+
+    def checkpoint(self, path: Path) -> None:
+        self.cache.keep(path)
 
 
 class Steps:
-    def __init__(self, config: Config, workspace: Workspace, console: Console, result: Result) -> None:
-        self.config = config
-        self.workspace = workspace
-        self.console = console
-        self.result = result
-        self.registry = Registry(workspace)
-        self.done: dict[str, Artifact] = {}
-        self.findings: list[Finding] = []
-        self.tracker: Tracker | None = None
-        self.coordinator: Coordinator | None = None
-        self.parent_run: str | None = None
-        self.watch: Callable[[list[dict[str, float]]], None] = lambda _: None  # sees the history as it grows
+    """Each method describes one step, from the artifacts of those before it."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.config = context.config
+        self.console = context.console
+        self.registry = Registry(context.workspace)
+        self.tracker: Tracker | None = None  # from `train` on
+        self.tensorboard: TensorBoardLog | None = None
+        self._origins: dict[str, str] = {}  # the URL behind each local copy of the data
 
     @functools.cached_property
     def cache(self) -> Cache:
-        return Cache(self.workspace, self.config.name)
+        return Cache(self.context.workspace, self.config.name)
 
-    def ingest(self) -> Step:
-        data, self._origins = remote.download(self.config.data, self.workspace.root / "mirror")
-        now = self._ingredients(
-            "components.ingest.step", "data", ["task", "data"], {"the data": sources.fingerprint(data)}
-        )
-
-        def build(out: Path) -> Facts:
-            earlier = self.cache.earlier("ingest", now)
-            previous = self.cache.last("ingest")
-            with split_memory.image_history(self.workspace) as history:
-                if not (previous or self.workspace.owns_store):
-                    split_memory.adopt_champions_splits(history, self.registry, self.config.name, self.console)
-                return ingest(self.config.task, data, out, earlier, history, previous)
-
-        def publish(found: Artifact) -> None:
-            self.result.classes = found.facts["labels"]["classes"]
-            self.result.examples = found.facts["examples"]
-            self._report([Finding(**finding) for finding in found.facts["findings"]])
-            if found.facts["obstacle"]:
-                raise InputError(found.facts["obstacle"])
-            preflight.check_classes(self.config, self.result.classes)
-
-        return Step(now, build, publish, is_current=is_current, uses_tensorflow=bool(data.tfds))
-
-    def preprocess(self) -> Step:
+    def ingest(self) -> Step[IngestResult]:
         config = self.config
-        data = self.done["ingest"]
-        keys = ["task", "preprocess.shard_size", "data.image_size"]
-        inputs = {"the examples": data.facts["fingerprint"]}
-        now = self._preprocessing = self._ingredients("components.preprocess.step", "data", keys, inputs)
+        workspace = self.context.workspace
+        data, self._origins = remote.download(config.data, workspace.root / "mirror")
+        modules = ["striate.components.ingest.step", tasks.module_name(config.task, "data")]
+        key = cache_key(config, modules, ["task", "data"], {"the data": sources.fingerprint(data)})
 
-        def build(out: Path) -> Facts:
+        def build(out: Path) -> IngestResult:
+            earlier = self.cache.earlier(IngestResult, key)
+            previous = self.cache.last(IngestResult)
+            with split_memory.image_history(workspace) as history:
+                if not (previous or workspace.owns_store):
+                    split_memory.adopt_champions_splits(history, self.registry, config.name, self.console)
+                return ingest(config.task, data, out, earlier, history, previous)
+
+        return Step(IngestResult, key, build, is_current, uses_tensorflow=bool(data.tfds))
+
+    def _preprocess_key(self, data: IngestArtifact) -> CacheKey:
+        modules = ["striate.components.preprocess.step", tasks.module_name(self.config.task, "data")]
+        keys = ["task", "preprocess.shard_size", "data.image_size"]
+        return cache_key(self.config, modules, keys, {"the examples": data.result.fingerprint})
+
+    def preprocess(self, data: IngestArtifact) -> Step[PreprocessResult]:
+        key = self._preprocess_key(data)
+
+        def build(out: Path) -> PreprocessResult:
             from striate.components.preprocess.step import preprocess
 
-            earlier = self.cache.earlier("preprocess", now)
-            return preprocess(
-                config.preprocess, config.data.image_size, data, out, earlier, self.console, self._origins
-            )
+            earlier = self.cache.earlier(PreprocessResult, key)
+            image_size = self.config.data.image_size
+            return preprocess(self.config.preprocess, image_size, data, out, earlier, self.console, self._origins)
 
-        def publish(records: Artifact) -> None:
-            self.result.examples = records.facts["examples"]
-            self._report(found := unreadable.findings(data, records))
-            unreadable.require_few(found, records.facts["examples"], config.data.max_unreadable)
+        return Step(PreprocessResult, key, build)
 
-        return Step(now, build, publish)
-
-    def train(self) -> Step:
+    def train(self, data: IngestArtifact, records: PreprocessArtifact) -> Step[TrainResult]:
         config = self.config
-        data = self.done["ingest"]
-        records = self.done["preprocess"]
-        learnt_from = [self._preprocessing.method, records.facts["encoding"], records.facts["learnt_from"]]
-        inputs = {"the training data": digest(learnt_from), **user_code.hashes(config.model.backbone)}
-        inputs |= user_code.initial_weights(config.model.backbone)
         start = StartingWeights(config, self.registry)
-        inputs |= start.identity
-        keys = ["seed", "model", "augment", "train"]
-        now = self._ingredients("components.train.step", "training", keys, inputs, ["striate.components.data.lineage"])
-        tracker = self._track(now)
+        training_data = [self._preprocess_key(data).method, records.result.encoding, records.result.learnt_from]
+        inputs = {
+            "the training data": digest(training_data),
+            **user_code.make_importable(config.model.backbone, config.train.loss),
+            **user_code.initial_weights(config.model.backbone),
+            **start.identity,
+        }
+        modules = ["striate.components.train.step", "striate.components.data.lineage", *self._network_modules()]
+        key = cache_key(config, modules, ["seed", "model", "augment", "train"], inputs)
+        tracker = self._start_tracker(key, data, config.model.backbone)
+        listeners: list[Callable[[History], None]] = [tracker.record]
+        if config.tracking.tensorboard:
+            self.tensorboard = TensorBoardLog(self.context.workspace, config, key.digest)
+            listeners.append(self.tensorboard.record)
+        if self.context.on_history:
+            listeners.append(self.context.on_history)
 
         def name_of(example_id: str) -> str:
             return next(example.path for example in read_examples(data) if example.id == example_id)
 
-        def on_curves(history: list[dict[str, float]]) -> None:
-            tracker.history = history
-            self.watch(history)
-
-        def build(out: Path) -> Facts:
+        def build(out: Path) -> TrainResult:
             from striate.components.train.step import train
 
-            sections = (config.model, config.augment, config.train, config.seed)
             weights = start.file(self.console)
-            learnt = self._lineage(weights, out)
-            learnt.held_out(data, records, "test")  # if none is left, say so before training
+            lineage = self._record_lineage(data, weights, out)
+            lineage.held_out(data, records, "test")  # if none is left, say so before training
             excluded_val_ids = {example.id for example in readable(data, records, "val")}
-            excluded_val_ids -= {example.id for example in learnt.held_out(data, records, "val")}
-            self.console.on_curves = on_curves
-            self.console.on_checkpoint = self.cache.keep
+            excluded_val_ids -= {example.id for example in lineage.held_out(data, records, "val")}
+            observer = TrainingObserver(self.console, listeners, self.cache)
             with tracker.live(self.console):
-                if self.coordinator:
-                    self.coordinator.start(records.key, excluded_val_ids)
-                facts = train(*sections, records, out, weights, self.console, name_of, excluded_val_ids)
-            learnt.embed(out / version_files.WEIGHTS)
-            return facts | {"weights": version_files.weights_digest(out)}
+                if self.context.coordinator:
+                    self.context.coordinator.start(records.key, excluded_val_ids)
+                sections = (config.model, config.augment, config.train, config.seed)
+                result = train(*sections, records, out, weights, observer, name_of, excluded_val_ids)
+            assert result  # this is the chief
+            lineage.embed(out / version_files.WEIGHTS)
+            return result
 
-        return Step(now, build, resumes=True, uses_tensorflow=True)
+        return Step(TrainResult, key, build, resumes=True, uses_tensorflow=True)
 
-    def export(self) -> Step:
-        data, records, trained = (self.done[name] for name in ("ingest", "preprocess", "train"))
+    def export(self, data: IngestArtifact, records: PreprocessArtifact, trained: TrainArtifact) -> Step[ExportResult]:
         settings = self.config.export
-        labels = data.facts["labels"]
+        labels = data.result.labels
         tries_int8 = entry_for(self.config.model.backbone).quantises if settings.int8 is None else settings.int8
-        inputs = {"the trained model": digest([trained.key, trained.facts["weights"]]), "the labels": digest(labels)}
-        more = (
-            ["striate.components.export.quantise", tasks.module_name(self.config.task, "evaluation")]
-            if tries_int8
-            else []
-        )
-        now = self._ingredients("components.export.step", "training", ["export"], inputs, more)
+        modules = ["striate.components.export.step", *self._network_modules()]
+        if tries_int8:
+            modules += ["striate.components.export.quantise", tasks.module_name(self.config.task, "evaluation")]
+        inputs = {
+            "the trained model": digest([trained.key, trained.result.weights]),
+            "the labels": digest(labels.as_json()),
+        }
 
-        def build(out: Path) -> Facts:
+        def build(out: Path) -> ExportResult:
             from striate.components.export.step import export
 
-            export(settings, Labels(**labels), trained, records, out)
+            export(settings, labels, trained, records, out)
             int8 = None
             if tries_int8:
                 from striate.components.export.quantise import quantise
 
-                self.console.note((int8 := quantise(settings.int8_tolerance, data, records, trained, out))["text"])
-            return {"int8": int8, "megabytes": (out / version_files.MODEL).stat().st_size / 1e6}
+                int8 = quantise(settings.int8_tolerance, data, records, trained, out)
+                self.console.note(int8)
+            return ExportResult(megabytes=(out / version_files.MODEL).stat().st_size / 1e6, int8=int8)
 
-        return Step(now, build, uses_tensorflow=True)
+        return Step(ExportResult, cache_key(self.config, modules, ["export"], inputs), build, uses_tensorflow=True)
 
-    def evaluate(self) -> Step:
-        data, records, trained, exported = (self.done[name] for name in ("ingest", "preprocess", "train", "export"))
-        test_images = digest([data.facts["test_listing"], data.facts["copy_groups"]])
-        inputs = {"the ONNX file": exported.key, "the test images": test_images}
+    def evaluate(
+        self, data: IngestArtifact, records: PreprocessArtifact, trained: TrainArtifact, exported: ExportArtifact
+    ) -> Step[EvaluationResult]:
+        modules = ["striate.components.evaluate.step", tasks.module_name(self.config.task, "evaluation")]
+        test_images = digest([data.result.test_listing, data.result.copy_groups])
+        key = cache_key(self.config, modules, [], {"the ONNX file": exported.key, "the test images": test_images})
 
-        def build(out: Path) -> Facts:
+        def build(out: Path) -> EvaluationResult:
             from striate.components.evaluate.step import evaluate
 
             return evaluate(data, records, trained, exported, out, self.console)
 
-        def publish(evaluation: Artifact) -> None:
-            self.result.metrics = evaluation.facts["metrics"]
-            self.result.examples = self.result.examples | {"test": evaluation.facts["images"]}
-            if learnt := records.facts["examples"]["test"] - evaluation.facts["images"]:
-                message = f"Left out {learnt} test images that the model's ancestors learnt from, or copies of those."
-                self._report([Finding("learnt_test_images", message)])
+        return Step(EvaluationResult, key, build)
 
-        return Step(self._ingredients("components.evaluate.step", "evaluation", [], inputs), build, publish)
-
-    def register(self) -> Step:
-        name = self.config.name
-        result = self.result
+    def register(self, run: RunArtifacts, findings: list[Finding]) -> Step[RegisterResult]:
+        modules = ["striate.pipeline.tracking.register", tasks.module_name(self.config.task, "evaluation")]
         inputs = {
-            "the evaluation": self.done["evaluate"].key,
-            "the data": digest([self.done["ingest"].facts["fingerprint"], result.findings]),
+            "the evaluation": run.evaluated.key,
+            "the data": digest([run.data.result.fingerprint, [finding.as_json() for finding in findings]]),
             "the MLflow store": self.registry.store_key,
         }
+        key = cache_key(self.config, modules, ["name", "gate", "export.triton"], inputs)
 
-        def build(out: Path) -> Facts:
+        def build(out: Path) -> RegisterResult:
             from striate.pipeline.tracking.register import register
 
             assert self.tracker
-            return register(self.done, self.findings, self.tracker, out, self.console)
+            return register(run, findings, self.tracker, out, self.console)
 
-        def publish(registered: Artifact) -> None:
-            facts = registered.facts
-            folder = registered.folder
-            verdict = Verdict.from_json(facts["verdict"])
-            version = facts["version"]
-            status: Status = facts["status"]
-            # A rejection stands when repeated, or a scheduler's retry would turn it into a success.
-            if status == "promoted" and result.steps[-1].cached:
-                status = "unchanged"
-            result.status = status
-            result.run_id = facts["run_id"]
-            result.version = version
-            result.decision = verdict.sentence(name, version, status)
-            result.reasons = [{"kind": check.kind, "message": check.text} for check in verdict.failures]
-            if status in ("rejected", "candidate"):
-                result.promote_command = promotions.promote_command(name, version, self.workspace)
-            result.onnx = str(folder / "model" / version_files.MODEL)
-            result.report = str(folder / "report.html")
-            result.config = str(folder / "config.yaml")
-            result.triton = str(folder / "triton") if self.config.export.triton else None
-            result.champion = champions.champion(self.registry, name)
-
-        def is_current(registered: Artifact) -> bool:
+        def is_current(registered: RegisterArtifact) -> bool:
             """A verdict holds until the champion that it names changes."""
-            facts = registered.facts
-            now = champions.summary(self.registry, name)
+            then = registered.result
+            now = champions.summary(self.registry, self.config.name)
             return (
-                facts["identity"] in now.identities
-                and (facts["champion"], facts["moves"]) == (now.champion, now.moves)
-                and (facts["status"] != "candidate" or now.candidate == facts["version"])
+                then.identity in now.identities
+                and (then.champion, then.moves) == (now.champion, now.moves)
+                and (then.status != "candidate" or now.candidate == then.version)
             )
 
-        now = self._ingredients("pipeline.tracking.register", "evaluation", ["name", "gate", "export.triton"], inputs)
-        return Step(now, build, publish, is_current=is_current)
+        return Step(RegisterResult, key, build, is_current)
 
-    def baselines(self) -> Step:
-        data = self.done["ingest"]
-        records = self.done["preprocess"]
-        seed = self.config.seed
-        modules = ["striate.components.baselines.step", tasks.module_name(self.config.task, "training")]
-        modules += [entry_for(name).module for name in ("pixels", "mobilenet_v3")]
+    def baselines(self, records: PreprocessArtifact) -> Step[BaselinesResult]:
+        modules = ["striate.components.baselines.step", entry_for("pixels").module, entry_for("mobilenet_v3").module]
+        key = cache_key(self.config, modules, ["seed"], {"the records": records.key})
 
-        def build(out: Path) -> Facts:
+        def build(out: Path) -> BaselinesResult:
             from striate.components.baselines.step import baselines
 
-            return baselines(records, seed, self.console)
+            return baselines(records, self.config.seed, self.console)
 
-        def publish(found: Artifact) -> None:
-            from striate.pipeline.tracking.baseline_runs import log_baselines
+        return Step(BaselinesResult, key, build, lambda cached: cached.result.is_complete, uses_tensorflow=True)
 
-            self.result.baselines = log_baselines(found, data, self.registry, self.config.name)
+    def _network_modules(self) -> list[str]:
+        """The task's and the backbone's, which are imported by name."""
+        return [tasks.module_name(self.config.task, "training"), entry_for(self.config.model.backbone).module]
 
-        now = CacheKey.of(modules, {"seed": seed}, {"the records": records.key})
-        return Step(now, build, publish, is_current=lambda found: found.facts["is_complete"], uses_tensorflow=True)
-
-    def _track(self, training: CacheKey) -> Tracker:
+    def _start_tracker(
+        self, training: CacheKey, data: IngestArtifact, title: str, params: dict[str, str] | None = None
+    ) -> Tracker:
         config = self.config
-        data = self.done["ingest"]
-        identity = digest(
-            [training.key, data.facts["fingerprint"], config.export.model_dump(), config.gate.model_dump()]
-        )
-        self.tracker = Tracker(self.registry, config, identity, data, self.parent_run)
+        settings = [config.export.model_dump(), config.gate.model_dump()]
+        identity = digest([training.digest, data.result.fingerprint, *settings])
+        self.tracker = Tracker(self.registry, config, identity, data.result, self.context.parent_run, title, params)
         return self.tracker
 
-    def _lineage(self, weights: Path | None, out: Path) -> Lineage:
+    def _record_lineage(self, data: IngestArtifact, weights: Path | None, out: Path) -> Lineage:
         """Records in `out` what the model will have learnt from, before it learns anything.
 
         What is there already stays: a checkpoint may have started from a champion that has since been replaced.
         """
-        learnt = Lineage.of_folder(out) | Lineage.of_data(self.done["ingest"])
+        lineage = Lineage.of_folder(out) | Lineage.of_data(data)
         if weights:
-            learnt |= Lineage.of_weights(weights)
-        learnt.write(out)
+            lineage |= Lineage.of_weights(weights)
+        lineage.write(out)
         for name in (version_files.SEEN, version_files.FITTED):
             self.cache.keep(out / name)
-        return learnt
-
-    def _ingredients(
-        self, module: str, part: str, keys: list[str], inputs: dict[str, str], more: list[str] | None = None
-    ) -> CacheKey:
-        """`keys` are sections or single settings, and `part` is the task's module that the step calls."""
-        modules = [f"striate.{module}", tasks.module_name(self.config.task, part), *(more or [])]
-        if part == "training":
-            modules.append(entry_for(self.config.model.backbone).module)
-        settings = {
-            key: value
-            for key, value in dotted(public_settings(self.config)).items()
-            if key in keys or (key.partition(".")[0] in keys and key not in UNKEYED)
-        }
-        return CacheKey.of(modules, settings, inputs)
-
-    def _report(self, findings: list[Finding]) -> None:
-        findings = open_findings(findings, self.done["ingest"].facts["reviewed"])
-        self.findings += findings
-        self.result.findings += [finding.as_fact() for finding in findings]
-        self.console.findings(findings)
+        return lineage

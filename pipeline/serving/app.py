@@ -53,7 +53,7 @@ def application(slot: Slot, limits: Limits) -> Guard:
         """Takes an image's bytes, or a multipart upload of each view. With ?draw=true the answer has a picture."""
         served = slot.current
         draws = request.query_params.get("draw") in ("true", "1")
-        names = served.scorer.model.input_names
+        names = served.predictor.model.input_names
         if request.headers.get("content-type", "").startswith("multipart/"):
             async with request.form(max_files=len(names)) as form:
                 parts = {name: await part.read() for name, part in form.items() if not isinstance(part, str)}
@@ -86,9 +86,9 @@ def application(slot: Slot, limits: Limits) -> Guard:
         return {
             "model": served.name,
             "version": served.version,
-            "task": served.scorer.model.task,
-            "classes": served.scorer.model.classes,
-            "inputs": served.scorer.model.input_names,
+            "task": served.predictor.model.task,
+            "classes": served.predictor.model.labels.classes,
+            "inputs": served.predictor.model.input_names,
         }
 
     @app.get("/v2")
@@ -120,17 +120,20 @@ def application(slot: Slot, limits: Limits) -> Guard:
 
 def _predict(served: Served, views: list[bytes], draws: bool, max_pixels: int) -> Response:
     try:
-        photo = images.combine_views([served.scorer.decode(data, max_pixels) for data in views])
+        photo = images.combine_views([served.predictor.decode(data, max_pixels) for data in views])
     except images.UnreadableImage as error:
         raise HTTPException(400, f"The image is unreadable: {error}.") from None
-    scorer = served.scorer
-    prediction = served.scorer.predict(photo)
+    predictor = served.predictor
+    prediction = served.predictor.predict(photo)
     result = {
         "model": served.name,
         "version": served.version,
-        **scorer.describe(prediction),
-        **scorer.attachments(prediction),
+        **predictor.describe(prediction),
+        **predictor.attachments(prediction),
     }
     if draws:
-        result |= {"summary": scorer.summary(result), "picture": image_uri(scorer.overlay(prediction, photo), 1024)}
+        result |= {
+            "summary": predictor.summary(result),
+            "picture": image_uri(predictor.overlay(prediction, photo), 1024),
+        }
     return JSONResponse(result)

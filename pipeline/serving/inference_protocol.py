@@ -25,7 +25,7 @@ def metadata(served: Served) -> dict[str, Any]:
             for tensor in tensors
         ]
 
-    session = served.scorer.model.session
+    session = served.predictor.model.session
     inputs = described(session.get_inputs())
     outputs = described(session.get_outputs())
     return {
@@ -38,11 +38,11 @@ def metadata(served: Served) -> dict[str, Any]:
 
 
 def infer(served: Served, body: bytes, header_length: str | None, max_pixels: int) -> Response:
-    model = served.scorer.model
+    model = served.predictor.model
     try:
         split = len(body) if header_length is None else int(header_length)
         request = json.loads(body[:split])
-        most = min(max_pixels, served.scorer.max_whole_pixels)
+        most = min(max_pixels, served.predictor.max_whole_pixels)
         views = _images(request["inputs"], model.input_names, memoryview(body)[split:], most)
         is_binary = request.get("parameters", {}).get("binary_data_output", False)
         asked = request.get("outputs") or [{"name": name} for name in model.output_names]

@@ -8,8 +8,7 @@ import numpy as np
 
 from striate.components.core import version_files
 from striate.components.core.files import stamp
-from striate.components.evaluate.step import open_scorer
-from striate.components.tasks.scorer import Scorer
+from striate.components.tasks.predictor import Predictor, open_predictor
 from striate.pipeline.engine.console import printable
 from striate.pipeline.store.workspace import Workspace
 from striate.pipeline.tracking.registry import Registry
@@ -17,7 +16,7 @@ from striate.pipeline.tracking.registry import Registry
 
 @dataclass(frozen=True)
 class Served:
-    scorer: Scorer
+    predictor: Predictor
     name: str
     version: str  # the registry's number, or for a file its run id
     source: str  # changes when there is something new to load
@@ -52,11 +51,11 @@ class Slot:
         source = version.source if version else stamp(self.model)
         if current and current.source == source:
             return current
-        scorer = open_scorer(
+        predictor = open_predictor(
             self.registry.folder(version) / version_files.MODEL if version else Path(self.model), self.threads
         )
         # This proves that it runs, before any request depends on it.
-        scorer.model.run(*[np.zeros((1, 64, 64, 3), np.uint8)] * len(scorer.model.input_names))
+        predictor.model.run(*[np.zeros((1, 64, 64, 3), np.uint8)] * len(predictor.model.input_names))
         if version:
-            return Served(scorer, version.name, str(version.version), source)
-        return Served(scorer, Path(self.model).stem, scorer.model.metadata.get("run_id", "unregistered"), source)
+            return Served(predictor, version.name, str(version.version), source)
+        return Served(predictor, Path(self.model).stem, predictor.model.metadata.get("run_id", "unregistered"), source)

@@ -5,19 +5,23 @@ import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from striate.components.core.artifact import Artifact, Facts, digest, read_json, write_json
+from striate.components.core.artifact import Artifact, digest, read_json, write_json
 from striate.components.core.files import some
+from striate.components.core.step_result import StepResult
 from striate.pipeline.store.code_key import code_and_libraries
 from striate.pipeline.store.workspace import Workspace
 
 MANIFEST = "manifest.json"
 FORMAT = 1
+ResultType = TypeVar("ResultType", bound=StepResult)
 
 
 @dataclass(frozen=True)
 class CacheKey:
+    """All that a step's output depends on."""
+
     settings: dict[str, Any]  # by dotted key
     inputs: dict[str, str]  # hashes, by a description that reads well before "changed"
     code: dict[str, str]
@@ -28,7 +32,7 @@ class CacheKey:
         return cls(settings, inputs, *code_and_libraries(modules))
 
     @property
-    def key(self) -> str:
+    def digest(self) -> str:
         return digest(asdict(self))
 
     @property
@@ -50,35 +54,39 @@ class Cache:
         self.root = workspace.root
         self.remote = workspace.remote
         self.record = f"latest/{name}.json"
-        # Each step's ingredients in this model's last run.
+        # Each step's cache key in this model's last run.
         self.latest = (self.remote.read(self.record) if self.remote else _readable(self.root / self.record)) or {}
 
-    def find(self, step: str, key: str) -> Artifact | None:
+    def find(self, kind: type[ResultType], key: str) -> Artifact[ResultType] | None:
         """An artifact counts only while every file of it is there, at its full size."""
-        name = f"artifacts/{step}/{key}"
-        if (cached := _complete(self.root / name)) or not (self.remote and self.remote.read(f"{name}/{MANIFEST}")):
+        name = f"artifacts/{kind.step}/{key}"
+        if (cached := _complete(self.root / name, kind)) or not (
+            self.remote and self.remote.read(f"{name}/{MANIFEST}")
+        ):
             return cached
         self.remote.download(name, list(self.remote.listing(name)), self.root / name)
-        return _complete(self.root / name)
+        return _complete(self.root / name, kind)
 
-    def last(self, step: str) -> Artifact | None:
+    def last(self, kind: type[ResultType]) -> Artifact[ResultType] | None:
         """The step's output in this model's last run."""
-        return self.find(step, CacheKey(**self.latest[step]).key) if step in self.latest else None
+        return self.find(kind, CacheKey(**self.latest[kind.step]).digest) if kind.step in self.latest else None
 
-    def earlier(self, step: str, now: CacheKey) -> Artifact | None:
+    def earlier(self, kind: type[ResultType], now: CacheKey) -> Artifact[ResultType] | None:
         """The step's last output, if it was made in the same way from other inputs."""
-        is_alike = step in self.latest and CacheKey(**self.latest[step]).method == now.method
-        return self.last(step) if is_alike else None
+        is_alike = kind.step in self.latest and CacheKey(**self.latest[kind.step]).method == now.method
+        return self.last(kind) if is_alike else None
 
     def reason(self, step: str, now: CacheKey) -> str:
         if step not in self.latest:
             return "first run"
         before = CacheKey(**self.latest[step])
-        return "its last output is missing or out of date" if before.key == now.key else now.changes_since(before)
+        return "its last output is missing or out of date" if before.digest == now.digest else now.changes_since(before)
 
-    def build(self, step: str, now: CacheKey, component: Callable[[Path], Facts], resumes: bool = False) -> Artifact:
+    def build(
+        self, kind: type[ResultType], now: CacheKey, component: Callable[[Path], ResultType], resumes: bool = False
+    ) -> Artifact[ResultType]:
         """A step that `resumes` finds what its last attempt left in the output folder."""
-        name = f"artifacts/{step}/{now.key}"
+        name = f"artifacts/{kind.step}/{now.digest}"
         folder = self.root / name
         unfinished = self.root / f"{name}.unfinished"
         if not resumes:
@@ -87,13 +95,14 @@ class Cache:
         if resumes and self.remote:
             self.remote.download(f"{name}.unfinished", list(self.remote.listing(f"{name}.unfinished")), unfinished)
         try:
-            facts = component(unfinished)
+            result = component(unfinished)
         except BaseException:
             if not resumes:
                 shutil.rmtree(unfinished, ignore_errors=True)
             raise
         write_json(
-            unfinished / MANIFEST, {"format": FORMAT, **asdict(now), "facts": facts, "files": _sizes(unfinished)}
+            unfinished / MANIFEST,
+            {"format": FORMAT, **asdict(now), "facts": result.as_json(), "files": _sizes(unfinished)},
         )
         if self.remote:
             files = [path.relative_to(unfinished).as_posix() for path in unfinished.rglob("*") if path.is_file()]
@@ -102,10 +111,10 @@ class Cache:
             self.remote.remove(f"{name}.unfinished")
         shutil.rmtree(folder, ignore_errors=True)
         unfinished.rename(folder)
-        return Artifact(folder, now.key, read_json(folder / MANIFEST)["facts"])
+        return Artifact(folder, now.digest, kind.model_validate(read_json(folder / MANIFEST)["facts"]))
 
     def keep(self, file: Path) -> None:
-        """Makes a file of an unfinished step outlast this machine. A checkpoint replaces the one before it."""
+        """Uploads a file of an unfinished step to a remote workspace. A checkpoint replaces the one before it."""
         if self.remote:
             name = file.parent.relative_to(self.root).as_posix()
             older = [other for other in self.remote.listing(name) if other.startswith("checkpoint")]
@@ -131,11 +140,11 @@ def model_names(workspace: Workspace) -> list[str]:
     return sorted(file.removesuffix(".json") for file in files if file.endswith(".json"))
 
 
-def _complete(folder: Path) -> Artifact | None:
+def _complete(folder: Path, kind: type[ResultType]) -> Artifact[ResultType] | None:
     manifest = _readable(folder / MANIFEST)
     if not manifest or manifest["format"] != FORMAT or _sizes(folder) != manifest["files"]:
         return None
-    return Artifact(folder, folder.name, manifest["facts"])
+    return Artifact(folder, folder.name, kind.model_validate(manifest["facts"]))
 
 
 def _readable(path: Path) -> Any:

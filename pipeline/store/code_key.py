@@ -10,7 +10,6 @@ from pathlib import Path
 from striate.components.core.artifact import digest
 
 ROOT = Path(__file__).parents[2]  # holds pipeline/, components/, models/ and configs/, installed or not
-DISTRIBUTIONS = {"PIL": "pillow", "sklearn": "scikit-learn", "ruamel": "ruamel.yaml"}
 
 
 def code_and_libraries(modules: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
@@ -25,11 +24,26 @@ def code_and_libraries(modules: Iterable[str]) -> tuple[dict[str, str], dict[str
             if top not in sys.stdlib_module_names:
                 libraries[top] = _version(top)
         elif (path := source_of(name)) and (relative := path.relative_to(ROOT).as_posix()) not in code:
-            code[relative] = digest(
-                b"".join(file.read_bytes() for file in [path, *path.parent.glob(f"{path.stem}.html")])
-            )
+            code[relative] = digest(_content(path))
             waiting += [name.rpartition(".")[0], *imports_of(path)]
     return code, libraries
+
+
+def _content(path: Path) -> bytes:
+    """A module's source with its HTML template. The schema's is without its settings' descriptions."""
+    source = path.read_bytes()
+    if path.parent.name == "configs":
+        return _without_descriptions(source)
+    return source + b"".join(template.read_bytes() for template in path.parent.glob(f"{path.stem}.html"))
+
+
+@functools.cache
+def _without_descriptions(source: bytes) -> bytes:
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call) and getattr(node.func, "id", None) == "setting":
+            del node.args[1:2]
+    return ast.dump(tree).encode()
 
 
 @functools.cache
@@ -62,7 +76,9 @@ def _imports(source: bytes) -> list[str]:
 
 @functools.cache
 def _version(package: str) -> str:
-    try:
-        return importlib.metadata.version(DISTRIBUTIONS.get(package, package))
-    except importlib.metadata.PackageNotFoundError:
-        return "absent"  # an extra that is not installed
+    """Of every distribution that provides the import name. An extra that is not installed has none."""
+    names = sorted(set(_distributions().get(package, ())))
+    return " ".join(map(importlib.metadata.version, names)) or "absent"
+
+
+_distributions = functools.cache(importlib.metadata.packages_distributions)

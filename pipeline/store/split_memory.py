@@ -3,12 +3,13 @@
 import contextlib
 from collections.abc import Iterator
 
-from striate.components.core.artifact import Artifact, read_json
+from striate.components.core.artifact import read_json
 from striate.components.core.observer import Observer
 from striate.components.data.dataset import read_examples
 from striate.components.data.splits import Shares, draw
 from striate.components.gate import labelled_images
 from striate.components.ingest.image_history import ImageHistory, KnownImage
+from striate.components.ingest.result import IngestArtifact, IngestResult
 from striate.configs.errors import StriateError
 from striate.pipeline.store.cache import MANIFEST, Cache, model_names
 from striate.pipeline.store.workspace import Workspace
@@ -36,18 +37,18 @@ def image_history(workspace: Workspace) -> Iterator[ImageHistory]:
         remote.upload(workspace.root, [FILE], "")
 
 
-def _ingested(workspace: Workspace) -> list[Artifact]:
+def _ingested(workspace: Workspace) -> list[IngestArtifact]:
     """Every ingest step that the workspace still has: each model's last, and then the newest first."""
     caches = [Cache(workspace, name) for name in model_names(workspace)]
-    cached = [cache.last("ingest") for cache in caches]
+    cached = [cache.last(IngestResult) for cache in caches]
     manifests = sorted(workspace.artifacts.glob(f"ingest/*/{MANIFEST}"), key=lambda path: -path.stat().st_mtime)
-    cached += [cache.find("ingest", path.parent.name) for cache in caches[:1] for path in manifests]
-    return list({data.key: data for data in cached if data and not data.facts["obstacle"]}.values())
+    cached += [cache.find(IngestResult, path.parent.name) for cache in caches[:1] for path in manifests]
+    return list({data.key: data for data in cached if data and not data.result.error}.values())
 
 
-def _drawn_in(data: Artifact) -> Iterator[KnownImage]:
+def _drawn_in(data: IngestArtifact) -> Iterator[KnownImage]:
     examples = list(read_examples(data))
-    if "copy_groups" in data.facts:
+    if data.result.copy_groups:
         for example in examples:
             yield from (KnownImage(content, example.pixel_hash, example.position) for content in example.image_hashes)
         return

@@ -1,4 +1,4 @@
-"""Finds the source of a user's own backbone, so that it can be imported and a change to it is noticed."""
+"""Finds the source of a user's own backbone or loss, so that it can be imported and a change to it is noticed."""
 
 import contextlib
 import importlib.util
@@ -17,28 +17,36 @@ WEIGHTS_PROBE = "striate.models.backbones.weights_probe"
 _imported: dict[Path, dict[str, str]] = {}  # the hashes of each top level, when it was last looked at
 
 
-def locate(module: str) -> Path:
-    """The file or folder of the module's top level. It is looked for in the current folder too, last."""
+def make_importable(backbone: str, loss: str | None = None) -> dict[str, str]:
+    """Makes sure that any code of the user's can be imported, and returns its hashes by file."""
+    return hashes("model.backbone", backbone) | hashes("train.loss", loss)
+
+
+def locate(module: str, key: str) -> Path:
+    """The file or folder of the module's top level. It is looked for in the current folder too, last.
+
+    `key` is the setting that names it.
+    """
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     importlib.invalidate_caches()
     spec = importlib.util.find_spec(module.partition(".")[0])
     if not spec or not (spec.submodule_search_locations or spec.has_location):
         raise InputError(
-            f"The module {module} of model.backbone cannot be found.",
+            f"The module {module} of {key} cannot be found.",
             "Install it, put it in the current folder, or add its folder to PYTHONPATH.",
         )
     return Path(next(iter(spec.submodule_search_locations or [str(spec.origin)])))
 
 
-def hashes(backbone: str) -> dict[str, str]:
-    """Of the module's package, and of what that imports from beside it. Empty for a backbone of the table.
+def hashes(key: str, import_path: str | None) -> dict[str, str]:
+    """Of the module's package, and of what that imports from beside it. Empty unless the setting is MODULE:FUNCTION.
 
     The next import then gives the code that was hashed, even if this process has imported an older one.
     """
-    if not (own := IMPORT_PATH.fullmatch(backbone)):
+    if not (own := IMPORT_PATH.fullmatch(import_path or "")):
         return {}
-    top = locate(own["module"])
+    top = locate(own["module"], key)
     by_file = {}
     waiting = [top]
     while waiting:
@@ -76,7 +84,11 @@ def initial_weights(backbone: str) -> dict[str, str]:
     """
     if not (own := IMPORT_PATH.fullmatch(backbone)):
         return {}
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "CUDA_VISIBLE_DEVICES": ""}
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(sys.path),
+        "CUDA_VISIBLE_DEVICES": "",
+        "KERAS_BACKEND": "tensorflow",
+    }
     command = [sys.executable, "-P", "-m", WEIGHTS_PROBE, own["module"], own["function"]]
     probe = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
     # If it cannot be built, training says why. No earlier result may stand in for that.

@@ -12,22 +12,24 @@ from mlflow.models import ModelSignature
 from mlflow.types import Schema, TensorSpec
 
 from striate.components.core import version_files
-from striate.components.core.artifact import Artifact, Facts, write_json
+from striate.components.core.artifact import write_json
 from striate.components.data.lineage import Lineage
+from striate.components.evaluate.result import RunArtifacts
 from striate.components.gate import labelled_images
+from striate.components.gate.evaluation_file import EvaluationFile
 from striate.components.ingest.image_identity import read_copy_groups
 
 
-def write(done: dict[str, Artifact], run_id: str, evaluation: Facts, folder: Path) -> None:
+def write(run: RunArtifacts, run_id: str, evaluation: EvaluationFile, folder: Path) -> None:
     """The ONNX file is the one that was scored, with a few more lines of metadata."""
 
-    def stamped(name: str) -> onnx.ModelProto:
-        model = onnx.load(done["export"].folder / name)
-        for key, value in {"run_id": run_id, **evaluation["metadata"]}.items():
+    def with_metadata(name: str) -> onnx.ModelProto:
+        model = onnx.load(run.exported.folder / name)
+        for key, value in {"run_id": run_id, **run.evaluated.result.metadata}.items():
             model.metadata_props.add(key=key, value=value)
         return model
 
-    model = stamped(version_files.MODEL)
+    model = with_metadata(version_files.MODEL)
     mlflow.onnx.save_model(
         model,
         folder,
@@ -36,14 +38,14 @@ def write(done: dict[str, Artifact], run_id: str, evaluation: Facts, folder: Pat
         onnx_execution_providers=["CPUExecutionProvider"],
         save_as_external_data=False,
     )
-    if (done["export"].folder / version_files.FLOAT_MODEL).exists():
-        onnx.save(stamped(version_files.FLOAT_MODEL), folder / version_files.FLOAT_MODEL)
-    for weights in version_files.all_weights(done["train"].folder):
+    if (run.exported.folder / version_files.FLOAT_MODEL).exists():
+        onnx.save(with_metadata(version_files.FLOAT_MODEL), folder / version_files.FLOAT_MODEL)
+    for weights in version_files.all_weights(run.trained.folder):
         shutil.copy(weights, folder)
-    shutil.copy(done["evaluate"].folder / version_files.RESULTS, folder)
-    write_json(folder / version_files.EVALUATION, evaluation)
-    write_json(folder / version_files.IMAGES, labelled_images.of_data(done["ingest"], done["preprocess"]))
-    Lineage.of_folder(done["train"].folder).with_copies(read_copy_groups(done["ingest"])).write(folder)
+    shutil.copy(run.evaluated.folder / version_files.RESULTS, folder)
+    write_json(folder / version_files.EVALUATION, evaluation.as_json())
+    write_json(folder / version_files.IMAGES, labelled_images.of_data(run.data, run.records))
+    Lineage.of_folder(run.trained.folder).with_copies(read_copy_groups(run.data)).write(folder)
 
 
 def _schema(tensors: Any) -> Schema:

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from striate.components.core import version_files
-from striate.components.core.artifact import Artifact, Facts, digest
+from striate.components.core.artifact import digest
 from striate.components.core.observer import Observer
 from striate.components.data.dataset import Finding
-from striate.components.gate.judge import Incumbents, Judge, is_sample
+from striate.components.evaluate.result import RunArtifacts
+from striate.components.gate.evaluation_file import EvaluationFile, StoredCheck
+from striate.components.gate.judge import Incumbents, Judge
 from striate.components.gate.verdict import Status, Verdict
 from striate.components.gate.versions import Version
 from striate.components.report import drift
@@ -24,21 +26,21 @@ from striate.configs.schema import dotted
 from striate.pipeline.tracking import champions, model_folder, promotions, triton
 from striate.pipeline.tracking.promotions import ChampionChanged, Standing
 from striate.pipeline.tracking.registry import CANDIDATE, IDENTITY_TAG, WEIGHTS_TAG
+from striate.pipeline.tracking.result import RegisterResult
 from striate.pipeline.tracking.tracker import Tracker, public_settings
 
-FORMAT = 1
 MAX_CLASS_METRICS = 200
 MAX_DESCRIPTION = 5000
 ATTEMPTS = 3  # at a verdict, while other workspaces keep promoting
 
 
 def register(
-    done: dict[str, Artifact], findings: list[Finding], tracker: Tracker, out: Path, observer: Observer
-) -> Facts:
+    run: RunArtifacts, findings: list[Finding], tracker: Tracker, out: Path, observer: Observer
+) -> RegisterResult:
     """May be repeated after any interruption. The model is registered once, but judged against the champion of now."""
-    tracker.history = done["train"].facts["history"]
+    tracker.record(run.trained.result.history)
     tracker.deliver()
-    registration = Registration(done, findings, tracker, out, observer)
+    registration = Registration(run, findings, tracker, out, observer)
     with tracker.registry.reachable():
         for _ in range(ATTEMPTS - 1):
             try:
@@ -50,9 +52,9 @@ def register(
 
 class Registration:
     def __init__(
-        self, done: dict[str, Artifact], findings: list[Finding], tracker: Tracker, out: Path, observer: Observer
+        self, run: RunArtifacts, findings: list[Finding], tracker: Tracker, out: Path, observer: Observer
     ) -> None:
-        self.done = done
+        self.run = run
         self.findings = findings
         self.tracker = tracker
         self.out = out
@@ -60,9 +62,9 @@ class Registration:
         self.config = tracker.config
         self.registry = tracker.registry
         self.name = tracker.config.name
-        self.identity = digest([tracker.identity, done["export"].key, done["evaluate"].facts["metrics"]])
+        self.identity = digest([tracker.identity, run.exported.key, run.evaluated.result.metrics])
 
-    def attempt(self) -> Facts:
+    def attempt(self) -> RegisterResult:
         before = promotions.standing(self.registry, self.name)
         versions = {int(version.version): version for version in self.registry.versions(self.name)}
         version = next((other for other in versions.values() if other.tags.get(IDENTITY_TAG) == self.identity), None)
@@ -74,7 +76,7 @@ class Registration:
             was_cut_short = before.history[-1].by == "gate" and version.tags[promotions.STATUS_TAG] != "promoted"
             status = "promoted" if was_cut_short else "unchanged"
         else:
-            verdict, evaluation = self._judged(before, versions)
+            verdict, evaluation = self._judge(before, versions)
             status = self._status(verdict)
             if status == "unchanged" and before.champion:
                 version = versions[before.champion]
@@ -92,16 +94,15 @@ class Registration:
         elif status == "rejected" and number == before.candidate:
             self.registry.client.delete_registered_model_alias(self.name, CANDIDATE)
         self._record(version, verdict, status)
-        return {
-            "run_id": self.tracker.run_id,
-            "version": number,
-            "identity": version.tags.get(IDENTITY_TAG),
-            "status": status,
-            "verdict": verdict.as_json(),
-            # The verdict holds for as long as these do.
-            "champion": number if status == "promoted" else before.champion,
-            "moves": moves,
-        }
+        return RegisterResult(
+            run_id=self.tracker.run_id,
+            version=number,
+            identity=version.tags.get(IDENTITY_TAG),
+            status=status,
+            verdict=verdict,
+            champion=number if status == "promoted" else before.champion,
+            moves=moves,
+        )
 
     def _status(self, verdict: Verdict) -> Status:
         if verdict.failures:
@@ -113,21 +114,21 @@ class Registration:
     def _files_of(self, version: Any) -> Version:
         return Version(int(version.version), self.registry.folder(version))
 
-    def _judged(self, now: Standing, versions: dict[int, Any]) -> tuple[Verdict, Facts]:
+    def _judge(self, now: Standing, versions: dict[int, Any]) -> tuple[Verdict, EvaluationFile]:
         """The verdict, and the evaluation as a version stores it."""
-        done = self.done
-        evaluation = self.done["evaluate"].facts
-        earlier = champions.earlier_champions(now, versions, evaluation["main_metric"], evaluation["direction"])
+        run = self.run
+        evaluation = self.run.evaluated.result
+        earlier = champions.earlier_champions(now, versions, evaluation.main_metric, evaluation.direction)
         champion = self._files_of(versions[now.champion]) if now.champion else None
         incumbents = Incumbents(
             champion,
             [self._files_of(versions[number]) for number in earlier],
             champions.rolled_back_weights(self.registry, now, versions),
         )
-        profile = drift.profile(done["ingest"], done["preprocess"])
+        profile = drift.profile(run.data.result, run.records.result)
         try:
-            verdict = Judge(self.config.gate, done, self.observer).verdict(incumbents)
-            moved = champion and asdict(drift.section(champion.evaluation["data"], profile, str(champion.number)))
+            verdict = Judge(self.config.gate, run, self.observer).verdict(incumbents)
+            moved = drift.section(champion.evaluation.data, profile, champion.number) if champion else None
         except Exception as error:  # whatever it is, it says nothing about the model
             for incumbent in filter(None, [champion, *incumbents.earlier]):
                 shutil.rmtree(incumbent.folder, ignore_errors=True)  # in case the copy is at fault
@@ -136,31 +137,31 @@ class Registration:
                 f"The gate could not compare with version {now.champion}, so there is no verdict: {cause}",
                 "Run the same command again; it downloads the champion afresh.",
             ) from error
-        history = done["train"].facts["history"]
-        return verdict, evaluation | {
-            "format": FORMAT,
-            "labels": done["ingest"].facts["labels"],
-            "data": profile,
-            "drift": moved,
-            "is_sample": is_sample(done["ingest"]),
-            "diagnosis": diagnosis(history) if history else [],
-            "checks": [asdict(check) for check in verdict.checks],
-            "judged_against": verdict.champion,
-        }
+        history = run.trained.result.history
+        return verdict, EvaluationFile(
+            **evaluation.as_json(),
+            labels=run.data.result.labels,
+            data=profile,
+            drift=moved,
+            is_sample=run.data.result.is_sample,
+            diagnosis=diagnosis(history) if history else [],
+            checks=[StoredCheck(**asdict(check)) for check in verdict.checks],
+            judged_against=verdict.champion,
+        )
 
-    def _new_version(self, evaluation: Facts) -> Any:
+    def _new_version(self, evaluation: EvaluationFile) -> Any:
         client = self.registry.client
         run_id = str(self.tracker.run_id)
         place = f"model-{self.identity[:8]}"
-        model_folder.write(self.done, run_id, evaluation, self.out / "model")
+        model_folder.write(self.run, run_id, evaluation, self.out / "model")
         client.log_artifacts(run_id, self.out / "model", place)
         self.registry.create_model(self.name)
         tags = {IDENTITY_TAG: self.identity, promotions.STATUS_TAG: "pending", "striate.task": self.config.task}
-        tags[WEIGHTS_TAG] = self.done["train"].facts["weights"]
-        tags |= {f"test_{metric}": f"{value:.4f}" for metric, value in evaluation["metrics"].items()}
+        tags[WEIGHTS_TAG] = self.run.trained.result.weights
+        tags |= {f"test_{metric}": f"{value:.4f}" for metric, value in self.run.evaluated.result.metrics.items()}
         return client.create_model_version(self.name, f"{self.tracker.run.info.artifact_uri}/{place}", run_id, tags)
 
-    def _write_outputs(self, version: Any, verdict: Verdict, status: Status, evaluation: Facts) -> None:
+    def _write_outputs(self, version: Any, verdict: Verdict, status: Status, evaluation: EvaluationFile) -> None:
         """The model comes back from the store, which proves that the store has it."""
         number = int(version.version)
         out = self.out
@@ -179,21 +180,22 @@ class Registration:
             + [f"Passed: {check.text}" for check in verdict.checks if check.passed],
         )
         decision = verdict.sentence(self.name, number, status)
-        moved = [Section(**evaluation["drift"])] if evaluation["drift"] else []
-        report = run_report(self.name, decision, gate, dotted(settings), self.done, self.findings, moved)
+        moved = [evaluation.drift] if evaluation.drift else []
+        report = run_report(self.name, decision, gate, dotted(settings), self.run, self.findings, moved)
         (out / "report.html").write_bytes(report)
         self._log_metrics()
 
     def _log_metrics(self) -> None:
-        evaluation = self.done["evaluate"].facts
-        training = self.done["train"].facts
-        self.registry.client.set_tag(self.tracker.run_id, "striate.main_metric", evaluation["main_metric"])
-        metrics = {f"test_{name}": value for name, value in evaluation["metrics"].items()}
-        metrics |= {"latency_ms": evaluation["latency_ms"], "megabytes": self.done["export"].facts["megabytes"]}
-        metrics["train_seconds"] = training["seconds"]
-        metrics |= {name: training[name] for name in ("input_rate", "training_rate") if name in training}
-        kind = evaluation["class_metric"]
-        for name, figures in list(evaluation["by_class"].items())[:MAX_CLASS_METRICS]:
+        evaluation = self.run.evaluated.result
+        training = self.run.trained.result
+        self.registry.client.set_tag(self.tracker.run_id, "striate.main_metric", evaluation.main_metric)
+        metrics = {f"test_{name}": value for name, value in evaluation.metrics.items()}
+        metrics |= {"latency_ms": evaluation.latency_ms, "megabytes": self.run.exported.result.megabytes}
+        metrics["train_seconds"] = training.seconds
+        rates = {"input_rate": training.input_rate, "training_rate": training.training_rate}
+        metrics |= {name: rate for name, rate in rates.items() if rate is not None}
+        kind = evaluation.class_metric
+        for name, figures in list(evaluation.by_class.items())[:MAX_CLASS_METRICS]:
             safe = re.sub(r"[^\w -]", "_", name)[:100]  # MLflow allows few marks in a metric's name
             metrics[f"class_{kind}/{safe}{'' if safe == name else f'-{digest(name)[:4]}'}"] = figures[kind]
         self.tracker.log([(name, value, 0) for name, value in metrics.items()])

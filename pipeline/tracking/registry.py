@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import logging
 import re
 import shutil
 import tempfile
@@ -35,7 +34,6 @@ class Registry:
     def client(self) -> Any:
         import mlflow
 
-        logging.getLogger("mlflow").setLevel(logging.ERROR)
         uri = self.workspace.tracking_uri
         database = self.workspace.database
         if not self.workspace.has_store:

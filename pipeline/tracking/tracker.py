@@ -9,9 +9,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from striate.components.core.artifact import Artifact
-from striate.components.core.observer import Observer
+from striate.components.core.observer import History, Observer
 from striate.components.core.polling import polling
+from striate.components.ingest.result import IngestResult
 from striate.configs import yaml_text
 from striate.configs.errors import InputError, StriateError
 from striate.configs.schema import Config, dotted
@@ -41,22 +41,35 @@ def _without_secrets(value: Any) -> Any:
 class Tracker:
     """`identity` is equal for invocations that make the same model from the same data; they share a run."""
 
-    def __init__(self, registry: Registry, config: Config, identity: str, data: Artifact, parent: str | None) -> None:
+    def __init__(
+        self,
+        registry: Registry,
+        config: Config,
+        identity: str,
+        data: IngestResult,
+        parent: str | None,
+        title: str,
+        more_params: dict[str, str] | None = None,
+    ) -> None:
         self.registry = registry
         self.config = config
         self.identity = identity
         self.data = data
         self.parent = parent
-        self.history: list[dict[str, float]] = []
+        self.history: History = []
         self.run: Any = None
-        self.title = config.model.backbone
-        self.more_params: dict[str, str] = {}
+        self.title = title
+        self.more_params = more_params or {}
         self._delivered: dict[str, set[int]] = {}
         self._lock = threading.Lock()
 
     @property
     def run_id(self) -> str | None:
         return self.run.info.run_id if self.run else None
+
+    def record(self, history: History) -> None:
+        """Keeps the curves so far, for the next delivery."""
+        self.history = history
 
     def deliver(self) -> None:
         """Opens the run if need be, and sends the points of `history` that MLflow lacks."""
@@ -123,7 +136,7 @@ class Tracker:
         if run.info.status in ("FAILED", "KILLED"):
             client.update_run(run.info.run_id, "RUNNING")
         settings = public_settings(self.config)
-        values = dotted(settings) | {f"examples.{split}": count for split, count in self.data.facts["examples"].items()}
+        values = dotted(settings) | {f"examples.{split}": count for split, count in self.data.examples.items()}
         values |= self.more_params
         params = [Param(key, str(value)[:6000]) for key, value in values.items() if key not in run.data.params]
         for start in range(0, len(params), BATCH):
@@ -138,7 +151,7 @@ class Tracker:
         tags = {
             "striate.identity": self.identity,
             "striate.task": self.config.task,
-            "striate.data_fingerprint": self.data.facts["fingerprint"],
+            "striate.data_fingerprint": self.data.fingerprint,
             "striate.version": importlib.metadata.version("striate"),
             "mlflow.source.name": "striate run",
         }

@@ -7,7 +7,7 @@ import tensorflow as tf
 from PIL import Image
 
 from striate.components.data import images
-from striate.components.data.dataset import Labels
+from striate.components.data.labels import Labels
 from striate.components.export import step as export
 from striate.components.tasks.learner import Setup
 from striate.components.train import weights

@@ -48,7 +48,7 @@ def write(folder, things, count, seed=0, start=0):
 
 def train(model, augment, settings, seed, shards, out, *_):
     """Names each thing as most of its training images do, and is right below the difficulty `train.steps`."""
-    classes, votes = shards.facts["classes"], Counter()
+    classes, votes = shards.result.classes, Counter()
     for entry in records.entries(shards, "train"):
         votes[images.decode(records.stored_views(entry)[0]).image.getpixel((0, 0))[0], entry.summary] += 1
     table = np.zeros((THINGS, LEVELS, len(classes)), np.float32)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from striate.components.core.files import some
@@ -27,6 +27,7 @@ class DuplicateGroups:
         decoded: Thumbnails,
         dedup: str,
         proofs: near_duplicates.Proofs,
+        image_label: Callable[[Example], str | None],
     ) -> None:
         hashes = decoded.hashes.tolist()
         runs = near_duplicates.video_frames(decoded, paths)
@@ -39,8 +40,7 @@ class DuplicateGroups:
         for example in examples:
             if ".rf." in example.path and (match := ROBOFLOW.fullmatch(Path(example.path).stem)):
                 # Uploads for different classes often reuse names such as 1.jpg.
-                label = example.target if isinstance(example.target, str) else ""
-                exports[match[1], label].append(example.hashes["image"])
+                exports[match[1], image_label(example)].append(example.hashes["image"])
         self.drops_leaks = dedup != "off"
         self.pixels = dict(zip(hashes, decoded.sizes.prod(1).tolist(), strict=True))
         self.links = [[hashes[index] for index in pair] for pair in proven]
@@ -138,18 +138,17 @@ class DuplicateGroups:
 
 
 def _connected_components(examples: list[Example], links: Iterable[list[str]]) -> Iterable[list[Example]]:
-    """The examples, gathered wherever they share their content or a chain of links joins their contents."""
-    parent: dict[Hashable, Hashable] = {}
+    """Groups the examples that have the same file hash, or whose hashes a chain of `links` connects."""
+    from scipy.cluster.hierarchy import DisjointSet
 
-    def root(node: Hashable) -> Hashable:
-        while (above := parent.get(node, node)) != node:
-            parent[node] = node = parent.get(above, above)
-        return node
-
+    links = list(links)
+    sets = DisjointSet(content for link in links for content in link)
     for first, *others in links:
         for other in others:
-            parent[root(other)] = root(first)
+            sets.merge(first, other)
+    roots = {content: sets[content] for content in sets}
     components = defaultdict(list)
     for example in examples:
-        components[root(example.hashes["image"])].append(example)
+        content = example.hashes["image"]
+        components[roots.get(content, content)].append(example)
     return components.values()

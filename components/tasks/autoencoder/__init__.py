@@ -1,3 +1,17 @@
-"""Reconstructions of unlabelled images, and how unusual each is."""
+"""Reconstructions of unlabelled images, and an anomaly score for each."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from striate.components.data.labels import Labels
 
 NORMAL = "normal"  # the target of an ordinary image
+
+
+@dataclass(frozen=True)
+class AutoencoderLabels(Labels):
+    has_anomalies: bool = False  # in the test split
+    DISPLAY_FIELDS: ClassVar = ("has_anomalies",)
+
+
+LABELS = AutoencoderLabels

@@ -3,45 +3,94 @@
 import contextlib
 import re
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
-from PIL import Image
 
 from striate.components.core.files import is_image, some
-from striate.components.data import images
-from striate.components.data.dataset import Example, Finding, Labels
+from striate.components.data import images, records
+from striate.components.data.dataset import Example
 from striate.components.data.formats import layouts, pairing
 from striate.components.data.formats.layouts import Layout
 from striate.components.data.formats.place import Place
 from striate.components.data.formats.read_log import ReadLog
-from striate.components.data.records import Kind, RecordData
+from striate.components.data.records import RecordData
 from striate.components.data.renaming import Renaming
-from striate.components.data.samples import scenes
 from striate.components.data.splits import split_named
-from striate.components.tasks.autoencoder import NORMAL
+from striate.components.tasks.autoencoder import NORMAL, AutoencoderLabels
+from striate.components.tasks.reader import Reader
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
-FEATURES: dict[str, Kind] = {"is_normal": "integers"}
-HAS_IMAGE_LABELS = False
 SAMPLED_MASKS = 9
+ROUNDING_MARGIN = 31  # pixels: the network rounds its input's side up to its size multiple
 NORMAL_FOLDER = re.compile(r"good|normal|ok|(defect|anomaly|fault)[_ -]?(free|less)", re.IGNORECASE)
 ODD_FOLDER = re.compile(r"bad|ng|nok|abnormal|defect(s|ive)?|anomal(y|ies|ous)|fault[sy]?", re.IGNORECASE)
 
 
-def write_files(data: Data, folder: Path) -> list[Finding]:
-    return scenes.write(folder)
+class AutoencoderReader(Reader[AutoencoderLabels]):
+    features: ClassVar = {"is_normal": records.INTEGERS}
 
+    def recognises(self, place: Place) -> bool:
+        if place.is_file or place.with_suffix(".csv", ".tsv"):
+            return False
+        folders = {example.target for example in _listed(place) if example.split in (None, "train")}
+        return len(folders) == 1 and (not (only := min(folders)) or bool(NORMAL_FOLDER.fullmatch(only)))
 
-def recognises(place: Place) -> bool:
-    if place.is_file or place.with_suffix(".csv", ".tsv"):
-        return False
-    folders = {example.target for example in _listed(place) if example.split in (None, "train")}
-    return len(folders) == 1 and (not (only := min(folders)) or bool(NORMAL_FOLDER.fullmatch(only)))
+    def read(self, place: Place) -> list[Example]:
+        return layouts.read(place, [Layout("folders", _from_folders)], "images", "Name a folder of ordinary images.")
 
+    def label(self, examples: list[Example], data: Data, log: ReadLog) -> AutoencoderLabels:
+        """A held-out folder holds anomalies if a folder of ordinary images lies beside it, or if its name says so."""
+        renaming = Renaming(data.rename)
+        renaming.require_known(example.target for example in examples)
+        for example in examples:
+            example.target = renaming(example.target)
+            if example.is_test_only and NORMAL_FOLDER.fullmatch(example.target or ""):
+                example.split = None
+                example.is_test_only = False
+        examples[:] = [example for example in examples if example.target is not None]
+        trained = {example.target: example.path for example in examples if example.split in (None, "train")}
+        is_sorted = any(map(NORMAL_FOLDER.fullmatch, trained))
+        for name in trained:
+            if ODD_FOLDER.fullmatch(name) or (name and is_sorted and not NORMAL_FOLDER.fullmatch(name)):
+                raise InputError(
+                    f"{trained[name]} is among the training images, so {name!r} would be learnt as ordinary.",
+                    f"Move it to test/{name}/, or add data.rename.{name}=ignore. "
+                    f"If it is ordinary, add data.rename.{name}=good.",
+                )
 
-def read(place: Place) -> list[Example]:
-    return layouts.read(place, [Layout("folders", _from_folders)], "images", "Name a folder of ordinary images.")
+        def is_plainly_normal(name: str) -> bool:
+            return name in trained or bool(NORMAL_FOLDER.fullmatch(name))
+
+        sorted_splits = {example.split for example in examples if is_plainly_normal(example.target)}
+        for example in examples:
+            name = example.target
+            is_beside_normal = name and example.split in sorted_splits and not is_plainly_normal(name)
+            example.target = name if example.is_test_only or is_beside_normal or ODD_FOLDER.fullmatch(name) else NORMAL
+        has_anomalies = any(example.target != NORMAL and example.split == "test" for example in examples)
+        return AutoencoderLabels([NORMAL], has_anomalies=has_anomalies)
+
+    def classes_of(self, example: Example) -> list[str]:
+        return [NORMAL] if example.target == NORMAL else []
+
+    def require_enough(self, examples: list[Example], labels: AutoencoderLabels, data: Data) -> None:
+        for split in {"val", "test"} - {example.split for example in examples if example.target == NORMAL}:
+            raise InputError(
+                f"The {split} split of {data.path or data.train} has no ordinary images.",
+                f"Add some, in {split}/good/.",
+            )
+
+    def encode(
+        self, example: Example, contents: dict[str, bytes], labels: AutoencoderLabels, image_size: int
+    ) -> list[RecordData]:
+        photo = images.decode(
+            contents["image"], lambda size: images.for_square(size, image_size + ROUNDING_MARGIN), pixels=labels.pixels
+        )
+        return [RecordData(photo, {"is_normal": [int(example.target == NORMAL)]}, max(photo.size))]
+
+    def image_label(self, example: Example) -> str:
+        return example.target
 
 
 def _from_folders(place: Place) -> list[Example]:
@@ -92,56 +141,4 @@ def _masks(files: list[str], root: Path) -> set[str]:
     return set(named) if shares and np.median(shares) > 0.8 else set()
 
 
-def label(examples: list[Example], data: Data, log: ReadLog) -> Labels:
-    """A held-out folder holds anomalies if a folder of ordinary images lies beside it, or if its name says so."""
-    renaming = Renaming(data.rename)
-    renaming.require_known(example.target for example in examples)
-    for example in examples:
-        example.target = renaming(example.target)
-        if example.is_test_only and NORMAL_FOLDER.fullmatch(example.target or ""):
-            example.split = None
-            example.is_test_only = False
-    examples[:] = [example for example in examples if example.target is not None]
-    trained = {example.target: example.path for example in examples if example.split in (None, "train")}
-    is_sorted = any(map(NORMAL_FOLDER.fullmatch, trained))
-    for name in trained:
-        if ODD_FOLDER.fullmatch(name) or (name and is_sorted and not NORMAL_FOLDER.fullmatch(name)):
-            raise InputError(
-                f"{trained[name]} is among the training images, so {name!r} would be learnt as ordinary.",
-                f"Move it to test/{name}/, or add data.rename.{name}=ignore. "
-                f"If it is ordinary, add data.rename.{name}=good.",
-            )
-
-    def is_plainly_normal(name: str) -> bool:
-        return name in trained or bool(NORMAL_FOLDER.fullmatch(name))
-
-    sorted_splits = {example.split for example in examples if is_plainly_normal(example.target)}
-    for example in examples:
-        name = example.target
-        is_beside_normal = name and example.split in sorted_splits and not is_plainly_normal(name)
-        example.target = name if example.is_test_only or is_beside_normal or ODD_FOLDER.fullmatch(name) else NORMAL
-    has_anomalies = any(example.target != NORMAL and example.split == "test" for example in examples)
-    return Labels([NORMAL], display={"has_anomalies": has_anomalies})
-
-
-def classes_of(example: Example) -> list[str]:
-    return [NORMAL] if example.target == NORMAL else []
-
-
-def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
-    for split in {"val", "test"} - {example.split for example in examples if example.target == NORMAL}:
-        raise InputError(
-            f"The {split} split of {data.path or data.train} has no ordinary images.", f"Add some, in {split}/good/."
-        )
-
-
-def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[RecordData]:
-    # The input's side is rounded up to a multiple of 32.
-    photo = images.decode(
-        contents["image"], lambda size: images.for_square(size, image_size + 31), pixels=labels.pixels
-    )
-    return [RecordData(photo, {"is_normal": [int(example.target == NORMAL)]}, max(photo.size))]
-
-
-def draw(example: Example, photo: images.Photo, labels: Labels) -> tuple[Image.Image, Image.Image | None]:
-    return photo.image, None
+READER = AutoencoderReader

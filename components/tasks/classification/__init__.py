@@ -1,1 +1,5 @@
 """One label for each image."""
+
+from striate.components.data.labels import Labels
+
+LABELS = Labels

@@ -4,25 +4,27 @@ import contextlib
 import re
 from collections import Counter, defaultdict
 from pathlib import Path
+from typing import ClassVar
 
-from PIL import Image
+import numpy as np
 
+from striate.components.analysis import label_issues
 from striate.components.core.files import some
-from striate.components.data import images
-from striate.components.data.dataset import Example, Finding, Labels
+from striate.components.data import images, records
+from striate.components.data.dataset import Example, Finding
 from striate.components.data.formats import class_folders, layouts, manifest
 from striate.components.data.formats.layouts import Layout
 from striate.components.data.formats.objects import cvat, label_studio, labelme
 from striate.components.data.formats.place import Place
 from striate.components.data.formats.read_log import ReadLog
-from striate.components.data.records import Kind, RecordData
+from striate.components.data.labels import Labels
+from striate.components.data.records import RecordData
 from striate.components.data.renaming import Renaming
 from striate.components.ingest import audit
+from striate.components.tasks.reader import Reader
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
-FEATURES: dict[str, Kind] = {"label": "label"}
-HAS_IMAGE_LABELS = True
 LAYOUTS = [
     Layout("csv", manifest.read),
     Layout("label_studio", label_studio.read_classes),
@@ -33,26 +35,72 @@ LAYOUTS = [
 SEPARATORS = re.compile(r"[\s,;|\[\]'\"]+")
 
 
-def write_files(data: Data, folder: Path) -> list[Finding]:
-    if data.tfds:
-        from striate.components.data.formats import tfds_source
+class ClassificationReader(Reader[Labels]):
+    features: ClassVar = {"label": records.LABEL}
 
-        return tfds_source.unpack(data.tfds, folder)
-    from striate.components.data.samples import digits
+    def write_files(self, data: Data, folder: Path) -> list[Finding]:
+        if data.tfds:
+            from striate.components.data.formats import tfds_source
 
-    return digits.write(folder)
+            return tfds_source.unpack(data.tfds, folder)
+        from striate.components.data.samples import digits
 
+        return digits.write(folder)
 
-def recognises(place: Place) -> bool:
-    return True  # whatever no other task claims
+    def recognises(self, place: Place) -> bool:
+        return True  # whatever no other task claims
 
+    def read(self, place: Place) -> list[Example]:
+        cure = "Put each class's images in a folder of its own, or name a CSV file with path and label columns."
+        examples = layouts.read(place, LAYOUTS, "labelled images", cure)
+        if place.log.layouts[-1] != "folders" and not (place.is_file or place.data.format):
+            _require_most_of_the_folders(examples, place)
+        return examples
 
-def read(place: Place) -> list[Example]:
-    cure = "Put each class's images in a folder of its own, or name a CSV file with path and label columns."
-    examples = layouts.read(place, LAYOUTS, "labelled images", cure)
-    if place.log.layouts[-1] != "folders" and not (place.is_file or place.data.format):
-        _require_most_of_the_folders(examples, place)
-    return examples
+    def label(self, examples: list[Example], data: Data, log: ReadLog) -> Labels:
+        renaming = Renaming(data.rename)
+        renaming.require_known(example.target for example in examples)
+        for example in examples:
+            example.target = renaming(example.target)
+        examples[:] = [example for example in examples if example.target is not None]
+        if "csv" in log.layouts:
+            _refuse_lists_of_classes(examples, set(renaming.names.values()), log)
+        splits = defaultdict(set)
+        for example in examples:
+            splits[example.target].add(example.split)
+        for names in audit.similar_names(splits):
+            # `Rose` in one split and `rose` in another are one class; `A` beside `a` in the same split may be two.
+            if sum(len(splits[name]) for name in names) == len(set().union(*map(splits.get, names))):  # type: ignore[arg-type]
+                kept = max(names, key=lambda name: "train" in splits[name])
+                log.report("similar_classes", f"Read {' and '.join(map(repr, names))} as one class, {kept!r}.")
+                for example in examples:
+                    example.target = kept if example.target in names else example.target
+        return Labels(sorted({example.target for example in examples}))
+
+    def classes_of(self, example: Example) -> list[str]:
+        return [example.target]
+
+    def require_enough(self, examples: list[Example], labels: Labels, data: Data) -> None:
+        trained = {example.target for example in examples if example.split == "train"}
+        if len(trained) < 2:
+            raise InputError(
+                f"{data.path or data.train or data.tfds} has only one class to train on, {min(trained)!r}.",
+                "A classifier needs two or more. Add a folder or label for the other images.",
+            )
+
+    def encode(self, example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[RecordData]:
+        photo = images.decode(contents["image"], lambda size: images.for_square(size, image_size), pixels=labels.pixels)
+        index = labels.classes.index(example.target)
+        return [RecordData(photo, {"label": index}, index)]
+
+    def image_label(self, example: Example) -> str:
+        return example.target
+
+    def target_from_label(self, label: str, origin: str) -> str:
+        return label
+
+    def find_label_issues(self, examples: list[Example], embeddings: np.ndarray) -> list[Finding]:
+        return label_issues.find(examples, embeddings)
 
 
 def _require_most_of_the_folders(examples: list[Example], place: Place) -> None:
@@ -67,27 +115,6 @@ def _require_most_of_the_folders(examples: list[Example], place: Place) -> None:
             f"{place.path} has {len(in_folders)} images in class folders, and a label file for {len(listed)}.",
             f"Choose with data.format=folders or data.format={place.log.layouts[-1]}.",
         )
-
-
-def label(examples: list[Example], data: Data, log: ReadLog) -> Labels:
-    renaming = Renaming(data.rename)
-    renaming.require_known(example.target for example in examples)
-    for example in examples:
-        example.target = renaming(example.target)
-    examples[:] = [example for example in examples if example.target is not None]
-    if "csv" in log.layouts:
-        _refuse_lists_of_classes(examples, set(renaming.names.values()), log)
-    splits = defaultdict(set)
-    for example in examples:
-        splits[example.target].add(example.split)
-    for names in audit.similar_names(splits):
-        # `Rose` in one split and `rose` in another are one class; `A` beside `a` in the same split may be two.
-        if sum(len(splits[name]) for name in names) == len(set().union(*map(splits.get, names))):  # type: ignore[arg-type]
-            kept = max(names, key=lambda name: "train" in splits[name])
-            log.report("similar_classes", f"Read {' and '.join(map(repr, names))} as one class, {kept!r}.")
-            for example in examples:
-                example.target = kept if example.target in names else example.target
-    return Labels(sorted({example.target for example in examples}))
 
 
 def _refuse_lists_of_classes(examples: list[Example], chosen: set[str | None], log: ReadLog) -> None:
@@ -108,24 +135,4 @@ def _refuse_lists_of_classes(examples: list[Example], chosen: set[str | None], l
         log.report("multi_label", message, [example.path for example in examples if example.target == name])
 
 
-def classes_of(example: Example) -> list[str]:
-    return [example.target]
-
-
-def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
-    trained = {example.target for example in examples if example.split == "train"}
-    if len(trained) < 2:
-        raise InputError(
-            f"{data.path or data.train or data.tfds} has only one class to train on, {min(trained)!r}.",
-            "A classifier needs two or more. Add a folder or label for the other images.",
-        )
-
-
-def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[RecordData]:
-    photo = images.decode(contents["image"], lambda size: images.for_square(size, image_size), pixels=labels.pixels)
-    index = labels.classes.index(example.target)
-    return [RecordData(photo, {"label": index}, index)]
-
-
-def draw(example: Example, photo: images.Photo, labels: Labels) -> tuple[Image.Image, Image.Image | None]:
-    return photo.image, None
+READER = ClassificationReader

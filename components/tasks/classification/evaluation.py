@@ -1,48 +1,34 @@
-"""How a classifier's results are named, scored and shown."""
+"""A classifier's metrics, and its part of the report."""
 
-import math
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from striate.components.data import images
-from striate.components.data.dataset import Example, Labels
+from striate.components.data.dataset import Example
+from striate.components.data.labels import Labels
 from striate.components.report.page import Section, image_uri
-from striate.components.tasks.scorer import HEADROOM, Prediction, Row, Scorer, Scores
+from striate.components.tasks.classification.prediction import ClassificationPredictor
+from striate.components.tasks.evaluator import Evaluator, Row, Scores
+from striate.components.tasks.predictor import Prediction
 
-TOP = 5
 CALIBRATION_BINS = 15
 MISTAKES = 24
 
 
-class ClassificationScorer(Scorer):
+class ClassificationEvaluator(Evaluator[Labels]):
+    predictor: ClassificationPredictor
     main_metric = "accuracy"
     class_metric = "recall"
     metric_names = ("accuracy", "top5_accuracy", "macro_f1", "calibration_error")
-    columns = ("label", "score")
-
-    def min_decode_size(self, size: images.Size) -> images.Size:
-        return (math.ceil(HEADROOM * self.model.details["image_size"]),) * 2
 
     def caption(self, row: Row) -> str:
-        return self.summary(row)
-
-    def describe(self, prediction: Prediction) -> dict[str, Any]:
-        probabilities = prediction["probabilities"]
-        top = {
-            self.model.classes[index]: float(probabilities[index])
-            for index in np.argsort(-probabilities, kind="stable")[:TOP]
-        }
-        return {"label": next(iter(top)), "score": next(iter(top.values())), "top": top}
-
-    def summary(self, description: dict[str, Any]) -> str:
-        return f"{description['label']} ({description['score']:.1%})"
+        return self.predictor.summary(row)
 
     def evaluate_image(self, prediction: Prediction, photo: images.Photo, example: Example, labels: Labels) -> Row:
-        result = self.describe(prediction)
+        result = self.predictor.describe(prediction)
         return {
             "truth": example.target,
             "label": result["label"],
@@ -74,7 +60,7 @@ class ClassificationScorer(Scorer):
         }
         return Scores(metrics, by_class)
 
-    def resampler(self, rows: list[Row], labels: Labels) -> Callable[[np.ndarray], float]:
+    def weighted_metric(self, rows: list[Row], labels: Labels) -> Callable[[np.ndarray], float]:
         is_right = np.array([row["quality"] for row in rows])
         return lambda counts: float(counts @ is_right / counts.sum())
 
@@ -120,8 +106,8 @@ class ClassificationScorer(Scorer):
                 f"{len(mistakes)} of {len(rows)} test images are wrong. A confident mistake is often a wrong label.",
                 pictures=[
                     (
-                        image_uri(self.read(example.path, side=320).image),
-                        f"{row['truth']}, taken for {self.summary(row)}\n{Path(example.path).name}",
+                        image_uri(self.predictor.read(example.path, side=320).image),
+                        f"{row['truth']}, taken for {self.predictor.summary(row)}\n{Path(example.path).name}",
                     )
                     for row, example in mistakes[:MISTAKES]
                 ],
@@ -138,4 +124,4 @@ def _calibration(rows: list[Row]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return np.bincount(bins, scores)[used] / sizes[used], np.bincount(bins, is_right)[used] / sizes[used], sizes[used]
 
 
-SCORER = ClassificationScorer
+EVALUATOR = ClassificationEvaluator

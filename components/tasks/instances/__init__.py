@@ -1,1 +1,18 @@
 """Objects, each with a box, a class and usually a mask."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from striate.components.data.labels import Labels
+
+MASK_SIDE = 56  # a record holds each object's mask stretched over its box, at this size
+
+
+@dataclass(frozen=True)
+class InstancesLabels(Labels):
+    has_masks: bool = True
+    category_ids: list[Any] = field(default_factory=list)  # the annotation file's own, by class
+    DISPLAY_FIELDS: ClassVar = ("category_ids",)
+
+
+LABELS = InstancesLabels

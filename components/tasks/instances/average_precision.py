@@ -109,7 +109,7 @@ class CocoEvaluation:
             detections += [(score, name, bool(match)) for score, match, is_ignored in judged if not is_ignored]
         return objects, sorted(detections, reverse=True)
 
-    def resampler(self) -> Callable[[np.ndarray], float]:
+    def weighted_ap(self) -> Callable[[np.ndarray], float]:
         """AP as a function of how often each image counts. With all counts 1 it equals `average()`."""
         by_class: dict[int, list[dict[str, Any]]] = {}
         for entry in self.matches():

@@ -1,37 +1,30 @@
 """Object data: COCO, YOLO, Pascal VOC, labelling tools' own files and instance-id masks."""
 
 from collections import Counter
-from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 from PIL import Image
 
-from striate.components.data import images, segmentation
-from striate.components.data.dataset import Example, Finding, Labels
+from striate.components.data import images, records, segmentation
+from striate.components.data.dataset import Example
 from striate.components.data.formats import layouts
 from striate.components.data.formats.layouts import Layout
 from striate.components.data.formats.masks import instance_masks
 from striate.components.data.formats.objects import coco, cvat, label_studio, labelme, object_checks, voc, yolo
 from striate.components.data.formats.place import Place
 from striate.components.data.formats.read_log import ReadLog
-from striate.components.data.records import Kind, RecordData
+from striate.components.data.records import RecordData
 from striate.components.data.renaming import Renaming
-from striate.components.data.samples import scenes
+from striate.components.tasks.instances import MASK_SIDE, InstancesLabels
 from striate.components.tasks.instances.overlay import draw_objects
+from striate.components.tasks.reader import Reader
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
-# `boxes` are y1, x1, y2, x2 in fractions of the image. `masks` has one square an object, one below another.
-FEATURES: dict[str, Kind] = {"boxes": "floats", "classes": "integers", "crowd": "integers", "masks": "mask"}
-HAS_IMAGE_LABELS = False
 TINY = 4  # pixels of the input: the finest stride
-MASK_SIDE = 56
 MARGIN = 1.6  # stored images may be this much larger than the input, so that zooming in stays sharp
 MAX_OBJECTS = 2000
-
-
-def write_files(data: Data, folder: Path) -> list[Finding]:
-    return scenes.write(folder)
 
 
 def _voc_boxes(place: Place) -> list[Example]:
@@ -51,80 +44,103 @@ LAYOUTS = [
 ]
 
 
-def recognises(place: Place) -> bool:
-    """Masks alone are more likely a segmenter's, and tags alone a classifier's."""
-    annotated = [Layout("voc", voc.read_boxes, True), *LAYOUTS[:-1]]
-    return layouts.any_fits(place, annotated, lambda example: bool(example.target["objects"]))
-
-
-def read(place: Place) -> list[Example]:
-    cure = "Export the labels as COCO, YOLO, VOC, CVAT, LabelMe or Label Studio do, or as instance-id masks."
-    return layouts.read(place, LAYOUTS, "labelled objects", cure)
-
-
-def label(examples: list[Example], data: Data, log: ReadLog) -> Labels:
-    renaming = Renaming(data.rename)
-    object_checks.check_all(examples, renaming, log)
-    for example in examples:
-        example.target["objects"] = [obj for obj in example.target["objects"] if obj["label"] is not None]
-    if busy := next((example for example in examples if len(example.target["objects"]) > MAX_OBJECTS), None):
-        raise InputError(f"{busy.path} has more than {MAX_OBJECTS} objects.", "Cut such images into tiles.")
-    objects = [obj for example in examples for obj in example.target["objects"]]
-    kinds = Counter(bool(obj["segmentation"]) for obj in objects if not obj["crowd"])
-    if not kinds:
-        raise InputError(
-            f"{examples[0].extra['source']} and the other label files hold no single objects.",
-            "Check the export. If its objects are marked iscrowd, add data.crowds=objects.",
-        )
-    has_masks = kinds[True] >= kinds[False]
-    if len(kinds) > 1:
-        outcome = "The others teach and test boxes only." if has_masks else "The model learns boxes only."
-        log.report("partial_masks", f"{kinds[True]} of {kinds.total()} objects have an outline. {outcome}")
-    ids = {}
-    for example in sorted(examples, key=lambda example: example.split == "test"):  # results are scored by the test file
-        ids.update({renaming(name): number for name, number in example.extra.pop("category_ids", {}).items()})
-    names = sorted({obj["label"] for obj in objects}, key=lambda name: (str(ids.get(name, "")).zfill(12), name))
-    return Labels(
-        names, {"has_masks": has_masks}, {"category_ids": [ids.get(name, index) for index, name in enumerate(names, 1)]}
-    )
-
-
-def classes_of(example: Example) -> list[str]:
-    return sorted({obj["label"] for obj in example.target["objects"] if not obj["crowd"]})
-
-
-def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
-    for split in ("train", "test"):
-        if not any(classes_of(example) for example in examples if example.split == split):
-            raise InputError(f"No {split} image has an object.", f"Label some, or name the split with data.{split}.")
-
-
-def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[RecordData]:
-    photo = images.decode(
-        contents["image"], lambda size: images.within(size, round(MARGIN * image_size)), pixels=labels.pixels
-    )
-    objects = example.target["objects"]
-    width, height = photo.size
-    boxes = [object_checks.clip_box(obj["box"], photo.size) for obj in objects]
-    masks = np.zeros((max(1, len(objects)), MASK_SIDE, MASK_SIDE), np.uint8)
-    for index, (obj, box) in enumerate(zip(objects, boxes, strict=True)):
-        if labels.encoding["has_masks"] and obj["segmentation"] and not obj["crowd"]:
-            masks[index] = _within_box(obj["segmentation"], box, photo.size)
-    fractions = np.reshape(boxes, (-1, 4))[:, [1, 0, 3, 2]] / [height, width, height, width]
-    values = {
-        "boxes": fractions.ravel().tolist(),
-        "classes": [labels.classes.index(obj["label"]) for obj in objects],
-        "crowd": [int(obj["crowd"]) for obj in objects],
-        "masks": images.to_bytes(Image.fromarray(masks.reshape(-1, MASK_SIDE)), "PNG"),
+class InstancesReader(Reader[InstancesLabels]):
+    features: ClassVar = {
+        "boxes": records.FLOATS,  # y1, x1, y2, x2 in fractions of the image
+        "classes": records.INTEGERS,
+        "crowd": records.INTEGERS,
+        "masks": records.MASK,  # one square an object, one below another
     }
-    sizes = (fractions[:, 2:] - fractions[:, :2])[[not obj["crowd"] for obj in objects]]
-    summary = {"size": [height, width], "count": len(objects), "objects": sizes.round(4).tolist()}
-    is_tiny = np.sqrt((sizes * [height, width]).prod(1)) * image_size / max(photo.size) < TINY
-    remark = (
-        "tiny_objects",
-        f"have objects under {TINY} pixels at this input size. Raise data.image_size to find them",
-    )
-    return [RecordData(photo, values, summary, remark if is_tiny.any() else None)]
+
+    def recognises(self, place: Place) -> bool:
+        """Masks alone are more likely a segmenter's, and tags alone a classifier's."""
+        annotated = [Layout("voc", voc.read_boxes, True), *LAYOUTS[:-1]]
+        return layouts.any_fits(place, annotated, lambda example: bool(example.target["objects"]))
+
+    def read(self, place: Place) -> list[Example]:
+        cure = "Export the labels as COCO, YOLO, VOC, CVAT, LabelMe or Label Studio do, or as instance-id masks."
+        return layouts.read(place, LAYOUTS, "labelled objects", cure)
+
+    def label(self, examples: list[Example], data: Data, log: ReadLog) -> InstancesLabels:
+        renaming = Renaming(data.rename)
+        object_checks.check_all(examples, renaming, log)
+        for example in examples:
+            example.target["objects"] = [obj for obj in example.target["objects"] if obj["label"] is not None]
+        if busy := next((example for example in examples if len(example.target["objects"]) > MAX_OBJECTS), None):
+            raise InputError(f"{busy.path} has more than {MAX_OBJECTS} objects.", "Cut such images into tiles.")
+        objects = [obj for example in examples for obj in example.target["objects"]]
+        kinds = Counter(bool(obj["segmentation"]) for obj in objects if not obj["crowd"])
+        if not kinds:
+            raise InputError(
+                f"{examples[0].extra['source']} and the other label files hold no single objects.",
+                "Check the export. If its objects are marked iscrowd, add data.crowds=objects.",
+            )
+        has_masks = kinds[True] >= kinds[False]
+        if len(kinds) > 1:
+            outcome = "The others teach and test boxes only." if has_masks else "The model learns boxes only."
+            log.report("partial_masks", f"{kinds[True]} of {kinds.total()} objects have an outline. {outcome}")
+        ids = {}
+        for example in sorted(
+            examples, key=lambda example: example.split == "test"
+        ):  # results are scored by the test file
+            ids.update({renaming(name): number for name, number in example.extra.pop("category_ids", {}).items()})
+        names = sorted({obj["label"] for obj in objects}, key=lambda name: (str(ids.get(name, "")).zfill(12), name))
+        category_ids = [ids.get(name, index) for index, name in enumerate(names, 1)]
+        return InstancesLabels(names, has_masks=has_masks, category_ids=category_ids)
+
+    def classes_of(self, example: Example) -> list[str]:
+        return sorted({obj["label"] for obj in example.target["objects"] if not obj["crowd"]})
+
+    def require_enough(self, examples: list[Example], labels: InstancesLabels, data: Data) -> None:
+        for split in ("train", "test"):
+            if not any(self.classes_of(example) for example in examples if example.split == split):
+                raise InputError(
+                    f"No {split} image has an object.", f"Label some, or name the split with data.{split}."
+                )
+
+    def encode(
+        self, example: Example, contents: dict[str, bytes], labels: InstancesLabels, image_size: int
+    ) -> list[RecordData]:
+        photo = images.decode(
+            contents["image"], lambda size: images.within(size, round(MARGIN * image_size)), pixels=labels.pixels
+        )
+        objects = example.target["objects"]
+        width, height = photo.size
+        boxes = [object_checks.clip_box(obj["box"], photo.size) for obj in objects]
+        masks = np.zeros((max(1, len(objects)), MASK_SIDE, MASK_SIDE), np.uint8)
+        for index, (obj, box) in enumerate(zip(objects, boxes, strict=True)):
+            if labels.has_masks and obj["segmentation"] and not obj["crowd"]:
+                masks[index] = _within_box(obj["segmentation"], box, photo.size)
+        fractions = np.reshape(boxes, (-1, 4))[:, [1, 0, 3, 2]] / [height, width, height, width]
+        values = {
+            "boxes": fractions.ravel().tolist(),
+            "classes": [labels.classes.index(obj["label"]) for obj in objects],
+            "crowd": [int(obj["crowd"]) for obj in objects],
+            "masks": images.to_bytes(Image.fromarray(masks.reshape(-1, MASK_SIDE)), "PNG"),
+        }
+        sizes = (fractions[:, 2:] - fractions[:, :2])[[not obj["crowd"] for obj in objects]]
+        summary = {"size": [height, width], "count": len(objects), "objects": sizes.round(4).tolist()}
+        is_tiny = np.sqrt((sizes * [height, width]).prod(1)) * image_size / max(photo.size) < TINY
+        remark = (
+            "tiny_objects",
+            f"have objects under {TINY} pixels at this input size. Raise data.image_size to find them",
+        )
+        return [RecordData(photo, values, summary, remark if is_tiny.any() else None)]
+
+    def draw(
+        self, example: Example, photo: images.Photo, labels: InstancesLabels
+    ) -> tuple[Image.Image, Image.Image | None]:
+        """The mask numbers the objects from 1."""
+        objects = example.target["objects"]
+        numbers = np.zeros(photo.size[::-1], np.uint16)
+        for number, obj in sorted(enumerate(objects, 1), key=lambda item: -item[1]["area"]):
+            if obj["segmentation"]:
+                numbers[segmentation.to_mask(obj["segmentation"], photo.size) > 0] = number
+        mask = Image.fromarray(numbers) if labels.has_masks else None
+        return draw_objects(photo.image, objects, labels.classes, 480), mask
+
+    def has_objects(self, example: Example) -> bool:
+        return True
 
 
 def _within_box(outline: segmentation.Segmentation, box: list[float], size: images.Size) -> np.ndarray:
@@ -144,12 +160,4 @@ def _within_box(outline: segmentation.Segmentation, box: list[float], size: imag
     )
 
 
-def draw(example: Example, photo: images.Photo, labels: Labels) -> tuple[Image.Image, Image.Image | None]:
-    """The mask numbers the objects from 1."""
-    objects = example.target["objects"]
-    numbers = np.zeros(photo.size[::-1], np.uint16)
-    for number, obj in sorted(enumerate(objects, 1), key=lambda item: -item[1]["area"]):
-        if obj["segmentation"]:
-            numbers[segmentation.to_mask(obj["segmentation"], photo.size) > 0] = number
-    mask = Image.fromarray(numbers) if labels.encoding["has_masks"] else None
-    return draw_objects(photo.image, objects, labels.classes, 480), mask
+READER = InstancesReader

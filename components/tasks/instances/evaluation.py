@@ -1,23 +1,22 @@
-"""How found objects are named, scored and shown."""
+"""A detector's threshold and COCO metrics, and its part of the report."""
 
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
 from pycocotools import mask as rle
 
 from striate.components.data import images
-from striate.components.data.dataset import Example, Labels
-from striate.components.inference.model_file import ModelFile
+from striate.components.data.dataset import Example
 from striate.components.report import drawing
 from striate.components.report.page import Section, image_uri
+from striate.components.tasks.evaluator import Evaluator, Row, Scores, worst_first
+from striate.components.tasks.instances import InstancesLabels
 from striate.components.tasks.instances.average_precision import SIZES, CocoEvaluation
-from striate.components.tasks.instances.overlay import draw_objects
-from striate.components.tasks.instances.paste_masks import paste_mask
-from striate.components.tasks.scorer import DETAILED_SIDE, HEADROOM, Prediction, Row, Scorer, Scores
+from striate.components.tasks.instances.prediction import InstancesPredictor, xywh
+from striate.components.tasks.predictor import Prediction
 
 VALIDATION_IMAGES = 500
 SHOWN = 12
@@ -25,93 +24,45 @@ CURVES = 8  # classes in a chart
 VARIANTS = ("", "50", "75", *(f"_{size}" for size in SIZES[1:]))
 
 
-class InstancesScorer(Scorer):
+class InstancesEvaluator(Evaluator[InstancesLabels]):
+    predictor: InstancesPredictor
     class_metric = "ap"
     metric_names = tuple(f"{kind}_ap{variant}" for kind in ("mask", "box") for variant in VARIANTS)
-    columns = ("label", "score", "x1", "y1", "x2", "y2")
 
-    def __init__(self, model: ModelFile) -> None:
-        super().__init__(model)
-        self.kinds = ["mask", "box"] if model.details["has_masks"] else ["box"]
+    def __init__(self, predictor: InstancesPredictor) -> None:
+        super().__init__(predictor)
+        self.kinds = ["mask", "box"] if predictor.labels.has_masks else ["box"]
         self.main_metric = f"{self.kinds[0]}_ap"
-        self.threshold = float(model.metadata.get("score_threshold", 0.5))
         self._evaluations: deque[CocoEvaluation] = deque(maxlen=2)  # two kinds of one model, or one kind of two
 
-    def calibrate(self, validation: list[Example], labels: Labels) -> None:
+    def calibrate(self, validation: list[Example], labels: InstancesLabels) -> None:
         rows = list(self.evaluate_images(validation[:VALIDATION_IMAGES], labels))
-        self.threshold = round(CocoEvaluation(rows, labels.classes, "box").best_threshold(), 3)
+        self.predictor.threshold = round(CocoEvaluation(rows, labels.classes, "box").best_threshold(), 3)
 
-    def min_decode_size(self, size: images.Size) -> images.Size:
-        return images.within(size, max(DETAILED_SIDE, round(HEADROOM * self.model.details["image_size"])))
-
-    def predict(self, photo: images.Photo) -> Prediction:
-        detections = super().predict(photo)
-        detections = {name: values[: detections["count"]] for name, values in detections.items() if name != "count"}
-        boxes = detections["boxes"] * np.tile(np.divide(photo.size, photo.image.size), 2)
-        return detections | {"boxes": boxes, "size": np.array(photo.size)}
-
-    def describe(self, prediction: Prediction) -> dict[str, Any]:
-        size = tuple(prediction["size"].tolist())
-        objects = []
-        for slot, (box, score, label) in enumerate(
-            zip(*(prediction[name] for name in ("boxes", "scores", "classes")), strict=True)
-        ):
-            outline = paste_mask(prediction["masks"][slot], box, size) if "masks" in prediction else None
-            box = [round(value, 2) for value in box.tolist()]
-            objects.append(
-                {"label": self.model.classes[label], "score": float(score), "box": box, "segmentation": outline}
-            )
-        return {"width": size[0], "height": size[1], "threshold": self.threshold, "objects": objects}
-
-    def summary(self, description: dict[str, Any]) -> str:
-        return ", ".join(f"{row['label']} ({row['score']:.0%})" for row in self.table_rows(description)) or "nothing"
-
-    def table_rows(self, description: dict[str, Any]) -> list[dict[str, Any]]:
-        sure = [obj for obj in description["objects"] if obj["score"] >= self.threshold]
-        return [obj | dict(zip(self.columns[2:], obj["box"], strict=True)) for obj in sure]
-
-    def coco_results(self, description: dict[str, Any]) -> list[dict[str, Any]]:
-        ids = dict(zip(self.model.classes, self.model.details["category_ids"], strict=True))
-        return [
-            {"category_id": ids[obj["label"]], "bbox": _corner_and_size(obj["box"]), "score": obj["score"]}
-            | ({"segmentation": obj["segmentation"]} if obj["segmentation"] else {})
-            for obj in description["objects"]
-        ]
-
-    def save(self, prediction: Prediction, photo: images.Photo, stem: Path) -> None:
-        self.overlay(prediction, photo).save(f"{stem}.overlay.jpg", quality=90)
-
-    def overlay(self, prediction: Prediction, photo: images.Photo) -> Image.Image:
-        sure = int(np.sum(prediction["scores"] >= self.threshold))  # they come first, and only their masks are pasted
-        drawn = {name: values if name == "size" else values[:sure] for name, values in prediction.items()}
-        return self._drawn(photo.whole(), self.describe(drawn)["objects"], self.threshold, 2048)
-
-    def _drawn(self, image: Image.Image, objects: list[dict[str, Any]], threshold: float, side: int) -> Image.Image:
-        sure = [obj for obj in objects if obj.get("score", 1) >= threshold]
-        return draw_objects(image, sure, self.model.classes, side)
-
-    def evaluate_image(self, prediction: Prediction, photo: images.Photo, example: Example, labels: Labels) -> Row:
+    def evaluate_image(
+        self, prediction: Prediction, photo: images.Photo, example: Example, labels: InstancesLabels
+    ) -> Row:
         truth = example.target["objects"]
-        detections = self.describe(prediction)["objects"]
+        detections = self.predictor.describe(prediction)["objects"]
         wanted = [entry for entry in truth if not entry["crowd"]]
-        sure = [entry for entry in detections if entry["score"] >= 0.5]
-        quality = float(not wanted and not sure)
-        if wanted and sure:  # an F1 in which each object counts by its best overlap
+        confident = [entry for entry in detections if entry["score"] >= 0.5]
+        quality = float(not wanted and not confident)
+        if wanted and confident:  # an F1 in which each object counts by its best overlap
             overlap = rle.iou(
-                *([_corner_and_size(entry["box"]) for entry in part] for part in (sure, wanted)), [0] * len(wanted)
+                *([xywh(entry["box"]) for entry in part] for part in (confident, wanted)), [0] * len(wanted)
             )
-            overlap *= [[first["label"] == second["label"] for second in wanted] for first in sure]
-            quality = min(1.0, 2 * float(overlap.max(0).sum()) / (len(wanted) + len(sure)))
+            overlap *= [[first["label"] == second["label"] for second in wanted] for first in confident]
+            quality = min(1.0, 2 * float(overlap.max(0).sum()) / (len(wanted) + len(confident)))
         return {"size": photo.size, "truth": truth, "found": detections, "quality": quality}
 
-    def _evaluation(self, rows: list[Row], labels: Labels, kind: str) -> CocoEvaluation:
+    def _evaluation(self, rows: list[Row], labels: InstancesLabels, kind: str) -> CocoEvaluation:
         for known in self._evaluations:
             if known.rows is rows and (known.classes, known.kind) == (labels.classes, kind):
                 return known
         self._evaluations.append(CocoEvaluation(rows, labels.classes, kind))
         return self._evaluations[-1]
 
-    def scores(self, rows: list[Row], labels: Labels) -> Scores:
+    def scores(self, rows: list[Row], labels: InstancesLabels) -> Scores:
         metrics: dict[str, float] = {}
         evaluations = {kind: self._evaluation(rows, labels, kind) for kind in self.kinds}
         for kind, result in evaluations.items():
@@ -128,31 +79,31 @@ class InstancesScorer(Scorer):
             }
         main = evaluations[self.kinds[0]]
         by_class = {}
-        errors = evaluations["box"].errors(self.threshold)
+        errors = evaluations["box"].errors(self.predictor.threshold)
         for index, name in enumerate(labels.classes):
             if (ap := main.average(label=index)) is not None:
                 by_class[name] = {"ap": ap, "box ap": evaluations["box"].average(label=index) or 0.0, **errors[name]}
-        return Scores(metrics, by_class, {"score_threshold": f"{self.threshold:.3f}"})
+        return Scores(metrics, by_class, {"score_threshold": f"{self.predictor.threshold:.3f}"})
 
-    def resampler(self, rows: list[Row], labels: Labels) -> Callable[[np.ndarray], float]:
-        return self._evaluation(rows, labels, self.kinds[0]).resampler()
+    def weighted_metric(self, rows: list[Row], labels: InstancesLabels) -> Callable[[np.ndarray], float]:
+        return self._evaluation(rows, labels, self.kinds[0]).weighted_ap()
 
     def classes_in(self, row: Row) -> set[str]:
         return {entry["label"] for entry in row["truth"] if not entry["crowd"]}
 
-    def class_scores(self, rows: list[Row], labels: Labels) -> dict[str, float]:
+    def class_scores(self, rows: list[Row], labels: InstancesLabels) -> dict[str, float]:
         evaluation = self._evaluation(rows, labels, self.kinds[0])
         scores = {name: evaluation.average(label=index) for index, name in enumerate(labels.classes)}
         return {name: score for name, score in scores.items() if score is not None}
 
-    def baseline_score(self, rows: list[Row], labels: Labels) -> float:
+    def baseline_score(self, rows: list[Row], labels: InstancesLabels) -> float:
         return 0.0  # that of finding nothing
 
-    def sections(self, rows: list[Row], examples: list[Example], labels: Labels) -> list[Section]:
+    def sections(self, rows: list[Row], examples: list[Example], labels: InstancesLabels) -> list[Section]:
         from striate.components.report import charts
 
         main = self._evaluation(rows, labels, self.kinds[0])
-        threshold = self.threshold
+        threshold = self.predictor.threshold
         errors = self._evaluation(rows, labels, "box").errors(threshold)
         curves = [
             (name, main.precision[0, :, index, 0])
@@ -162,9 +113,9 @@ class InstancesScorer(Scorer):
         curves = sorted(curves, key=lambda curve: curve[1].mean())[: 3 * CURVES]
         recall = main.coco.params.recThrs
         pictures = []
-        for row, example in sorted(zip(rows, examples, strict=True), key=lambda pair: pair[0]["quality"])[:SHOWN]:
-            image = self.read(example.path).image
-            sheet = drawing.side_by_side([self._drawn(image, row[part], threshold, 540) for part in ("truth", "found")])
+        for row, example in worst_first(rows, examples, SHOWN):
+            image = self.predictor.read(example.path).image
+            sheet = drawing.side_by_side([self.predictor.draw(image, row[part], 540) for part in ("truth", "found")])
             pictures.append((image_uri(sheet, 1084), Path(example.path).name))
         misses, alarms = (sum(counts[key] for counts in errors.values()) for key in ("missed", "false alarms"))
         return [
@@ -191,9 +142,18 @@ class InstancesScorer(Scorer):
             ),
         ]
 
+    def draw_training_example(self, example: dict[str, np.ndarray]) -> Image.Image:
+        slots = np.flatnonzero(example["is_object"])
+        classes = self.predictor.labels.classes
+        colours = drawing.palette(len(classes))
+        has_masks = self.predictor.labels.has_masks
+        return drawing.draw_boxes(
+            Image.fromarray(example["image"]),
+            example["whole_boxes" if has_masks else "boxes"][slots][:, [1, 0, 3, 2]],
+            [example["masks"][slot] / 255 if has_masks else None for slot in slots],
+            [classes[label] for label in example["classes"][slots]],
+            [colours[label] for label in example["classes"][slots]],
+        )
 
-def _corner_and_size(box: list[float]) -> list[float]:
-    return [box[0], box[1], box[2] - box[0], box[3] - box[1]]
 
-
-SCORER = InstancesScorer
+EVALUATOR = InstancesEvaluator

@@ -1,1 +1,20 @@
 """One label for each pixel."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from striate.components.data.labels import Labels
+
+UNLABELLED = 255  # in a class map, a pixel that counts for nothing
+MaskKind = Literal["index", "colour", "two_tone"]  # how mask files are read; the last is thresholded at mid-grey
+
+
+@dataclass(frozen=True)
+class SemanticLabels(Labels):
+    kind: MaskKind | Literal["outlines"] = "index"
+    max_side: int | None = None  # larger images are shrunk to this longer side
+    colours: list[list[int]] | None = None  # the masks' own, by class
+    DISPLAY_FIELDS: ClassVar = ("colours",)
+
+
+LABELS = SemanticLabels

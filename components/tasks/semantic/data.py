@@ -2,38 +2,33 @@
 
 import itertools
 from collections.abc import Callable
-from pathlib import Path
+from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 from PIL import Image
 
-from striate.components.data import images
-from striate.components.data.dataset import Example, Finding, Labels
+from striate.components.data import images, records
+from striate.components.data.dataset import Example
 from striate.components.data.formats import layouts
 from striate.components.data.formats.layouts import Layout
 from striate.components.data.formats.masks import mask_folders
 from striate.components.data.formats.objects import coco, cvat, label_studio, labelme, object_checks
 from striate.components.data.formats.place import Place
 from striate.components.data.formats.read_log import ReadLog
-from striate.components.data.records import Kind, RecordData
+from striate.components.data.records import RecordData
 from striate.components.data.renaming import Renaming
-from striate.components.data.samples import scenes
 from striate.components.report import drawing
-from striate.components.tasks.semantic import mask_codes, targets
+from striate.components.tasks.reader import Reader
+from striate.components.tasks.semantic import UNLABELLED, SemanticLabels, mask_codes, targets
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
-FEATURES: dict[str, Kind] = {"mask": "mask"}
-HAS_IMAGE_LABELS = False
 OTHER_MASKS = r"SegmentationObject|panoptic_|_(instanceIds|color)\."
 TILE = 1024  # larger images are stored in tiles, so that a random crop never decodes much more than it needs
 SIDES = (512, 768, 1024, 1536, 2048, 3072)
 KEPT_DETAIL = 0.93  # the mean IoU that masks must keep with themselves when shrunk
 SAMPLED_MASKS = 12
-
-
-def write_files(data: Data, folder: Path) -> list[Finding]:
-    return scenes.write(folder)
 
 
 def _masks(place: Place) -> list[Example]:
@@ -64,27 +59,81 @@ LAYOUTS = [
 ]
 
 
-def recognises(place: Place) -> bool:
-    return bool(_masks(place))
+class SemanticReader(Reader[SemanticLabels]):
+    features: ClassVar = {"mask": records.MASK}
+
+    def recognises(self, place: Place) -> bool:
+        return bool(_masks(place))
+
+    def read(self, place: Place) -> list[Example]:
+        cure = (
+            "Put them in parallel folders such as images/ and masks/, with the same stems, and name the folder "
+            "above both; or add outlines as COCO, CVAT, LabelMe or Label Studio export them."
+        )
+        return layouts.read(place, LAYOUTS, "images with masks", cure)
+
+    def label(self, examples: list[Example], data: Data, log: ReadLog) -> SemanticLabels:
+        if len({"mask" in example.files for example in examples}) > 1:
+            raise InputError("Some splits have mask files and others outlines.", "Give every split in one format.")
+        labels = (
+            mask_codes.settle(examples, data, log)
+            if "mask" in examples[0].files
+            else _polygon_labels(examples, data, log)
+        )
+        return replace(labels, max_side=data.max_side or _choose_max_side(examples, labels))
+
+    def classes_of(self, example: Example) -> list[str]:
+        if "mask" in example.files:
+            return sorted({name for _, name in example.target})
+        return sorted(
+            {"background", *(obj["label"] for obj in example.target["objects"] if obj["segmentation"])} - {None}
+        )
+
+    def require_enough(self, examples: list[Example], labels: SemanticLabels, data: Data) -> None:
+        if len({name for example in examples if example.split == "train" for name in self.classes_of(example)}) < 2:
+            raise InputError(
+                f"The training masks of {data.path or data.train} have fewer than two classes.",
+                "Check that they are not blank, and that data.ignore_label is not the background.",
+            )
+
+    def encode(
+        self, example: Example, contents: dict[str, bytes], labels: SemanticLabels, image_size: int
+    ) -> list[RecordData]:
+        side = labels.max_side
+        photo = images.decode(
+            contents["image"], (lambda size: images.within(size, side)) if side else None, pixels=labels.pixels
+        )
+        mask = Image.fromarray(targets.class_map(example, contents.get("mask"), photo.size, photo.orientation, labels))
+        mask = mask.resize(photo.image.size, Image.Resampling.NEAREST)
+        columns, rows = (
+            np.linspace(0, length, -(-length // TILE) + 1).round().astype(int).tolist() for length in mask.size
+        )
+        pieces = []
+        for (top, bottom), (left, right) in itertools.product(itertools.pairwise(rows), itertools.pairwise(columns)):
+            tile = mask.crop(box := (left, top, right, bottom))
+            part = photo if tile.size == mask.size else photo.cropped(box)[0]
+            pixels = {index: count for index, count in enumerate(tile.histogram()[:UNLABELLED]) if count}
+            pieces.append(
+                RecordData(
+                    part, {"mask": images.to_bytes(tile, "PNG")}, {"size": tile.size, "pixels": [*pixels.items()]}
+                )
+            )
+        return pieces
+
+    def draw(
+        self, example: Example, photo: images.Photo, labels: SemanticLabels
+    ) -> tuple[Image.Image, Image.Image | None]:
+        """The mask has each pixel's index among the classes, or 255 where it counts for nothing."""
+        mask = images.contents(example.files["mask"]) if "mask" in example.files else None
+        indexes = targets.class_map(example, mask, photo.size, photo.orientation, labels)
+        colours = labels.colours or drawing.palette(len(labels.classes))
+        return drawing.overlay_labels(photo.image, indexes, colours), drawing.palette_image(indexes, colours)
+
+    def has_objects(self, example: Example) -> bool:
+        return "mask" not in example.files
 
 
-def read(place: Place) -> list[Example]:
-    cure = (
-        "Put them in parallel folders such as images/ and masks/, with the same stems, and name the folder above both; "
-        "or add outlines as COCO, CVAT, LabelMe or Label Studio export them."
-    )
-    return layouts.read(place, LAYOUTS, "images with masks", cure)
-
-
-def label(examples: list[Example], data: Data, log: ReadLog) -> Labels:
-    if len({"mask" in example.files for example in examples}) > 1:
-        raise InputError("Some splits have mask files and others outlines.", "Give every split in one format.")
-    labels = mask_codes.settle(examples, data, log) if "mask" in examples[0].files else _outlined(examples, data, log)
-    labels.encoding["max_side"] = data.max_side or _choose_max_side(examples, labels)
-    return labels
-
-
-def _outlined(examples: list[Example], data: Data, log: ReadLog) -> Labels:
+def _polygon_labels(examples: list[Example], data: Data, log: ReadLog) -> SemanticLabels:
     object_checks.check_all(examples, Renaming(data.rename), log)
     objects = [obj for example in examples for obj in example.target["objects"]]
     names = {obj["label"] for obj in objects if obj["segmentation"]} - {None}
@@ -96,24 +145,10 @@ def _outlined(examples: list[Example], data: Data, log: ReadLog) -> Labels:
         )
     if boxes := sum(not obj["segmentation"] for obj in objects):
         log.choose(f"{boxes} objects have a box but no outline, so their pixels count for nothing.")
-    return Labels(["background", *sorted(names - {"background"})], {"kind": "outlines"}, {"colours": None})
+    return SemanticLabels(["background", *sorted(names - {"background"})], kind="outlines")
 
 
-def classes_of(example: Example) -> list[str]:
-    if "mask" in example.files:
-        return sorted({name for _, name in example.target})
-    return sorted({"background", *(obj["label"] for obj in example.target["objects"] if obj["segmentation"])} - {None})
-
-
-def require_enough(examples: list[Example], labels: Labels, data: Data) -> None:
-    if len({name for example in examples if example.split == "train" for name in classes_of(example)}) < 2:
-        raise InputError(
-            f"The training masks of {data.path or data.train} have fewer than two classes.",
-            "Check that they are not blank, and that data.ignore_label is not the background.",
-        )
-
-
-def _choose_max_side(examples: list[Example], labels: Labels) -> int | None:
+def _choose_max_side(examples: list[Example], labels: SemanticLabels) -> int | None:
     """The longest side at which the masks keep their detail; None if they need all that they have.
 
     A phone photo of one large thing is best seen shrunk, and an aerial image of thin roads is not.
@@ -141,34 +176,8 @@ def _kept_detail(mask: Image.Image, side: int) -> float:
     before, after = (np.asarray(image.resize(sample, Image.Resampling.NEAREST)).ravel() for image in (mask, coarse))
     both = np.bincount(before[before == after], minlength=256)
     sizes = np.bincount(np.append(before, after), minlength=256)
-    present = np.flatnonzero(sizes[: targets.UNLABELLED])
+    present = np.flatnonzero(sizes[:UNLABELLED])
     return float(np.mean(both[present] / (sizes - both)[present])) if len(present) else 1.0
 
 
-def encode(example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[RecordData]:
-    side = labels.encoding["max_side"]
-    photo = images.decode(
-        contents["image"], (lambda size: images.within(size, side)) if side else None, pixels=labels.pixels
-    )
-    mask = Image.fromarray(targets.class_map(example, contents.get("mask"), photo.size, photo.orientation, labels))
-    mask = mask.resize(photo.image.size, Image.Resampling.NEAREST)
-    columns, rows = (
-        np.linspace(0, length, -(-length // TILE) + 1).round().astype(int).tolist() for length in mask.size
-    )
-    pieces = []
-    for (top, bottom), (left, right) in itertools.product(itertools.pairwise(rows), itertools.pairwise(columns)):
-        tile = mask.crop(box := (left, top, right, bottom))
-        part = photo if tile.size == mask.size else photo.cropped(box)[0]
-        pixels = {index: count for index, count in enumerate(tile.histogram()[: targets.UNLABELLED]) if count}
-        pieces.append(
-            RecordData(part, {"mask": images.to_bytes(tile, "PNG")}, {"size": tile.size, "pixels": [*pixels.items()]})
-        )
-    return pieces
-
-
-def draw(example: Example, photo: images.Photo, labels: Labels) -> tuple[Image.Image, Image.Image | None]:
-    """The mask has each pixel's index among the classes, or 255 where it counts for nothing."""
-    mask = images.contents(example.files["mask"]) if "mask" in example.files else None
-    indexes = targets.class_map(example, mask, photo.size, photo.orientation, labels)
-    colours = labels.display["colours"] or drawing.palette(len(labels.classes))
-    return drawing.overlay_labels(photo.image, indexes, colours), drawing.palette_image(indexes, colours)
+READER = SemanticReader

@@ -10,14 +10,14 @@ import numpy as np
 from striate.components.core import parallel
 from striate.components.core.files import some
 from striate.components.data import images
-from striate.components.data.dataset import Example, Labels
+from striate.components.data.dataset import Example
 from striate.components.data.formats.masks import label_map, mask_files
 from striate.components.data.formats.masks.label_map import LabelMap
 from striate.components.data.formats.objects import voc
 from striate.components.data.formats.read_log import ReadLog
 from striate.components.data.renaming import Renaming
-from striate.components.tasks.semantic import mask_scan
-from striate.components.tasks.semantic.mask_scan import Kind, Scan
+from striate.components.tasks.semantic import MaskKind, SemanticLabels, mask_scan
+from striate.components.tasks.semantic.mask_scan import Scan
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
@@ -35,7 +35,7 @@ class Coding(NamedTuple):
     ignored: set[int]
 
 
-def settle(examples: list[Example], data: Data, log: ReadLog) -> Labels:
+def settle(examples: list[Example], data: Data, log: ReadLog) -> SemanticLabels:
     """Sets each example's target to the codes in its mask, each with its class's name."""
     paths = [example.files["mask"] for example in examples]
     scans = {scan.path: scan for scan in parallel.parallel_map(mask_scan.scan, paths) if scan}
@@ -69,7 +69,7 @@ def settle(examples: list[Example], data: Data, log: ReadLog) -> Labels:
         raise InputError(f"The masks have {len(names)} classes; the limit is {MAX_CLASSES}.", "Merge some.")
     colours = ChainMap(*(meaning.colours for meaning in meanings))
     shown = [mask_files.unpack_rgb(colours[name]) for name in names] if colours.keys() >= set(names) else None
-    return Labels(names, {"kind": kind}, {"colours": shown})
+    return SemanticLabels(names, kind=kind, colours=shown)
 
 
 class _Meaning(NamedTuple):
@@ -80,7 +80,7 @@ class _Meaning(NamedTuple):
     colours: dict[str | None, int]
     old_names: list[str]  # all that data.rename may speak of
 
-    def target(self, scan: Scan, kind: Kind) -> list[list[Any]]:
+    def target(self, scan: Scan, kind: MaskKind) -> list[list[Any]]:
         codes = sorted(set(scan.codes(kind)))
         if strays := [code for code in codes if code not in self.name_of]:
             raise _stray(scan.path, strays[0], kind, len(self.classes))
@@ -88,7 +88,7 @@ class _Meaning(NamedTuple):
 
 
 def _meaning(
-    scans: list[Scan], kind: Kind, known: LabelMap | None, ignore: Ignore, renaming: Renaming, log: ReadLog
+    scans: list[Scan], kind: MaskKind, known: LabelMap | None, ignore: Ignore, renaming: Renaming, log: ReadLog
 ) -> _Meaning:
     counts = Counter(code for scan in scans for code in set(scan.codes(kind)) - {mask_files.NO_DATA})
     if kind == "colour":
@@ -204,7 +204,7 @@ def _index_classes(counts: Counter[int], known: LabelMap | None, ignore: Ignore,
     )
 
 
-def _names(index_of: dict[int, int], known: LabelMap | None, kind: Kind, ignore: Ignore) -> list[str]:
+def _names(index_of: dict[int, int], known: LabelMap | None, kind: MaskKind, ignore: Ignore) -> list[str]:
     """An index that no mask uses keeps its place, so that the model's labels equal the masks' values."""
     count = max(index_of.values(), default=0) + 1
     if count > MAX_CLASSES:
@@ -226,7 +226,7 @@ def _names(index_of: dict[int, int], known: LabelMap | None, kind: Kind, ignore:
     return names
 
 
-def _own_colours(scans: list[Scan], kind: Kind, index_of: dict[int, int], count: int) -> list[int] | None:
+def _own_colours(scans: list[Scan], kind: MaskKind, index_of: dict[int, int], count: int) -> list[int] | None:
     """The masks' own colours, for drawing results, if they give each class a different one."""
     coloured = [scan for scan in scans if kind == "colour" or (kind == "index" and scan.has_palette)]
     pairs = (pair for scan in coloured for pair in zip(scan.codes(kind), scan.colours, strict=True))
@@ -234,7 +234,7 @@ def _own_colours(scans: list[Scan], kind: Kind, index_of: dict[int, int], count:
     return [colours[index] for index in range(count)] if len(set(colours.values())) == count else None
 
 
-def _stray(path: str, code: int, kind: Kind, count: int) -> InputError:
+def _stray(path: str, code: int, kind: MaskKind, count: int) -> InputError:
     if kind == "colour":
         return InputError(
             f"{path} holds the colour #{code:06x}, which is no class's.",

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
@@ -10,9 +9,8 @@ from striate.components.data import images
 from striate.components.data.formats.masks import mask_files
 from striate.components.data.formats.masks.label_map import LabelMap
 from striate.components.data.formats.read_log import ReadLog
+from striate.components.tasks.semantic import MaskKind
 from striate.configs.errors import InputError
-
-Kind = Literal["index", "colour", "two_tone"]  # the last is cut at mid-grey
 
 TOO_MANY_VALUES = 1000
 # How far JPEG ringing moves black and white.
@@ -31,7 +29,7 @@ class Scan:
     is_two_tone: bool  # black and white, but for its edges
     greys: list[int]  # the values between those, if it is
 
-    def codes(self, kind: Kind) -> list[int]:
+    def codes(self, kind: MaskKind) -> list[int]:
         if kind == "two_tone":
             return sorted({255 * (colour >= 0x800000) for colour in self.colours})
         return self.values if kind == "index" else self.colours
@@ -68,7 +66,7 @@ def _is_two_tone(mask: mask_files.MaskFile, values: np.ndarray, is_blurred: bool
     return bool(np.all((patches <= DARK) | (patches >= BRIGHT)) if is_blurred else set(patches.tolist()) <= {0, 255})
 
 
-def kind_of(scans: list[Scan], known: LabelMap | None, log: ReadLog) -> Kind:
+def kind_of(scans: list[Scan], known: LabelMap | None, log: ReadLog) -> MaskKind:
     """Greys that fill no patch in any mask are the soft edges of black and white. A single one may be a thin class."""
     is_two_tone = all(scan.is_two_tone for scan in scans) and any(scan.colours[-1] >= 0xD00000 for scan in scans)
     has_soft_edges = is_two_tone and len({grey for scan in scans for grey in scan.greys}) > 1
@@ -83,7 +81,7 @@ def kind_of(scans: list[Scan], known: LabelMap | None, log: ReadLog) -> Kind:
     return "colour" if any(scan.is_colour for scan in scans) else _kind_of_palettes(scans, known, log)
 
 
-def _kind_of_palettes(scans: list[Scan], known: LabelMap | None, log: ReadLog) -> Kind:
+def _kind_of_palettes(scans: list[Scan], known: LabelMap | None, log: ReadLog) -> MaskKind:
     """By index, unless the files disagree about an index's colour."""
     files: dict[int, dict[int, str]] = defaultdict(dict)  # the first with each index and colour
     for scan in scans:
@@ -97,7 +95,7 @@ def _kind_of_palettes(scans: list[Scan], known: LabelMap | None, log: ReadLog) -
     uses = Counter(colour for by_colour in files.values() for colour in by_colour)
     message = f"{paths[0]} and {paths[1]} give the index {clash} different colours"
     is_reordered = max(uses.values()) > 1  # as an optimiser leaves them: one colour under several indexes
-    kind: Kind
+    kind: MaskKind
     if (known and known.colours and set(uses) <= {*known.colours, 0}) or (is_reordered and not known):
         kind = "colour"
     elif known and not is_reordered:

@@ -3,19 +3,20 @@
 import numpy as np
 
 from striate.components.data import images, segmentation
-from striate.components.data.dataset import Example, Labels
+from striate.components.data.dataset import Example
 from striate.components.data.formats.masks import mask_files
+from striate.components.tasks.semantic import UNLABELLED, SemanticLabels
 
-UNLABELLED = 255
 
-
-def class_map(example: Example, mask: bytes | None, size: images.Size, orientation: int, labels: Labels) -> np.ndarray:
+def class_map(
+    example: Example, mask: bytes | None, size: images.Size, orientation: int, labels: SemanticLabels
+) -> np.ndarray:
     """uint8 [H, W] of class indexes, from the mask file's bytes or else from the example's outlines."""
     if mask is None:
-        return _drawn(example.target["objects"], size, labels.classes)
+        return _rasterise(example.target["objects"], size, labels.classes)
     try:
         file = mask_files.decode(mask)
-        kind = labels.encoding["kind"]
+        kind = labels.kind
     except images.UnreadableImage as error:
         raise images.UnreadableImage(f"of its mask {example.files['mask']}, {error}") from None
     codes = file.values if kind == "index" else file.colours()
@@ -28,7 +29,7 @@ def class_map(example: Example, mask: bytes | None, size: images.Size, orientati
     return table[codes]
 
 
-def _drawn(objects: list[dict], size: images.Size, classes: list[str]) -> np.ndarray:
+def _rasterise(objects: list[dict], size: images.Size, classes: list[str]) -> np.ndarray:
     """By layer, and within one the large objects first, so that small ones stay visible. Class 0 is the background."""
     drawn = np.zeros(size[::-1], np.uint8, order="F")
     for obj in sorted(objects, key=lambda obj: (obj.get("layer", 0), -obj["area"])):

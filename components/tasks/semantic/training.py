@@ -7,77 +7,109 @@ from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image
+from pydantic import Field
 
-from striate.components.data.flip_pairs import flipped_classes
-from striate.components.report import drawing
-from striate.components.tasks.learner import Arrays, Learner, Noise, Setup, Tensors
-from striate.components.tasks.semantic.targets import UNLABELLED
+from striate.components.tasks.learner import (
+    Arrays,
+    AveragingLearner,
+    DatasetStats,
+    Noise,
+    Setup,
+    Tensors,
+    round_up,
+)
+from striate.components.tasks.semantic import UNLABELLED, SemanticLabels
+from striate.components.tasks.semantic.iou import mean_iou
 from striate.components.train import augment
+from striate.components.train.custom_loss import custom_loss
+from striate.models.backbones.base import Backbone, BackboneOptions
 from striate.models.fcn import Segmenter
+from striate.models.layers.batch_norm import NormMode
+from striate.models.layers.resizing import resize, resize_nearest, shrink_to_side
 
-MULTIPLE = 32
 MAX_VALIDATION_SIDE = 768
-AGREEMENT = 0.999
+MAX_LOGITS_SIDE = 1024  # logits are upsampled this far, or to `max_side`; the labels then go on by nearest neighbour
+AGREEMENT = 0.999  # the share of pixels on which the ONNX file must give Keras's label
 
 
-class SemanticLearner(Learner):
+class SemanticStats(DatasetStats):
+    shares: list[float]  # each class's, of the training pixels
+    crop: tuple[int, int]
+    validation_size: tuple[int, int] = Field(alias="whole")
+
+
+class SemanticLearner(AveragingLearner):
+    labels: SemanticLabels
+    stats: SemanticStats
+    model: Segmenter
+    stats_type = SemanticStats
     class_axes: ClassVar = {
         **{f"head.{name}.weight": (3,) for name in ("logits", "skip3", "skip4")},
         **{f"head.{name}.bias": (0,) for name in ("logits", "skip3", "skip4")},
         **{f"head.{name}.weight": (2, 3) for name in ("up", "up3", "up4")},
     }
 
-    def __init__(self, setup: Setup, replicas: int = 1) -> None:
-        super().__init__(setup, replicas)
-        settings = setup.model
-        self.classes = len(setup.classes)
-        stride = settings.output_stride if settings.decoder == "dilated" else 32
-        backbone = self.build_backbone(top=False, output_stride=stride)
-        self.model = Segmenter(backbone, self.classes, settings.decoder, stride, self.norm_mode)
-        shares = np.array(setup.study["shares"], np.float32)
-        weights = np.where(shares > 0, np.maximum(shares, 1e-4) ** -setup.train.class_balance, 0)
-        self.class_weights = (weights / max(weights @ shares, 1e-9)).astype(np.float32)
-        # Starting from the classes' shares spares the first steps from learning them.
-        self.model.head.logits.bias.assign(np.log(shares * self.class_weights + 1e-6))
+    @property
+    def classes(self) -> int:
+        return len(self.labels.classes)
+
+    @property
+    def class_weights(self) -> np.ndarray:
+        """By `train.class_balance`, scaled so that the mean pixel has the weight 1."""
+        shares = np.array(self.stats.shares, np.float32)
+        weights = np.where(shares > 0, np.maximum(shares, 1e-4) ** -self.setup.train.class_balance, 0)
+        return (weights / max(weights @ shares, 1e-9)).astype(np.float32)
 
     @staticmethod
-    def study(summaries: list[Any], setup: Setup) -> dict[str, Any]:
+    def backbone_options(setup: Setup) -> BackboneOptions:
+        if setup.model.decoder == "dilated":
+            return BackboneOptions(top=False, output_stride=setup.model.output_stride)
+        return BackboneOptions(top=False)
+
+    @staticmethod
+    def dataset_stats(summaries: list[Any], setup: Setup, backbone: Backbone) -> SemanticStats:
         pixels = np.zeros(len(setup.classes))
         for summary in summaries:
             for index, count in summary["pixels"]:
                 pixels[index] += count
-        usual = np.quantile([summary["size"][::-1] for summary in summaries], 0.9, axis=0)
+        width, height = np.quantile([summary["size"] for summary in summaries], 0.9, axis=0)
 
-        def canvas(limit: int) -> list[int]:
-            return (np.ceil(np.minimum(usual, limit) / MULTIPLE).astype(int) * MULTIPLE).tolist()
+        def canvas(limit: int) -> tuple[int, int]:
+            multiple = backbone.size_multiple
+            return round_up(min(height, limit), multiple), round_up(min(width, limit), multiple)
 
-        shares = pixels / max(pixels.sum(), 1)
-        return {"shares": shares.tolist(), "crop": canvas(setup.image_size), "whole": canvas(MAX_VALIDATION_SIDE)}
+        return SemanticStats(
+            shares=(pixels / max(pixels.sum(), 1)).tolist(),
+            crop=canvas(setup.image_size),
+            validation_size=canvas(MAX_VALIDATION_SIDE),
+        )
+
+    @staticmethod
+    def typical_summary(setup: Setup) -> dict[str, Any]:
+        return {"size": [setup.image_size] * 2, "pixels": [[index, 1] for index in range(len(setup.classes))]}
+
+    def build_model(self, backbone: Backbone, norm_mode: NormMode) -> Segmenter:
+        model = Segmenter(backbone, self.classes, self.setup.model.decoder, norm_mode)
+        # The bias starts at the log prior, which spares the first steps from learning it.
+        model.head.logits.bias.assign(np.log(np.array(self.stats.shares, np.float32) * self.class_weights + 1e-6))
+        return model
 
     def train_transform(self, record: Tensors, seed: tf.Tensor) -> Tensors:
         settings = self.setup.augment
         mask = tf.io.decode_png(record["mask"], 1)[..., 0]
-        view_seed, turn_seed, colour_seed = augment.seeds(seed, 3)
-        view = augment.random_view(
-            augment.size_of(mask), tf.ones(2), tuple(self.setup.study["crop"]), settings, view_seed
-        )
-        twins = np.array([*flipped_classes(self.setup.classes), *range(self.classes, 256)], np.int32)
-        has_twins = settings.flip and (twins != np.arange(256)).any()
-        if has_twins:
-            swapped = tf.gather(twins, tf.cast(mask, tf.int32))
-            view = view._replace(flip=view.flip & tf.reduce_all(swapped >= 0))
-            mask = tf.where(view.flip, tf.cast(swapped, tf.uint8), mask)
-        pixels = augment.random_rotation(view.image(record["image"]), settings.rotation, turn_seed)
+        view_seed, rotation_seed, colour_seed = augment.seeds(seed, 3)
+        view = augment.random_view(augment.size_of(mask), tf.ones(2), self.stats.crop, settings, view_seed)
+        view, mask = augment.flip_labels(view, mask, self.labels.classes)
+        pixels = augment.random_rotation(view.image(record["image"]), settings.rotation, rotation_seed)
         mask = augment.random_rotation(
-            view.labels(mask, UNLABELLED)[..., None], settings.rotation, turn_seed, UNLABELLED
+            view.labels(mask, UNLABELLED)[..., None], settings.rotation, rotation_seed, UNLABELLED
         )
         return {"image": augment.colour_jitter(pixels, self.setup.colour, settings, colour_seed), "mask": mask[..., 0]}
 
     def eval_transform(self, record: Tensors) -> Tensors:
-        """A large image is judged by its centre."""
+        """A large image is centre-cropped."""
         mask = tf.io.decode_png(record["mask"], 1)[..., 0]
-        canvas = tuple(self.setup.study["whole"])
+        canvas = self.stats.validation_size
         shift = tf.minimum(tf.floor((np.array(canvas, np.float32) - augment.size_of(mask)) / 2), 0)
         view = augment.View(canvas, tf.ones(2), shift)
         return {"image": augment.to_uint8(view.image(record["image"])), "mask": view.labels(mask, UNLABELLED)}
@@ -95,64 +127,69 @@ class SemanticLearner(Learner):
         return tf.reshape(shares, (count, height // stride, width // stride, bins))[..., :-1]
 
     def losses(self, batch: Tensors, noise: Noise) -> Tensors:
-        target = self._cell_shares(batch["mask"])
-        log_probabilities = tf.nn.log_softmax(self.model(batch["image"], training=True))
-        target, log_probabilities = (tf.reshape(x, (x.shape[0], -1, self.classes)) for x in (target, log_probabilities))
-        # Dividing by all cells, labelled or not, gives a blank image a loss of zero.
-        losses = {"pixels": -tf.linalg.matvec(tf.reduce_mean(target * log_probabilities, 1), self.class_weights)}
+        targets = self._cell_shares(batch["mask"])
+        logits = self.model.cell_logits(batch["image"], training=True)
+        if self.setup.train.loss:
+            return {"pixels": custom_loss(self.setup.train.loss, targets, logits)}
+        log_probabilities = tf.nn.log_softmax(logits)
+        targets = tf.reshape(targets, (targets.shape[0], -1, self.classes))
+        log_probabilities = tf.reshape(log_probabilities, targets.shape)
+        # Weighted cross-entropy. Dividing by all cells, labelled or not, gives a blank image a loss of zero.
+        losses = {"pixels": -tf.linalg.matvec(tf.reduce_mean(targets * log_probabilities, 1), self.class_weights)}
         if self.setup.train.dice:
             predicted = tf.exp(log_probabilities)
-            truth = tf.reduce_sum(target, 1)
-            overlap = tf.reduce_sum(predicted * target, 1)
-            claimed = tf.reduce_sum(predicted * tf.reduce_sum(target, 2, keepdims=True), 1)
-            is_present = tf.cast(truth > 0, tf.float32)
-            misses = is_present * (1 - (2 * overlap + 1) / (claimed + truth + 1))
-            losses["dice"] = (
-                self.setup.train.dice * tf.reduce_sum(misses, 1) / tf.maximum(tf.reduce_sum(is_present, 1), 1)
-            )
+            true_area = tf.reduce_sum(targets, 1)
+            intersection = tf.reduce_sum(predicted * targets, 1)
+            predicted_area = tf.reduce_sum(predicted * tf.reduce_sum(targets, 2, keepdims=True), 1)
+            is_present = tf.cast(true_area > 0, tf.float32)
+            dice = is_present * (1 - (2 * intersection + 1) / (predicted_area + true_area + 1))
+            weighted = self.setup.train.dice * tf.reduce_sum(dice, 1)
+            losses["dice"] = weighted / tf.maximum(tf.reduce_sum(is_present, 1), 1)
         return losses
 
     def eval_step(self, batch: Tensors) -> Tensors:
-        target = self._cell_shares(batch["mask"])
-        predicted = tf.one_hot(tf.argmax(self.model(batch["image"]), 3), self.classes)
-        overlap = tf.reduce_sum(predicted * target, (1, 2))
-        claimed = tf.reduce_sum(predicted * tf.reduce_sum(target, 3, keepdims=True), (1, 2))
-        return {"overlap": overlap, "union": claimed + tf.reduce_sum(target, (1, 2)) - overlap}
+        targets = self._cell_shares(batch["mask"])
+        predicted = tf.one_hot(tf.argmax(self.model.cell_logits(batch["image"]), 3), self.classes)
+        intersection = tf.reduce_sum(predicted * targets, (1, 2))
+        predicted_area = tf.reduce_sum(predicted * tf.reduce_sum(targets, 3, keepdims=True), (1, 2))
+        return {"intersection": intersection, "union": predicted_area + tf.reduce_sum(targets, (1, 2)) - intersection}
 
-    def score(self, measured: Arrays) -> dict[str, float]:
-        overlap = measured["overlap"].sum(0)
-        union = measured["union"].sum(0)
-        return {"score": float(np.mean(overlap[union > 0] / union[union > 0])) if union.any() else 0.0}
+    def validation_metrics(self, outputs: Arrays) -> dict[str, float]:
+        return {"score": mean_iou(outputs["intersection"].sum(0), outputs["union"].sum(0))}
 
     def _logits(self, image: tf.Tensor) -> tf.Tensor:
-        """[B, H, W, C], but for an image beyond `max_side` at a size that fits in memory."""
-        size = seen = judged = tf.shape(image)[1:3]
-        if side := self.setup.label_encoding["max_side"]:
-            seen, judged = (augment.within(size, limit) for limit in (side, max(side, 1024)))
-            image = augment.resize(image, seen)
-        padded = augment.pad_to_multiple(image, MULTIPLE)
-        logits = self.model(padded)
-        if self.model.head.stride > 1:
-            logits = tf.image.resize(logits, tf.shape(padded)[1:3])
-        logits = logits[:, : seen[0], : seen[1]]
-        return tf.image.resize(logits, judged) if side else logits
+        """[B, H, W, C]. For an image beyond `max_side` they are smaller, so that they fit in memory."""
+        size = tf.shape(image)[1:3]
+        if not (max_side := self.labels.max_side):
+            return self.model.pixel_logits(image, size)
+        input_size = shrink_to_side(size, max_side)
+        logits = self.model.pixel_logits(resize(image, input_size), input_size)
+        return tf.image.resize(logits, shrink_to_side(size, max(max_side, MAX_LOGITS_SIDE)))
 
-    def serve(self, image: tf.Tensor) -> Tensors:
+    def serve(self, *views: tf.Tensor) -> Tensors:
+        (image,) = views
         return self.postprocess({"probabilities": self._logits(image)}, image)  # the softmax would change no label
 
-    def probabilities(self, image: tf.Tensor) -> Tensors:
+    def soft_outputs(self, image: tf.Tensor) -> Tensors:
         return {"probabilities": tf.nn.softmax(self._logits(image))}
 
-    def postprocess(self, probabilities: Tensors, image: tf.Tensor) -> Tensors:
-        labels = tf.argmax(probabilities["probabilities"], 3, tf.int32)
-        return {"labels": augment.resize_nearest(labels, image) if self.setup.label_encoding["max_side"] else labels}
+    def unflip(self, outputs: Tensors) -> Tensors:
+        return {"probabilities": outputs["probabilities"][:, :, ::-1]}
+
+    def align(self, values: tf.Tensor, reference: tf.Tensor) -> tf.Tensor:
+        """Models with different `max_side` give maps of different sizes."""
+        return tf.image.resize(values, tf.shape(reference)[1:3])
+
+    def postprocess(self, outputs: Tensors, image: tf.Tensor) -> Tensors:
+        labels = tf.argmax(outputs["probabilities"], 3, tf.int32)
+        return {"labels": resize_nearest(labels, image) if self.labels.max_side else labels}
+
+    def probe(self, *views: tf.Tensor) -> Any:
+        return self.model.cell_logits(*views)
 
     def check_parity(self, expected: Arrays, actual: Arrays) -> str | None:
         differing = int(np.sum(expected["labels"] != actual["labels"]))
         return f"{differing} labels differ" if differing > max(2, (1 - AGREEMENT) * expected["labels"].size) else None
-
-    def picture(self, example: Arrays) -> Image.Image:
-        return drawing.overlay_labels(Image.fromarray(example["image"]), example["mask"], drawing.palette(self.classes))
 
 
 LEARNER = SemanticLearner

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from striate.models.backbones.base import AuxiliaryHead, Backbone, BackboneOptions
+from striate.models.backbones.staged import StagedBackbone, downsampling
 from striate.models.layers.containers import Sequential
 from striate.models.layers.dense import Dense
 from striate.models.layers.functional import adaptive_avg_pool, flatten, global_avg_pool, max_pool_3x3
@@ -55,8 +56,8 @@ def build(options: BackboneOptions) -> Backbone:
         (Sequential(max_pool_3x3, conv("conv2", 64, 64), conv("conv3", 64, width, 3)), width),
     ]
     for level, modules in MODULES.items():
-        stride, _, dilation = options.stride_and_dilations(level)
-        steps: list[Any] = [max_pool_3x3] * (stride - 1)
+        _, _, dilation = options.stride_and_dilations(level)
+        steps: list[Any] = downsampling(max_pool_3x3, level, options)
         for name, widths in modules.items():
             steps.append(Inception(f"inception{name}", width, widths, dilation, options))
             width = steps[-1].outputs
@@ -67,7 +68,7 @@ def build(options: BackboneOptions) -> Backbone:
                     AuxiliaryHead(Sequential(grid, conv(f"aux{name}.conv", width, 128), flatten, connected), 1024)
                 )
         stages.append((Sequential(*steps), width))
-    return Backbone(stages, Sequential(global_avg_pool) if options.top else None, width)
+    return StagedBackbone(options, stages, Sequential(global_avg_pool) if options.top else None, width)
 
 
 def _pool_in_place(x: tf.Tensor) -> tf.Tensor:

@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from striate.models.backbones.base import Backbone, BackboneOptions
+from striate.models.backbones.staged import StagedBackbone, with_pooled_levels
 from striate.models.layers.containers import Sequential
 from striate.models.layers.conv2d import Conv
 from striate.models.layers.dense import Dense
@@ -15,11 +16,14 @@ def build(options: BackboneOptions) -> Backbone:
         (Sequential(Conv("c3", 6, 16, 5, activation=options.relu_or_override), max_pool), 16),
     ]
     if not options.top:
-        return Backbone(options.pooled_stages(stages), None, 84)
+        return StagedBackbone(options, with_pooled_levels(stages, options), None, 84)
     # As in the paper, C5 is a convolution that sees all of a 32-pixel image. Larger images are averaged over.
     c5 = Conv("c5", 16, 120, 5, padded=False, activation=options.relu_or_override)
-    return Backbone(
-        stages, Sequential(_trim, c5, global_avg_pool, Dense("f6", 120, 84, activation=options.relu_or_override)), 84
+    return StagedBackbone(
+        options,
+        stages,
+        Sequential(_trim, c5, global_avg_pool, Dense("f6", 120, 84, activation=options.relu_or_override)),
+        84,
     )
 
 

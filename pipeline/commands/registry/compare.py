@@ -12,12 +12,12 @@ from striate.components.core import version_files
 from striate.components.core.artifact import read_json
 from striate.components.core.files import some
 from striate.components.data import images
-from striate.components.data.dataset import Labels
-from striate.components.evaluate import step as evaluate
+from striate.components.evaluate import measure
 from striate.components.gate import contract, labelled_images
+from striate.components.gate.evaluation_file import EvaluationFile
 from striate.components.report import charts
 from striate.components.report.page import Section, render, thumbnail
-from striate.components.tasks.scorer import Row
+from striate.components.tasks.evaluator import Row, open_evaluator
 from striate.configs.errors import InputError
 from striate.pipeline.store.workspace import DEFAULT, Workspace
 from striate.pipeline.tracking.registry import REFERENCE, Registry
@@ -32,7 +32,7 @@ class ComparedRun:
     title: str
     run: Any
     folder: Path | None  # None for a run that was never registered
-    evaluation: dict[str, Any] = field(default_factory=dict)
+    evaluation: EvaluationFile | None = None
     rows: list[Row] = field(default_factory=list)
 
 
@@ -68,8 +68,8 @@ def compare(
             if len(set(values := [own.get(key) for own in params])) > 1
         },
         "metrics": {key: [own.get(key) for own in figures] for key in sorted(set().union(*figures))},
-        "intervals": [compared.evaluation.get("interval") for compared in runs],
-        "main_metrics": [compared.evaluation.get("main_metric") for compared in runs],
+        "intervals": [compared.evaluation.interval if compared.evaluation else None for compared in runs],
+        "main_metrics": [compared.evaluation.main_metric if compared.evaluation else None for compared in runs],
         "pairs": [_pair(runs[0], compared) for compared in runs[1:]],
     }
     if out:
@@ -101,11 +101,7 @@ def _runs_of(registry: Registry, model: str) -> list[ComparedRun]:
         folder = registry.folder(version)
         run = registry.client.get_run(version.run_id)
         rows = read_json(folder / version_files.RESULTS)
-        runs.append(
-            ComparedRun(
-                f"{version.name}/{version.version}", run, folder, read_json(folder / version_files.EVALUATION), rows
-            )
-        )
+        runs.append(ComparedRun(f"{version.name}/{version.version}", run, folder, EvaluationFile.read(folder), rows))
     return runs
 
 
@@ -121,25 +117,26 @@ def _pair(base: ComparedRun, other: ComparedRun) -> dict[str, Any]:
         "worse": [],
     }
     pair["same_test_set"] = len(shared) == len(old_rows) == len(new_rows) > 0
-    metric = base.evaluation.get("main_metric")
-    is_alike = metric == other.evaluation.get("main_metric")
+    not_comparable = f"{other.title} and {base.title} share no test results, so their metrics are not comparable."
+    if not (base.evaluation and other.evaluation and other.folder):
+        return pair | {"text": not_comparable}
+    metric = base.evaluation.main_metric
+    is_alike = metric == other.evaluation.main_metric
     if is_alike and (breaches := _breaches(base, other)):
         return pair | {"text": f"{other.title} is not comparable with {base.title}: {' Also, '.join(breaches)}"}
-    if not (shared and is_alike and other.folder):
-        return pair | {
-            "text": f"{other.title} and {base.title} share no test results, so their metrics are not comparable."
-        }
-    scorer = evaluate.open_scorer(other.folder / version_files.MODEL)
-    labels = Labels(**other.evaluation["labels"])
+    if not (shared and is_alike):
+        return pair | {"text": not_comparable}
+    evaluator = open_evaluator(other.folder / version_files.MODEL)
+    labels = other.evaluation.labels
     before, after = ([rows[key] for key in shared] for rows in (old_rows, new_rows))
-    change, changes = evaluate.paired_change(scorer, after, before, labels)
+    change, changes = measure.paired_change(evaluator, after, before, labels)
     low, high = np.quantile(changes, [0.025, 0.975]).tolist()
     moved = sorted(zip(before, after, strict=True), key=lambda rows: rows[1]["quality"] - rows[0]["quality"])
     listed = [
         {
             "file": new["file"],
-            "before": scorer.caption(old),
-            "after": scorer.caption(new),
+            "before": evaluator.caption(old),
+            "after": evaluator.caption(new),
             "change": new["quality"] - old["quality"],
         }
         for old, new in moved
@@ -151,9 +148,9 @@ def _pair(base: ComparedRun, other: ComparedRun) -> dict[str, Any]:
     }
     pair["better"] = [image for image in listed[::-1] if image["change"] > 0.01]
     warning = "" if pair["same_test_set"] else f"The test sets differ ({len(base.rows)} and {len(other.rows)} images). "
-    if odd := set(base.evaluation["labels"]["classes"]) ^ set(labels.classes):
+    if odd := set(base.evaluation.labels.classes) ^ set(labels.classes):
         warning += f"Only one of them has the classes {some(sorted(odd), contract.NAMED)}. "
-    verdict = "no clear difference" if low <= 0 <= high else "better" if scorer.direction * low > 0 else "worse"
+    verdict = "no clear difference" if low <= 0 <= high else "better" if evaluator.direction * low > 0 else "worse"
     return pair | {
         "text": f"{warning}On {len(shared)} shared images, {other.title} changes {metric} by {change:+.3f} "
         f"from {base.title} "
@@ -181,9 +178,9 @@ def _breaches(base: ComparedRun, other: ComparedRun) -> list[str]:
         return [same_images.text]
     # The gate also scored its champion on the new labels, which shows changes within masks and boxes.
     for first, second in ((base, other), (other, base)):
-        if first.title == f"{second.title.partition('/')[0]}/{second.evaluation.get('judged_against')}":
-            checks = second.evaluation["checks"]
-            return [check["text"] for check in checks if check["kind"] == "changed_labels" and not check["passed"]]
+        judged = second.evaluation
+        if judged and first.title == f"{second.title.partition('/')[0]}/{judged.judged_against}":
+            return [check.text for check in judged.checks if check.kind == "changed_labels" and not check.passed]
     return []
 
 

@@ -5,7 +5,8 @@ import onnx
 import pytest
 
 from striate.components.data import images
-from striate.components.data.dataset import Labels, read_examples
+from striate.components.data.dataset import read_examples
+from striate.components.data.labels import Labels
 from striate.components.evaluate import step as evaluate
 from striate.components.export import quantise
 from striate.components.export import step as export
@@ -37,7 +38,7 @@ def test_mobilenet_exports_with_standard_fused_operators(learner_for, photos, tm
 )
 def test_int8_scores_about_as_well_as_float(recipe, task, scene_runs, scenes, ingested, tmp_path):
     path, data = Path(scene_runs(recipe).onnx), ingested(scenes, task)
-    examples, labels = list(read_examples(data, "train")), Labels(**data.facts["labels"])
+    examples, labels = list(read_examples(data, "train")), data.result.labels
     quantise.write_int8(path, tmp_path / "int8.onnx", examples[:16])
     assert "QuantizeLinear" in {node.op_type for node in onnx.load(tmp_path / "int8.onnx").graph.node}
     scorers = [evaluate.open_scorer(file) for file in (path, tmp_path / "int8.onnx")]

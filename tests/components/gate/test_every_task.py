@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from striate.components import tasks
-from striate.components.data.dataset import Labels
+from striate.components.data.labels import Labels
 from striate.components.gate import contract, quality
 from striate.components.tasks.autoencoder.evaluation import NORMAL
 from striate.configs.schema import Gate

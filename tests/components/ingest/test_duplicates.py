@@ -36,7 +36,7 @@ def test_one_thin_scratch_makes_another_photo(kind):
 
 @pytest.mark.parametrize(("folder", "count"), [("bottle", 292), ("magnetic_tile", 223)])
 def test_real_inspection_sets_lose_no_image(real_data, ingested, folder, count):
-    assert sum(ingested(real_data / folder, "autoencoder").facts["examples"].values()) == count
+    assert sum(ingested(real_data / folder, "autoencoder").result.examples.values()) == count
 
 
 @pytest.mark.parametrize(("dedup", "kept"), [("copies", set()), ("exact", {"small"}), ("off", {"small", "same"})])

@@ -57,12 +57,12 @@ def test_given_splits_are_kept_through_wrapping_folders_and_clutter(tmp_path, ph
     photos(tmp_path / "__MACOSX" / "archive [1]", 1)
     photos(tmp_path / "archive [1]" / "Train" / ".ipynb_checkpoints", 1)
     data = ingested(tmp_path)
-    assert data.facts["labels"]["classes"] == ["blue", "green", "red"]
-    assert (data.facts["examples"]["test"], sum(data.facts["examples"].values())) == (3, 33)
+    assert data.result.labels.classes == ["blue", "green", "red"]
+    assert (data.result.examples["test"], sum(data.result.examples.values())) == (3, 33)
 
 
 def test_train_can_be_a_class_of_vehicle(tmp_path, photos, ingested):
-    assert ingested(photos(tmp_path, 6, ["train", "car"])).facts["labels"]["classes"] == ["car", "train"]
+    assert ingested(photos(tmp_path, 6, ["train", "car"])).result.labels.classes == ["car", "train"]
 
 
 def test_splits_named_outright_are_kept(tmp_path, photos, ingested):
@@ -75,7 +75,7 @@ def test_a_training_copy_of_a_test_image_is_left_out(tmp_path, photos, ingested)
     copy = shutil.copy(tmp_path / "test/red/1-0.png", tmp_path / "train/red/copy.png")
     data = ingested(tmp_path)
     assert str(copy) not in [example.path for example in read_examples(data)]
-    assert [finding["kind"] for finding in data.facts["findings"] if str(copy) in finding["files"]] == ["leak"]
+    assert [finding["kind"] for finding in data.result.findings if str(copy) in finding["files"]] == ["leak"]
 
 
 @pytest.mark.parametrize(
@@ -126,18 +126,18 @@ def test_a_prepared_tensorflow_dataset_keeps_its_labels_and_splits(tmp_path, ing
     builder = Shades(data_dir=tmp_path)
     builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
     data = ingested(tfds=str(builder.data_dir))
-    assert data.facts["examples"]["test"] == 6
+    assert data.result.examples["test"] == 6
     for example in read_examples(data):
         assert (images.read(example.path).image.getpixel((0, 0))[0] > 100) == (example.target == "light")
 
 
 def test_one_class_is_an_obstacle(tmp_path, photos, ingested):
-    assert "only one class to train on, 'red'" in ingested(photos(tmp_path, classes=["red"])).facts["obstacle"]
+    assert "only one class to train on, 'red'" in ingested(photos(tmp_path, classes=["red"])).result.error
 
 
 def test_a_class_that_only_the_test_split_has_is_reported(tmp_path, photos, ingested):
     photos(tmp_path / "train"), photos(tmp_path / "test", 1, ["grey"], seed=1)
-    assert [finding["kind"] for finding in ingested(tmp_path).facts["findings"]] == ["untrained_class"]
+    assert [finding["kind"] for finding in ingested(tmp_path).result.findings] == ["untrained_class"]
 
 
 def test_photos_that_are_shrunk_and_recompressed_in_place_keep_their_splits(tmp_path, real_data):

@@ -24,7 +24,7 @@ def test_tfds_opens_the_shards_and_beams_pca_equals_numpys(tmp_path, photos, ing
     assert {row["id"].decode(): names[row["label"]] for row in stored} == {e.id: e.target for e in originals}
     pixels = np.concatenate([np.reshape(images.read(example.path).image, (-1, 3)) for example in originals]) / 255
     values, vectors = np.linalg.eigh(np.cov(pixels.T, bias=True))
-    found = shards.facts["colour"]
+    found = shards.result.colour
     np.testing.assert_allclose(found["mean"], pixels.mean(0), atol=1e-12)
     np.testing.assert_allclose(found["eigenvalues"], values[::-1], atol=1e-12)
     np.testing.assert_allclose(np.abs(found["eigenvectors"] @ vectors[:, ::-1]), np.eye(3), atol=1e-6)
@@ -47,9 +47,9 @@ def test_changed_data_rebuilds_few_shards_and_gives_the_same_records(tmp_path, p
     (tmp_path / "red" / "0-0.png").unlink()
     data = ingested(tmp_path)
     updated, fresh = preprocessed(data, earlier=earlier, shard_size=8), preprocessed(data, shard_size=8)
-    assert updated.facts["reused_shards"] >= sum(map(len, earlier.facts["shards"].values())) - 4
+    assert updated.result.reused_shards >= sum(map(len, earlier.result.shards.values())) - 4
     assert contents(updated) == contents(fresh)
-    assert updated.facts["colour"] == fresh.facts["colour"]
+    assert updated.result.colour == fresh.result.colour
 
 
 def test_a_few_unreadable_images_are_listed_and_many_stop_the_run(tmp_path, photos, ingested, preprocessed):
@@ -58,14 +58,14 @@ def test_a_few_unreadable_images_are_listed_and_many_stop_the_run(tmp_path, phot
     (tmp_path / "red" / "empty.jpg").touch()
     data = ingested(tmp_path)
     shards = preprocessed(data)
-    assert sum(shards.facts["examples"].values()) == 42
+    assert sum(shards.result.examples.values()) == 42
     found = unreadable.findings(data, shards)
     assert [finding.files for finding in found] == [[str(broken)], [str(tmp_path / "red/empty.jpg")]]
-    unreadable.require_few(found, shards.facts["examples"], 0.05)
+    unreadable.require_few(found, shards.result.examples, 0.05)
     with pytest.raises(
         InputError, match=r"(?s)2 of 44.*cut\.png.*it is damaged.*empty\.jpg.*it is empty.*max_unreadable"
     ):
-        unreadable.require_few(found, shards.facts["examples"], 0.01)
+        unreadable.require_few(found, shards.result.examples, 0.01)
 
 
 def test_a_file_edited_after_ingest_is_not_stored_under_its_old_id(tmp_path, photos, ingested, preprocessed):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from striate.components.data.dataset import Example, Labels
+from striate.components.data.dataset import Example
+from striate.components.data.labels import Labels
 from striate.components.tasks.classification.evaluation import ClassificationScorer
 
 

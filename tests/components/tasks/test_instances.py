@@ -15,7 +15,8 @@ from scipy import ndimage
 
 from striate.components.core.artifact import Artifact
 from striate.components.data import images, records, segmentation
-from striate.components.data.dataset import Example, Labels, read_examples
+from striate.components.data.dataset import Example, read_examples
+from striate.components.data.labels import Labels
 from striate.components.evaluate.step import evaluate
 from striate.components.inference.model_file import ModelFile
 from striate.components.tasks.instances import data as reading
@@ -92,7 +93,7 @@ def test_the_true_annotations_of_real_coco_images_score_one(real_data, ingested)
         rows.append({"size": example.target["size"], "truth": example.target["objects"], "found": found})
     assert len(rows) == 50
     assert [
-        CocoEvaluation(rows, data.facts["labels"]["classes"], kind).average() for kind in ("box", "mask")
+        CocoEvaluation(rows, data.result.labels.classes, kind).average() for kind in ("box", "mask")
     ] == pytest.approx([1, 1])
 
 

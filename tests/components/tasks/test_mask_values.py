@@ -8,7 +8,8 @@ import tifffile
 from PIL import Image, ImageDraw
 from writers import picture, put
 
-from striate.components.data.dataset import Labels, read_examples
+from striate.components.data.dataset import read_examples
+from striate.components.data.labels import Labels
 from striate.components.tasks.semantic import targets
 
 
@@ -24,7 +25,7 @@ def write(root, mask, split="train", name="{}.png", count=4):
 
 def names_down(data, split="train"):
     """The classes that a mask of the split shows, from top to bottom."""
-    labels, example = Labels(**data.facts["labels"]), next(read_examples(data, split))
+    labels, example = data.result.labels, next(read_examples(data, split))
     indexes = targets.class_map(example, Path(example.files["mask"]).read_bytes(), (64, 48), 1, labels)[:, 0]
     return [None if index == targets.UNLABELLED else labels.classes[index] for index in dict.fromkeys(indexes)]
 
@@ -37,9 +38,9 @@ def test_smoothly_resized_black_and_white_masks_are_cut_at_mid_grey(tmp_path, in
     write(tmp_path, large.resize((64, 48), kind), count=10)
     write(tmp_path, stripes(0), count=blank)
     data = ingested(tmp_path, "semantic")
-    assert data.facts["labels"]["classes"] == ["background", "foreground"]
+    assert data.result.labels.classes == ["background", "foreground"]
     assert sum(len(example.target) == 2 for example in read_examples(data)) == 10 - blank
-    assert data.facts["findings"][0]["kind"] == "blurred_mask"
+    assert data.result.findings[0]["kind"] == "blurred_mask"
 
 
 @pytest.mark.parametrize("is_prepared", [False, True])
@@ -50,7 +51,7 @@ def test_cityscapes_is_read_by_its_train_ids_and_its_void_test_masks_are_not_sco
             write(tmp_path, stripes(*train_ids), split, "{}_gtFine_labelTrainIds.png", 8)
     data = ingested(tmp_path, "semantic")
     assert names_down(data, "test") == (["10", "0", "13", None] if is_prepared else ["23", "7", "26", "1"])
-    assert sum(data.facts["examples"].values()) == len(data.facts["findings"][0]["files"]) == 8
+    assert sum(data.result.examples.values()) == len(data.result.findings[0]["files"]) == 8
 
 
 @pytest.mark.parametrize(
@@ -86,4 +87,4 @@ def test_classes_and_colours_are_merged_renamed_and_ignored(tmp_path, ingested):
     colours = {"road": "#804080", "lane": "#ffffff", "car": "#0000ff"}
     write(tmp_path, np.uint8([[128, 64, 128], [255, 255, 255], [0, 0, 255], [9, 9, 1]])[stripes(0, 1, 2, 3)])
     data = ingested(tmp_path, "semantic", classes=colours, rename={"lane": "road", "car": None, "#090901": "dirt"})
-    assert (data.facts["labels"]["classes"], names_down(data)) == (["road", "dirt"], ["road", None, "dirt"])
+    assert (data.result.labels.classes, names_down(data)) == (["road", "dirt"], ["road", None, "dirt"])

@@ -10,7 +10,8 @@ from pycocotools.coco import COCO
 from sklearn import metrics
 
 from striate.components.data import images, records
-from striate.components.data.dataset import Labels, read_examples
+from striate.components.data.dataset import read_examples
+from striate.components.data.labels import Labels
 from striate.components.data.formats.objects import voc
 from striate.components.export import step as export
 from striate.components.inference.model_file import ModelFile
@@ -48,7 +49,7 @@ def write(root, spell=Image.fromarray, image="images/{}.png", mask="masks/{}.png
 
 
 def class_maps(data):
-    labels = Labels(**data.facts["labels"])
+    labels = data.result.labels
     return {
         e.path: targets.class_map(e, Path(e.files["mask"]).read_bytes(), (40, 32), 1, labels)
         for e in read_examples(data)
@@ -93,11 +94,11 @@ def test_each_image_finds_its_own_mask(tmp_path, ingested, layouts):
 def test_255_is_a_class_in_binary_masks_and_a_border_beside_indexes(tmp_path, ingested):
     expected = write(tmp_path / "a", lambda mask: Image.fromarray(255 * mask), classes=2)
     binary = ingested(tmp_path / "a", "semantic")
-    assert binary.facts["labels"]["classes"] == ["background", "foreground"]
+    assert binary.result.labels.classes == ["background", "foreground"]
     np.testing.assert_equal(class_maps(binary), expected)
     expected = write(tmp_path / "b", lambda mask: Image.fromarray(np.array([0, 1, 255], np.uint8)[mask]))
     bordered = ingested(tmp_path / "b", "semantic")
-    assert bordered.facts["labels"]["classes"] == ["0", "1"]
+    assert bordered.result.labels.classes == ["0", "1"]
     np.testing.assert_equal(
         class_maps(bordered), {path: np.where(mask == 2, 255, mask) for path, mask in expected.items()}
     )
@@ -115,7 +116,7 @@ def test_a_label_file_names_the_colours(tmp_path, ingested, name, text):
     expected = write(tmp_path, lambda mask: Image.fromarray(PALETTE[mask]))
     (tmp_path / name).write_bytes(text.encode())
     data = ingested(tmp_path, "semantic")
-    assert data.facts["labels"]["classes"] == ["sand", "deep sea", "boat"]
+    assert data.result.labels.classes == ["sand", "deep sea", "boat"]
     np.testing.assert_equal(class_maps(data), expected)
 
 

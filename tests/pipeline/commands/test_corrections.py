@@ -49,7 +49,7 @@ def test_corrections_exclude_and_relabel_however_they_are_saved(data, ingested, 
     expected = labels(ingested(data)) | {"patient1_3.png": "dog"}
     del expected["patient0_0.png"]
     corrected = ingested(data, corrections=put(data.parent / "fixes.csv", text))
-    assert (labels(corrected), corrected.facts["findings"]) == (expected, [])
+    assert (labels(corrected), corrected.result.findings) == (expected, [])
 
 
 @pytest.mark.parametrize(

@@ -41,8 +41,8 @@ def shards_of(*settings):
     )
     run.execute()
     found = run.steps.done["preprocess"]
-    return found.facts["colour"], [
-        records.payload(e) for split in found.facts["shards"] for e in records.entries(found, split)
+    return found.result.colour, [
+        records.payload(e) for split in found.result.shards for e in records.entries(found, split)
     ]
 
 

@@ -53,7 +53,7 @@ def put_decoys(root, items, images):
 
 def read(task, root):
     """Each readable image's split and labels."""
-    reader, place = tasks.reading(task), Place(root)
+    reader, place = tasks.reader_for(task), Place(root)
     examples = reader.read(place)
     for example in examples:
         example.hashes["image"] = example.path

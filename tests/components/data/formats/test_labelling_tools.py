@@ -23,7 +23,7 @@ ELL[10:14, 20:30] = ELL[10:20, 20:22] = True
 
 def read(root, task="instances", **settings):
     put(root / "a.png", picture(0))
-    place, reader = Place(root, Data(**settings)), tasks.reading(task)
+    place, reader = Place(root, Data(**settings)), tasks.reader_for(task)
     examples = reader.read(place)
     for example in examples:
         example.hashes["image"] = example.path

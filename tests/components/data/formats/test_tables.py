@@ -48,8 +48,8 @@ def test_bare_names_may_lie_in_several_folders_but_not_in_two_at_once(tmp_path, 
 def test_a_failed_formula_is_no_class(tmp_path, ingested):
     labels = ["a", "b"] * 5 + ["#N/A", "#REF!", "#WERT!", "#1"]
     data = ingested(write(tmp_path, [f"{n}.png" for n in range(14)], [f"{n}.png,{x}" for n, x in enumerate(labels)]))
-    assert data.facts["labels"]["classes"] == ["#1", "a", "b"]
-    assert len(data.facts["findings"][0]["files"]) == 3
+    assert data.result.labels.classes == ["#1", "a", "b"]
+    assert len(data.result.findings[0]["files"]) == 3
 
 
 def test_lists_of_classes_are_refused_as_multi_label_unless_they_are_named(tmp_path, ingested):
@@ -58,7 +58,7 @@ def test_lists_of_classes_are_refused_as_multi_label_unless_they_are_named(tmp_p
     with pytest.raises(InputError, match="multi-label"):
         ingested(tmp_path)
     merged = ingested(tmp_path, rename={"rust blight": "both", "blight rust": "both"})
-    assert merged.facts["labels"]["classes"] == ["blight", "both", "healthy", "rust"]
+    assert merged.result.labels.classes == ["blight", "both", "healthy", "rust"]
 
 
 def test_a_manifest_in_another_encoding_is_not_passed_over_for_the_folders(tmp_path, photos, ingested):
@@ -71,4 +71,4 @@ def test_a_stray_table_does_not_replace_class_folders(tmp_path, photos, ingested
     put(photos(tmp_path) / "mistakes.csv", "path,label\nred/0-0.png,blue\nblue/0-0.png,red")
     with pytest.raises(InputError, match=r"data\.format=folders or data\.format=csv"):
         ingested(tmp_path)
-    assert sum(ingested(tmp_path, format="folders").facts["examples"].values()) == 36
+    assert sum(ingested(tmp_path, format="folders").result.examples.values()) == 36

@@ -1,0 +1,84 @@
+"""Builds a task's learner and its network: for a data set, or again from a weights file."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from striate.components import tasks
+from striate.components.preprocess.result import PreprocessResult
+from striate.components.tasks.learner import Learner, Setup
+from striate.components.train import weights
+from striate.configs.errors import InputError
+from striate.configs.schema import Augment, Model, Train
+from striate.models.backbones import BackboneError, build_backbone, custom
+from striate.models.backbones.base import Backbone
+from striate.models.layers.batch_norm import NormMode
+from striate.models.network import building
+
+
+def setup_for(model: Model, augment: Augment, settings: Train, seed: int, records: PreprocessResult) -> Setup:
+    """Without its data set statistics, which `build_learner` adds."""
+    return Setup(
+        task=records.task,
+        classes=records.labels.classes,
+        label_encoding=records.labels.encoding,
+        image_size=records.image_size,
+        colour=records.colour,
+        seed=seed,
+        model=model,
+        augment=augment,
+        train=settings,
+    )
+
+
+def build_learner(
+    setup: Setup, summaries: list[Any] | None = None, policy: str = "float32", replicas: int = 1
+) -> Learner:
+    """`summaries` are the training records'. Without them, the setup must have its statistics already."""
+    learner_type = tasks.learner_type(setup.task)
+    norm_mode: NormMode = "sync" if replicas > 1 else "train"
+    with building(setup.seed, policy):
+        backbone = _build_backbone(setup, norm_mode)
+        if summaries is not None:
+            setup = setup.with_stats(learner_type.dataset_stats(summaries, setup, backbone))
+        return learner_type(setup, lambda learner: learner.build_model(backbone, norm_mode))
+
+
+def _build_backbone(setup: Setup, norm_mode: NormMode) -> Backbone:
+    settings = setup.model
+    if settings.batch_norm == "frozen" or (settings.batch_norm == "auto" and setup.is_pretrained):
+        norm_mode = "frozen"
+    options = replace(
+        tasks.learner_type(setup.task).backbone_options(setup),
+        norm_mode=norm_mode,
+        activation=settings.activation,
+        image_size=setup.image_size,
+    )
+    try:
+        backbone = build_backbone(settings.backbone, options)
+    except BackboneError as error:
+        raise InputError(f"The backbone {error.args[0]}", error.args[1]) from None
+    if setup.is_pretrained:
+        backbone.freeze(settings.frozen_stages)
+    return backbone
+
+
+def require_pretrained_weights(learner: Learner) -> None:
+    """A user's own network counts as pretrained by default. Freezing one that loads nothing would ruin it silently."""
+    model = learner.setup.model
+    is_presumed = isinstance(learner.backbone, custom.CustomBackbone) and model.weights == "imagenet"
+    if is_presumed and not custom.brings_weights(learner.backbone, learner.setup.seed + 1):
+        raise InputError(
+            f"The backbone {model.backbone} loads no weights: its kernels are random.",
+            "Load them in that function, or add model.weights=none to train from scratch.",
+        )
+
+
+def restore_learner(path: Path) -> Learner:
+    """In float32, whatever precision it was trained in."""
+    values, metadata = weights.read(path)
+    if "setup" not in metadata:
+        raise InputError(f"{path} was not written by Striate.", "Name a registered model, or its weights.safetensors.")
+    learner = build_learner(Setup.model_validate_json(metadata["setup"]))
+    weights.assign(weights.named_weights(learner.model), values)
+    return learner

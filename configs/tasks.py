@@ -1,0 +1,64 @@
+"""The task table. It lies here because the schema needs it; each task's code is in components/tasks/NAME/."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Task:
+    recipe: str  # supplies the defaults of a config file that extends nothing
+    # The settings that not every task reads. A setting listed anywhere is refused by the tasks that do not list it.
+    settings: tuple[str, ...]
+    # The exported file's inputs, each with the role of the example's file that feeds it.
+    inputs: dict[str, str] = field(default_factory=lambda: {"image": "image"})
+    has_classes: bool = True  # that the user names
+    needs_pyramid: bool = True  # rather than one embedding
+    has_baselines: bool = False
+
+    @property
+    def views(self) -> list[str]:
+        """The roles of the files that a model is shown."""
+        return list(self.inputs.values())
+
+    @property
+    def can_be_averaged(self) -> bool:
+        """Over models and over mirrored views."""
+        return "export.flip" in self.settings
+
+
+# `striate init` asks the tasks whether they recognise the data from the last to the first.
+TASKS = {
+    "classification": Task(
+        recipe="classify",
+        settings=(
+            *("data.tfds", "data.path_column", "data.label_column", "data.group_column"),
+            *("augment.rotation", "augment.mixup", "model.head", "model.dropout"),
+            *("train.loss", "train.label_smoothing", "train.head_warmup", "export.flip", "export.crops"),
+        ),
+        needs_pyramid=False,
+        has_baselines=True,
+    ),
+    "autoencoder": Task(recipe="autoencode", settings=("model.code_size",), has_classes=False),
+    "semantic": Task(
+        recipe="segment",
+        settings=(
+            *("data.box_format", "data.crowds", "data.classes", "data.colours", "data.ignore_label", "data.max_side"),
+            *("augment.rotation", "model.decoder", "model.output_stride"),
+            *("train.loss", "train.class_balance", "train.dice", "export.flip"),
+        ),
+    ),
+    "instances": Task(
+        recipe="instances",
+        settings=("data.box_format", "data.crowds", "data.mask_values", "data.classes", "model.preset"),
+    ),
+    "stereo": Task(
+        recipe="stereo",
+        settings=("data.max_side", "augment.generated_objects", "model.max_disparity"),
+        inputs={"left": "image", "right": "right"},
+        has_classes=False,
+    ),
+}
+
+
+def tasks_reading(key: str) -> list[str]:
+    """The only tasks that read a setting; empty when all do."""
+    return [name for name, task in TASKS.items() if key in task.settings]
