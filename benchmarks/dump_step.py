@@ -13,20 +13,22 @@ import tensorflow as tf
 import striate.components  # noqa: F401 (before TensorFlow)
 from striate.components.data import records
 from striate.components.train import inputs, weights
+from striate.components.train.build import build_learner, setup_for
 from striate.components.train.devices import Devices
-from striate.components.train.step import build_learner, setup_for
 from striate.components.train.train_step import TrainStep
 from striate.configs.loader import load_config
-from striate.pipeline.engine.result import Result
 from striate.pipeline.engine.runner import Run
 
 config = load_config(sys.argv[2], sys.argv[3:])
-(run := Run(config, Result(), until="preprocess")).execute()
-entries, size = records.entries(run.steps.done["preprocess"], "train"), config.train.batch_size
-setup = setup_for(config.model, config.augment, config.train, 0, run.steps.done["preprocess"], entries)
-learners = [build_learner(setup, policy) for policy in ("float32", "mixed_bfloat16")]
+run = Run(config, until="preprocess")
+run.execute()
+entries = records.entries(run.records, "train")
+size = config.train.batch_size
+setup = setup_for(config.model, config.augment, config.train, 0, run.records.result)
+summaries = [entry.summary for entry in entries]
+learners = [build_learner(setup, summaries, policy) for policy in ("float32", "mixed_bfloat16")]
 for learner in learners if config.model.weights == "imagenet" else ():
-    weights.load(learner, weights.imagenet_file(config.model.backbone))
+    weights.load(learner, weights.published_file(config.model.backbone))
 reference, train_step = (TrainStep(learner, Devices(config.train)) for learner in learners)
 examples = inputs.train_dataset(learners[0], inputs.Order(entries, 0), 0, size, range(size))
 arguments = next(iter(examples.batch(size, True))), tf.constant(0, tf.int64), tf.constant(1e-5)

@@ -76,7 +76,7 @@ def trial(shots, suffix, planted):
             copies[str(copy)] = edit
         data = Artifact(Path(scratch), "", ingest("classification", Data(path=root), Path(scratch)))
         kept = {example.path for example in read_examples(data)}
-    reported = {path for finding in data.result.findings for path in finding["files"] if "leak" in finding["kind"]}
+    reported = {path for finding in data.result.findings for path in finding.files if "leak" in finding.kind}
     fates = [
         (edit, "left out" if x not in kept else "reported" if x in reported else "missed") for x, edit in copies.items()
     ]

@@ -9,7 +9,7 @@ import numpy as np
 
 from striate.components.data.labels import Labels
 from striate.components.gate import quality
-from striate.components.tasks.classification.evaluation import ClassificationScorer
+from striate.components.tasks.classification.evaluation import ClassificationEvaluator
 from striate.configs.schema import Gate
 
 
@@ -37,7 +37,7 @@ def compared(truths, model_is_right, champion_is_right):
         ]
 
     labels = Labels(sorted(set(map(str, truths))))
-    return quality.Comparison(ClassificationScorer(None), labels, rows(model_is_right), rows(champion_is_right))
+    return quality.Comparison(ClassificationEvaluator(None), labels, rows(model_is_right), rows(champion_is_right))
 
 
 def passes(one):

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from striate.components.data import images
-from striate.components.evaluate import step as evaluate
+from striate.components.tasks.predictor import open_predictor
 
 folder, paths = Path(sys.argv[1]), sorted(Path(sys.argv[2]).rglob("*.jpg"))[:100]
 batches = [np.asarray(images.read(path).image)[None] for path in paths[:40]]
@@ -26,12 +26,14 @@ def report(title, work, items):
 
 
 for file in sorted(folder.glob("*.onnx")):
-    scorer = evaluate.open_scorer(file)
+    predictor = open_predictor(file)
     report(
-        f"{file.name}, file to result", lambda path, s=scorer: s.describe(s.predict(s.decode(path.read_bytes()))), paths
+        f"{file.name}, file to result",
+        lambda path, p=predictor: p.describe(p.predict(p.decode(path.read_bytes()))),
+        paths,
     )
-    report(f"{file.name}, pixels to outputs", scorer.model.run, batches)
-    del scorer
+    report(f"{file.name}, pixels to outputs", predictor.model.run, batches)
+    del predictor
 
 import tensorflow as tf  # noqa: E402 (its threads would compete with onnxruntime's above)
 

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from striate.components.core.artifact import read_json
-from striate.components.evaluate import step as evaluate
+from striate.components.tasks.evaluator import open_evaluator
 
 # By recipe: the data's folder, the peer's training seconds, and what Striate must be told of the data.
 RACES = {
@@ -35,15 +35,17 @@ def striate(recipe, data, seconds, seed):
     result = _printed([sys.executable, "-m", "striate.pipeline", "run", recipe, *settings])
     model = Path(result["onnx"])
     training = read_json(next((ARGS.out / f"{recipe}-{seed}").glob("artifacts/train/*/manifest.json")))["facts"]
-    scorer, times = evaluate.open_scorer(model), []
+    evaluator = open_evaluator(model)
+    predictor = evaluator.predictor
+    times = []
     for row in read_json(model.with_name("test_results.json")):
         before = time.perf_counter()
-        scorer.describe(scorer.predict(scorer.decode(Path(row["file"]).read_bytes())))
+        predictor.describe(predictor.predict(predictor.decode(Path(row["file"]).read_bytes())))
         times.append(1000 * (time.perf_counter() - before))
     return {
         "steps": training["steps"],
         "seconds": training["seconds"],
-        "score": result["metrics"][scorer.main_metric],
+        "score": result["metrics"][evaluator.main_metric],
         "inference_ms": statistics.median(times),
         "other_steps": {step["name"]: step["seconds"] for step in result["steps"] if step["name"] != "train"},
     }

@@ -44,16 +44,17 @@ def striate(network, overrides):
     import striate.components  # noqa: F401, I001 (before TensorFlow)
     import tensorflow as tf
 
-    from striate.components.train.step import build_learner
-    from striate.components.train.devices import Devices
     from striate.components.tasks.learner import Setup
+    from striate.components.train.build import build_learner
+    from striate.components.train.devices import Devices
     from striate.components.train.train_step import TrainStep
     from striate.configs.loader import load_config
 
     config = load_config("classify", [f"model.backbone={network}", f"train.batch_size={BATCH}", *overrides])
     sections = {name: getattr(config, name) for name in ("task", "seed", "model", "augment", "train")}
-    setup = Setup(classes=[*map(str, range(CLASSES))], image_size=SIDE, colour={}, label_encoding={}, **sections)
-    train_step = TrainStep(build_learner(setup, (devices := Devices(config.train)).policy), devices)
+    setup = Setup(classes=[*map(str, range(CLASSES))], image_size=SIDE, **sections)
+    devices = Devices(config.train)
+    train_step = TrainStep(build_learner(setup, LABELS.tolist(), devices.policy), devices)
     batch = {"image": tf.constant(PIXELS), "label": tf.constant(LABELS), "slot": tf.range(BATCH, dtype=tf.int64)}
     rest = tf.constant(0, tf.int64), tf.constant(1e-5), tf.constant(False)
     return lambda steps: [train_step.update(batch, *rest)["class"].numpy() for _ in range(steps)]

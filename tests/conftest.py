@@ -15,7 +15,6 @@ import pytest
 from hypothesis import settings
 from PIL import Image
 
-import striate.components  # noqa: F401 (sets the libraries' environment before any test imports them)
 from striate.components.core.artifact import Artifact
 from striate.components.ingest.step import ingest
 from striate.configs.schema import Data, Preprocess
@@ -23,6 +22,7 @@ from striate.configs.schema import Data, Preprocess
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
 QUICK = ["model.backbone=lenet5", "model.weights=none", "data.image_size=16", "train.steps=20", "train.validations=2"]
@@ -63,7 +63,7 @@ def quick():
 def ingested(tmp_path_factory):
     def run(path=None, task="classification", **data):
         folder = tmp_path_factory.mktemp("ingest")
-        return Artifact(folder, "", json.loads(json.dumps(ingest(task, Data(path=path, **data), folder))))
+        return Artifact(folder, "", ingest(task, Data(path=path, **data), folder))
 
     return run
 
@@ -92,6 +92,18 @@ def striate_command():
     return run
 
 
+@contextlib.contextmanager
+def read_only(workspace):
+    """Fails if a test has added to a shared workspace, which would make the others depend on their order."""
+
+    def contents():
+        return sorted(path for path in Path(workspace, "artifacts").rglob("*") if path.is_file())
+
+    before = contents()
+    yield
+    assert contents() == before, f"a test wrote into {workspace}"
+
+
 @pytest.fixture(scope="session")
 def colour_run(tmp_path_factory, photos):
     """One finished classification run, for tests that only read it. Returns its result and its folder."""
@@ -99,7 +111,9 @@ def colour_run(tmp_path_factory, photos):
 
     root = tmp_path_factory.mktemp("colours")
     photos(root / "data", 20)
-    return run("classify", f"data.path={root / 'data'}", f"workspace={root / 'runs'}", "name=colours", *QUICK), root
+    result = run("classify", f"data.path={root / 'data'}", f"workspace={root / 'runs'}", "name=colours", *QUICK)
+    with read_only(root / "runs"):
+        yield result, root
 
 
 @pytest.fixture(scope="session")
@@ -115,16 +129,19 @@ def scene_runs(tmp_path_factory, scenes):
     """The finished run of `segment` or `instances` on generated scenes, made when first asked for."""
     from striate.pipeline import run
 
-    root, done = tmp_path_factory.mktemp("scene-runs"), {}
+    done = {}
     lengths = {"segment": ["train.steps=60"], "instances": ["train.steps=100", "train.warmup_steps=5"]}
 
     def finished(recipe):
         if recipe not in done:
             small = ["model.backbone=lenet5", "model.weights=none", "data.image_size=96", "train.validations=1"]
+            root = tmp_path_factory.mktemp(recipe)
             done[recipe] = run(recipe, f"data.path={scenes}", f"workspace={root}", *small, *lengths[recipe])
+            guards.enter_context(read_only(root))
         return done[recipe]
 
-    return finished
+    with contextlib.ExitStack() as guards:
+        yield finished
 
 
 @pytest.fixture(scope="session")
@@ -140,7 +157,10 @@ def stereo_run(tmp_path_factory, pairs):
     from striate.pipeline import run
 
     small = ["data.max_side=128", "data.image_size=64", "train.steps=50", "train.warmup_steps=5", "train.validations=1"]
-    return run("stereo", f"data.path={pairs}", f"workspace={tmp_path_factory.mktemp('stereo')}", *small)
+    root = tmp_path_factory.mktemp("stereo")
+    result = run("stereo", f"data.path={pairs}", f"workspace={root}", *small)
+    with read_only(root):
+        yield result
 
 
 @pytest.fixture(scope="session")
@@ -151,7 +171,9 @@ def autoencoder_run(tmp_path_factory, photos):
     root = tmp_path_factory.mktemp("autoencoder")
     photos(root / "data/train", 60, ["red"])
     photos(root / "data/test", 8, ["red", "blue"], seed=1)
-    return run("autoencode", f"data.path={root / 'data'}", f"workspace={root / 'runs'}", "train.steps=40"), root
+    result = run("autoencode", f"data.path={root / 'data'}", f"workspace={root / 'runs'}", "train.steps=40")
+    with read_only(root / "runs"):
+        yield result, root
 
 
 @pytest.fixture(scope="session")
@@ -160,14 +182,14 @@ def learner_for(ingested, preprocessed):
 
     def build(recipe, path, *overrides, policy="float32"):
         from striate.components.data import records
-        from striate.components.train.step import build_learner, setup_for
+        from striate.components.train.build import build_learner, setup_for
         from striate.configs.loader import load_config
 
         config = load_config(recipe, ["model.backbone=lenet5", "model.weights=none", "data.image_size=64", *overrides])
         shards = preprocessed(ingested(path, config.task, max_side=config.data.max_side), config.data.image_size)
         entries = records.entries(shards, "train")
-        setup = setup_for(config.model, config.augment, config.train, config.seed, shards, entries)
-        return build_learner(setup, policy), entries
+        setup = setup_for(config.model, config.augment, config.train, config.seed, shards.result)
+        return build_learner(setup, [entry.summary for entry in entries], policy), entries
 
     return build
 

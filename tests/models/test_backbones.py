@@ -8,11 +8,13 @@ from PIL import Image
 
 from striate.components.data import images
 from striate.components.data.labels import Labels
-from striate.components.export import step as export
+from striate.components.export.convert import write_onnx
+from striate.components.export.ensemble import Ensemble
+from striate.components.export.parity import verify
 from striate.components.tasks.learner import Setup
 from striate.components.train import weights
+from striate.components.train.build import build_learner
 from striate.components.train.devices import Devices
-from striate.components.train.step import build_learner
 from striate.components.train.train_step import TrainStep
 from striate.configs.schema import Augment, Model, Train
 from striate.models.backbones import BACKBONES, build_backbone, fixed
@@ -67,8 +69,8 @@ def learns_and_exports(path, rate=3e-4, steps=6, **model):
     """The contract: it builds, learns a small batch, and onnxruntime gives what Keras does."""
     train = Train(batch_size=4, precision="float32")
     sections = {"model": Model(weights="none", **model), "augment": Augment(), "train": train}
-    known = {"task": "classification", "classes": ["a", "b"], "colour": {}, "label_encoding": {}}
-    learner = build_learner(Setup(image_size=32, seed=0, **known, **sections))
+    known = {"task": "classification", "classes": ["a", "b"]}
+    learner = build_learner(Setup(image_size=32, seed=0, **known, **sections), [0, 1, 0, 1])
     train_step, pixels = (
         TrainStep(learner, Devices(train)),
         np.random.default_rng(0).integers(0, 128, (4, 32, 32, 3), np.uint8),
@@ -86,8 +88,8 @@ def learns_and_exports(path, rate=3e-4, steps=6, **model):
         for step in range(steps)
     ]
     assert losses[-1] < 0.95 * losses[0], losses
-    export.write(learner, Labels(["a", "b"]), path)
-    export.verify(learner, path, [images.decode(images.to_bytes(Image.fromarray(one), "PNG")) for one in pixels])
+    write_onnx(Ensemble([learner]), Labels(["a", "b"]), path)
+    verify(Ensemble([learner]), path, [images.decode(images.to_bytes(Image.fromarray(one), "PNG")) for one in pixels])
     path.unlink()
 
 
@@ -150,20 +152,23 @@ def test_the_filter_bank_tells_the_direction_of_stripes():
 
 def test_googlenets_auxiliary_heads_answer_only_in_training():
     model = Classifier(build_backbone("googlenet", BackboneOptions()), 7)
-    assert [tuple(x.shape) for x in model(PIXELS, training=True)[2:]] == [(2, 7), (2, 7)]
-    assert len(model(PIXELS)) == 2
+    assert [tuple(x.shape) for x in model.forward(PIXELS, training=True).auxiliary_logits] == [(2, 7), (2, 7)]
+    assert not model.forward(PIXELS).auxiliary_logits
 
 
 @pytest.mark.parametrize("name", TIMM_LOGITS)
 def test_logits_match_timms(name):
-    values, _ = weights.read(weights.imagenet_file(name))
+    values, _ = weights.read(weights.published_file(name))
     head = next(head for head in ("fc", "head.fc", "classifier") if f"{head}.weight" in values)
     values |= {f"head.logits.{part}": values[f"{head}.{part}"] for part in ("weight", "bias")}
     model = Classifier(build_backbone(name, BackboneOptions()), 1000)
     variables = weights.named_weights(model)
-    weights.assign(variables, weights.from_timm(values, variables))
+    weights.assign(
+        variables,
+        {name: value for name, value in model.backbone.convert_published(values).items() if name in variables},
+    )
     pixels = PIXELS[:, :64, :96] if name in ("vgg16", "densenet121") else PIXELS
-    np.testing.assert_allclose(model(pixels)[0][:, ::20], TIMM_LOGITS[name], atol=1e-3)
+    np.testing.assert_allclose(model(pixels)[:, ::20], TIMM_LOGITS[name], atol=1e-3)
 
 
 @pytest.mark.parametrize("depthwise", [False, True])

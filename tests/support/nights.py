@@ -18,7 +18,9 @@ import safetensors.numpy
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
+from striate.components.core import version_files
 from striate.components.data import images, records
+from striate.components.train.result import TrainResult
 from striate.pipeline import cli
 from striate.pipeline.store.cache import CacheKey
 
@@ -48,9 +50,10 @@ def write(folder, things, count, seed=0, start=0):
 
 def train(model, augment, settings, seed, shards, out, *_):
     """Names each thing as most of its training images do, and is right below the difficulty `train.steps`."""
-    classes, votes = shards.result.classes, Counter()
+    classes = shards.result.labels.classes
+    votes = Counter()
     for entry in records.entries(shards, "train"):
-        votes[images.decode(records.stored_views(entry)[0]).image.getpixel((0, 0))[0], entry.summary] += 1
+        votes[images.decode(records.stored_views(entry, ["image"])[0]).image.getpixel((0, 0))[0], entry.summary] += 1
     table = np.zeros((THINGS, LEVELS, len(classes)), np.float32)
     for thing in range(THINGS):
         label = max(range(len(classes)), key=lambda label: votes[thing, label])
@@ -59,7 +62,7 @@ def train(model, augment, settings, seed, shards, out, *_):
     table *= 1 - seed / 1000  # other weights, with the same answers
     setup = {"task": "classification", "classes": classes, "model": model.model_dump()}
     safetensors.numpy.save_file({"table": table}, out / "weights.safetensors", {"setup": json.dumps(setup)})
-    return {"planned_steps": 0, "seconds": 0.0, "history": []}
+    return TrainResult(weights=version_files.weights_digest(out), seconds=0)
 
 
 def export(settings, labels, trained, shards, out):
@@ -92,7 +95,7 @@ def install(monkeypatch):
     monkeypatch.setattr("striate.pipeline.tracking.promotions.CLAIM_SECONDS", 0.2)
     # Drawing charts would take most of a night.
     monkeypatch.setattr(
-        "striate.components.tasks.classification.evaluation.ClassificationScorer.sections", lambda *_: []
+        "striate.components.tasks.classification.evaluation.ClassificationEvaluator.sections", lambda *_: []
     )
 
 
@@ -137,7 +140,7 @@ def champion(database="striate-runs/mlflow.db"):
 
 def splits(workspace="striate-runs"):
     """Each file's split in the workspace's last run."""
-    key = CacheKey(**json.loads(Path(workspace, "latest/pets.json").read_text())["ingest"]).key
+    key = CacheKey(**json.loads(Path(workspace, "latest/pets.json").read_text())["ingest"]).digest
     listing = Path(workspace, "artifacts/ingest", key, "examples.jsonl")
     return {row["files"]["image"]: row["split"] for row in map(json.loads, listing.read_text().splitlines())}
 

@@ -27,7 +27,7 @@ def test_every_orientation_comes_out_as_a_viewer_shows_it(kind, orientation):
     data = saved(Image.fromarray(PATTERN), kind, exif=exif)
     expected = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
     assert np.array_equal(images.decode(data).image, expected)
-    small = images.decode(data, lambda size: images.scaled(size, 0.5))
+    small = images.decode(data, lambda size: images.scale_size(size, 0.5))
     assert small.size == expected.size
     assert np.abs(np.asarray(small.image, int) - np.asarray(expected.reduce(2))).mean() < 15
 

@@ -49,7 +49,10 @@ def write(root, spell):
 def largest_error(data, shards, expected):
     numbers = {example.id: int(Path(example.path).stem) for example in read_examples(data)}
     return max(
-        np.abs(np.asarray(images.decode(records.stored_views(entry)[0]).image, int) - expected(numbers[entry.id])).max()
+        np.abs(
+            np.asarray(images.decode(records.stored_views(entry, ["image"])[0]).image, int)
+            - expected(numbers[entry.id])
+        ).max()
         for split in ("train", "test")
         for entry in records.entries(shards, split)
     )
@@ -83,7 +86,9 @@ def test_a_dark_image_stays_dark_and_one_on_another_scale_is_reported(tmp_path, 
         png(scene(number) * gain)(tmp_path / "test/a" / str(number))
     data = ingested(tmp_path, dedup="exact")
     shards = preprocessed(data)
-    stored = [images.decode(records.stored_views(entry)[0]).image for entry in records.entries(shards, "test")]
+    stored = [
+        images.decode(records.stored_views(entry, ["image"])[0]).image for entry in records.entries(shards, "test")
+    ]
     assert sorted(np.max(image) for image in stored) == [8, 64]
     assert [(x.kind, x.files) for x in unreadable.findings(data, shards)] == [
         ("low_contrast", [str(tmp_path / "test/a/1.png")])

@@ -7,27 +7,30 @@ import pytest
 from striate.components.data import images
 from striate.components.data.dataset import read_examples
 from striate.components.data.labels import Labels
-from striate.components.evaluate import step as evaluate
+from striate.components.evaluate import measure
 from striate.components.export import quantise
-from striate.components.export import step as export
+from striate.components.export.convert import write_onnx
+from striate.components.export.ensemble import Ensemble
+from striate.components.export.parity import verify
 from striate.components.inference.model_file import ModelFile
+from striate.components.tasks.evaluator import open_evaluator
 from striate.configs.errors import StriateError
 
 
 def test_a_file_that_disagrees_with_keras_fails_the_run(learner_for, photos, tmp_path):
     learner, _ = learner_for("classify", photos(tmp_path / "data"))
-    export.write(learner, Labels(learner.setup.classes), tmp_path / "m.onnx")
+    write_onnx(Ensemble([learner]), Labels(learner.setup.classes), tmp_path / "m.onnx")
     pictures = [images.read(tmp_path / "data/red/0-0.png")]
-    export.verify(learner, tmp_path / "m.onnx", pictures)
+    verify(Ensemble([learner]), tmp_path / "m.onnx", pictures)
     learner.model.logits.bias.assign([0.1, 0, 0])
     with pytest.raises(StriateError, match=r"disagrees with Keras.*probabilities"):
-        export.verify(learner, tmp_path / "m.onnx", pictures)
+        verify(Ensemble([learner]), tmp_path / "m.onnx", pictures)
 
 
 def test_mobilenet_exports_with_standard_fused_operators(learner_for, photos, tmp_path):
     learner, _ = learner_for("classify", photos(tmp_path / "data"), "model.backbone=mobilenet_v3")
-    export.write(learner, Labels(learner.setup.classes), tmp_path / "m.onnx")
-    export.verify(learner, tmp_path / "m.onnx", [images.read(tmp_path / "data/red/0-0.png")])
+    write_onnx(Ensemble([learner]), Labels(learner.setup.classes), tmp_path / "m.onnx")
+    verify(Ensemble([learner]), tmp_path / "m.onnx", [images.read(tmp_path / "data/red/0-0.png")])
     nodes = onnx.load(tmp_path / "m.onnx").graph.node
     assert {node.domain for node in nodes} == {""}
     assert {"HardSigmoid", "Clip"} & {node.op_type for node in nodes} == {"HardSigmoid"}
@@ -41,21 +44,24 @@ def test_int8_scores_about_as_well_as_float(recipe, task, scene_runs, scenes, in
     examples, labels = list(read_examples(data, "train")), data.result.labels
     quantise.write_int8(path, tmp_path / "int8.onnx", examples[:16])
     assert "QuantizeLinear" in {node.op_type for node in onnx.load(tmp_path / "int8.onnx").graph.node}
-    scorers = [evaluate.open_scorer(file) for file in (path, tmp_path / "int8.onnx")]
-    before, after = (
-        scorer.resampler(evaluate.evaluate_all(scorer, examples, labels), labels)(np.ones(len(examples)))
-        for scorer in scorers
-    )
-    assert after == pytest.approx(before, rel=0.2)
+
+    def score(file):
+        evaluator = open_evaluator(file)
+        rows = measure.evaluate_all(evaluator, examples, labels)
+        return evaluator.scores(rows, labels).metrics[evaluator.main_metric]
+
+    print("INT8", score(path), score(tmp_path / "int8.onnx"))
+    assert score(path) > 0.15
+    assert score(tmp_path / "int8.onnx") == pytest.approx(score(path), abs=0.01)
 
 
 @pytest.mark.parametrize(("speed_up", "change", "is_kept"), [(2, 0.0, True), (1, 0.0, False), (2, -0.02, False)])
 def test_int8_is_kept_only_if_faster_and_as_good(speed_up, change, is_kept, project, monkeypatch):
     monkeypatch.setattr(
-        evaluate, "latency", lambda scorer, _: 1 / speed_up if scorer.model.path.name == "int8.onnx" else 1
+        measure, "latency", lambda predictor, _: 1 / speed_up if predictor.model.path.name == "int8.onnx" else 1
     )
-    monkeypatch.setattr(evaluate, "paired_change", lambda *_: (change, np.full(9, change)))
+    monkeypatch.setattr(measure, "paired_change", lambda *_: (change, np.full(9, change)))
     result = project("export.int8=true")
     assert ("QuantizeLinear" in {node.op_type for node in onnx.load(result.onnx).graph.node}) == is_kept
     assert Path(result.onnx).with_name("model.float32.onnx").exists() == is_kept
-    assert ModelFile(result.onnx).classes == ["blue", "green", "red"]
+    assert ModelFile(result.onnx).labels.classes == ["blue", "green", "red"]

@@ -40,9 +40,11 @@ def stereo_row(truth, answer, random):
 ROWS = {"semantic": semantic_row, "instances": instances_row, "autoencoder": autoencoder_row, "stereo": stereo_row}
 
 
-def scorer_for(task):
+def evaluator_for(task):
     details = {"has_masks": False, "has_anomalies": True, "colours": None}
-    return tasks.scorer_type(task)(SimpleNamespace(details=details, metadata={}, classes=CLASSES))
+    labels = tasks.labels_type(task).of(CLASSES, details)
+    model = SimpleNamespace(labels=labels, labels_as=lambda _: labels, metadata={})
+    return tasks.evaluator_type(task)(tasks.predictor_type(task)(model))
 
 
 def results(task, seed, answers=None, labels=None):
@@ -58,7 +60,7 @@ def results(task, seed, answers=None, labels=None):
 @pytest.mark.parametrize("task", ["semantic", "instances", "autoencoder"])
 def test_a_rare_class_that_is_lost_stops_the_model_and_noise_does_not(task):
     def check(rows):
-        return quality.no_collapse(quality.Comparison(scorer_for(task), Labels(CLASSES), rows, results(task, 0)), 1)
+        return quality.no_collapse(quality.Comparison(evaluator_for(task), Labels(CLASSES), rows, results(task, 0)), 1)
 
     assert all(check(results(task, seed)).passed for seed in range(1, 6))
     lost = check(results(task, 1, answers={"rare": NORMAL}))
@@ -69,7 +71,7 @@ def test_a_rare_class_that_is_lost_stops_the_model_and_noise_does_not(task):
 def test_swapped_labels_show_in_the_champions_own_score(task):
     def check(rows):
         same_images = {str(number): str(number) for number in range(IMAGES)}
-        return contract.keeps_meaning(scorer_for(task), results(task, 0), rows, Labels(CLASSES), same_images)
+        return contract.keeps_meaning(evaluator_for(task), results(task, 0), rows, Labels(CLASSES), same_images)
 
     assert check(results(task, 0)).passed
     swapped = check(results(task, 0, labels={NORMAL: "b", "b": NORMAL}))
@@ -79,5 +81,5 @@ def test_swapped_labels_show_in_the_champions_own_score(task):
 @pytest.mark.parametrize("task", ROWS)
 def test_a_few_images_on_which_the_models_agree_are_too_little_evidence(task):
     rows = results(task, 0)[RARE_IMAGES : RARE_IMAGES + 4]
-    check = quality.no_worse(Gate(), quality.Comparison(scorer_for(task), Labels(CLASSES), rows, rows))
+    check = quality.no_worse(Gate(), quality.Comparison(evaluator_for(task), Labels(CLASSES), rows, rows))
     assert (check.passed, check.kind) == (False, "too_little_evidence")

@@ -38,7 +38,7 @@ def test_moments_do_not_depend_on_how_pixels_are_divided(seed, cut):
 
 def test_large_photos_are_stored_small(tmp_path, photos, ingested, preprocessed):
     shards = preprocessed(ingested(photos(tmp_path, 3, size=(400, 200), suffix="jpg")), image_size=28)
-    assert images.decode(records.stored_views(records.entries(shards, "val")[0])[0]).size == (64, 32)
+    assert images.decode(records.stored_views(records.entries(shards, "val")[0], ["image"])[0]).size == (64, 32)
 
 
 def test_changed_data_rebuilds_few_shards_and_gives_the_same_records(tmp_path, photos, ingested, preprocessed):

@@ -85,15 +85,14 @@ def test_the_score_is_the_rms_error_of_the_reconstruction(autoencoder_run):
     assert code.shape == (1, 32) and score == pytest.approx(np.sqrt(np.mean((made / 255 - image / 255) ** 2)), abs=2e-3)
 
 
-def test_a_run_on_the_sample_never_replaces_a_champion_of_real_data(autoencoder_run):
-    result = run("autoencode", f"workspace={autoencoder_run[1] / 'runs'}", "data.image_size=32", "train.steps=2")
-    assert result.status == "rejected" and "built-in sample" in result.decision
-
-
-def test_the_encoder_starts_a_classifier(autoencoder_run, photos, quick, tmp_path):
-    result, root = autoencoder_run
+def test_the_encoder_starts_a_classifier_and_the_sample_never_replaces_it(photos, quick, tmp_path):
+    data = f"data.path={photos(tmp_path / 'data', 20)}"
+    workspace = f"workspace={tmp_path / 'runs'}"
+    result = run("autoencode", data, workspace, "train.steps=40")
     start = ["model.backbone=small_cnn", "model.weights=autoencode@champion", "model.frozen_stages=5"]
-    tuned = run("classify", f"data.path={photos(tmp_path, 20)}", f"workspace={root / 'runs'}", *quick, *start)
+    tuned = run("classify", data, workspace, *quick, *start)
     before, after = (weights.read(Path(found.onnx).with_name("weights.safetensors"))[0] for found in (result, tuned))
     np.testing.assert_array_equal(before["conv3.weight"], after["conv3.weight"])
     assert tuned.metrics["accuracy"] > 0.9
+    on_sample = run("autoencode", workspace, "data.image_size=32", "train.steps=2")
+    assert on_sample.status == "rejected" and "built-in sample" in on_sample.decision

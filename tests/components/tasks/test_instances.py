@@ -1,6 +1,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -16,11 +17,11 @@ from scipy import ndimage
 from striate.components.core.artifact import Artifact
 from striate.components.data import images, records, segmentation
 from striate.components.data.dataset import Example, read_examples
-from striate.components.data.labels import Labels
 from striate.components.evaluate.step import evaluate
 from striate.components.inference.model_file import ModelFile
-from striate.components.tasks.instances import data as reading
+from striate.components.tasks.instances import MASK_SIDE, InstancesLabels
 from striate.components.tasks.instances.average_precision import CocoEvaluation
+from striate.components.tasks.instances.data import InstancesReader
 from striate.components.tasks.instances.paste_masks import paste_mask
 from striate.components.tasks.learner import Noise
 from striate.components.train import inputs
@@ -65,13 +66,14 @@ def test_the_threshold_is_where_f1_peaks():
 
 
 def test_test_images_have_no_say_in_the_threshold(scene_runs, scenes, ingested, tmp_path):
-    data, exported = ingested(scenes, "instances"), Artifact(Path(scene_runs("instances").onnx).parent, "", {})
+    data = ingested(scenes, "instances")
+    exported = Artifact(Path(scene_runs("instances").onnx).parent, "", None)
     others = [example.id for example in read_examples(data, "test")][1:]
     evaluations = [
-        evaluate(data, Artifact(tmp_path, "", {"unreadable": lost}), exported, exported, tmp_path)
+        evaluate(data, Artifact(tmp_path, "", SimpleNamespace(unreadable=lost)), exported, exported, tmp_path)
         for lost in ([], others)
     ]
-    thresholds = [evaluation["metadata"]["score_threshold"] for evaluation in evaluations]
+    thresholds = [evaluation.metadata["score_threshold"] for evaluation in evaluations]
     assert thresholds[0] == thresholds[1] != "0.500"
 
 
@@ -112,7 +114,7 @@ def test_weighted_ap_equals_pycocotools_on_repeated_images(seed):
         rows.append({"size": (99, 99), "truth": truth, "found": found[: random.integers(7)]})
     counts = random.integers(0, 3, 5) + np.eye(5, dtype=int)[0]
     repeated = [row for row, count in zip(rows, counts, strict=True) for _ in range(count)]
-    assert CocoEvaluation(rows, ["a", "b"], "box").resampler()(counts) == pytest.approx(
+    assert CocoEvaluation(rows, ["a", "b"], "box").weighted_ap()(counts) == pytest.approx(
         CocoEvaluation(repeated, ["a", "b"], "box").average()
     )
 
@@ -152,7 +154,9 @@ def test_augmented_masks_cover_their_objects_and_sided_classes_swap(tmp_path, le
     }
     (tmp_path / "a.json").write_text(json.dumps(document))
     learner, stored = learner_for("instances", tmp_path, "data.image_size=96")
-    lefts = [e for e in stored if inputs.parse_record(records.payload(e), {"classes": "integers"})["classes"][0] == 0]
+    lefts = [
+        e for e in stored if inputs.parse_record(records.payload(e), {"classes": records.INTEGERS})["classes"][0] == 0
+    ]
     seen = set()
     for example in inputs.train_dataset(learner, inputs.Order(lefts, 0), 0, 1, range(1)).take(12).as_numpy_iterator():
         box = example["whole_boxes"][0][[1, 0, 3, 2]]
@@ -210,13 +214,13 @@ def test_annotations_survive_a_round_trip_through_a_record(seed, count, as_runs)
         outline = segmentation.to_rle(outline, size) if as_runs else outline
         objects.append({"label": "ab"[random.integers(2)], "box": box, "crowd": False, "segmentation": outline})
     contents = {"image": images.to_bytes(Image.new("RGB", size), "PNG")}
-    (piece,) = reading.encode(Example({}, {"objects": objects}), contents, Labels(["a", "b"], {"has_masks": True}), 64)
+    (piece,) = InstancesReader().encode(Example({}, {"objects": objects}), contents, InstancesLabels(["a", "b"]), 64)
     framed = records.frame_record(
-        {"image": piece.photo.encoded(), **piece.values}, {"image": "image", **reading.FEATURES}
+        {"image": piece.photo.encoded(), **piece.values}, {"image": records.IMAGE, **InstancesReader.features}
     )
-    record = inputs.parse_record(framed[records.HEADER_BYTES : -4], reading.FEATURES)
+    record = inputs.parse_record(framed[records.HEADER_BYTES : -4], InstancesReader.features)
     boxes = record["boxes"].numpy().reshape(-1, 4)[:, [1, 0, 3, 2]] * (size * 2)
-    masks = tf.io.decode_png(record["masks"]).numpy().reshape(-1, reading.MASK_SIDE, reading.MASK_SIDE) / 255
+    masks = tf.io.decode_png(record["masks"]).numpy().reshape(-1, MASK_SIDE, MASK_SIDE) / 255
     assert ["ab"[label] for label in record["classes"]] == [found["label"] for found in objects]
     for found, box, mask in zip(objects, boxes, masks[:count], strict=True):
         np.testing.assert_allclose(box, found["box"], atol=1e-4)

@@ -9,7 +9,6 @@ from PIL import Image, ImageDraw
 from writers import picture, put
 
 from striate.components.data.dataset import read_examples
-from striate.components.data.labels import Labels
 from striate.components.tasks.semantic import targets
 
 

@@ -11,12 +11,13 @@ from sklearn import metrics
 
 from striate.components.data import images, records
 from striate.components.data.dataset import read_examples
-from striate.components.data.labels import Labels
 from striate.components.data.formats.objects import voc
-from striate.components.export import step as export
+from striate.components.data.labels import Labels
+from striate.components.export.convert import write_onnx
+from striate.components.export.ensemble import Ensemble
 from striate.components.inference.model_file import ModelFile
-from striate.components.tasks.semantic import targets
-from striate.components.tasks.semantic.evaluation import SemanticScorer
+from striate.components.tasks.semantic import SemanticLabels, targets
+from striate.components.tasks.semantic.prediction import SemanticPredictor
 from striate.configs.errors import InputError
 from striate.models.fcn import Upsample
 from striate.pipeline import predict
@@ -167,9 +168,10 @@ def test_tiles_cover_a_large_image_exactly_and_stay_small():
         return {"labels": batch[..., 0]}
 
     pixels = np.random.default_rng(0).integers(0, 9, (1700, 2117, 3), np.uint8)
-    scorer = SemanticScorer(SimpleNamespace(details={"max_side": None}, run=run))
+    labels = SemanticLabels([*"abcdefghi"])
+    predictor = SemanticPredictor(SimpleNamespace(labels_as=lambda _: labels, run=run))
     assert np.array_equal(
-        scorer.predict(images.Photo(Image.fromarray(pixels), (2117, 1700), 1, False, False, b""))["labels"],
+        predictor.predict(images.Photo(Image.fromarray(pixels), (2117, 1700), 1, False, False, b""))["labels"],
         pixels[..., 0],
     )
     assert np.max(seen) <= 1056
@@ -197,7 +199,7 @@ def test_onnx_labels_equal_kerass_at_an_odd_size(overrides, learner_for, scenes,
     bias, sample = learner.model.head.logits.bias, np.asarray(images.read(scenes / "0.png").image)[None]
     bias.assign(np.zeros(4))
     bias.assign(-np.median(learner.model(sample), (0, 1, 2)))  # or an untrained network gives one label throughout
-    export.write(learner, Labels(learner.setup.classes), tmp_path / "m.onnx")
+    write_onnx(Ensemble([learner]), Labels(learner.setup.classes), tmp_path / "m.onnx")
     batch = np.stack([images.read(scenes / f"{number}.png").image.resize((517, 333)) for number in (0, 1)])
     labels = ModelFile(tmp_path / "m.onnx").run(batch)["labels"]
     assert len(np.unique(labels)) > 1

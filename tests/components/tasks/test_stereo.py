@@ -12,9 +12,9 @@ from PIL import Image
 from striate.components.data import images
 from striate.components.data.dataset import Example, read_examples
 from striate.components.data.formats import stereo_pairs
-from striate.components.evaluate import step as evaluate
 from striate.components.gate.quality import Comparison, no_worse
-from striate.components.tasks.stereo.evaluation import StereoScorer
+from striate.components.tasks.predictor import open_predictor
+from striate.components.tasks.stereo.evaluation import StereoEvaluator
 from striate.components.train import inputs
 from striate.configs.errors import InputError
 from striate.configs.schema import Gate
@@ -119,15 +119,15 @@ def test_3d_gradients_equal_tensorflows_own(stride, up):
 
 def test_metrics_count_known_pixels_only_and_the_gate_wants_them_low(tmp_path):
     Image.fromarray(np.array([[10, 10, np.inf], [10, 10, 10]], np.float32)).save(tmp_path / "d.pfm")
-    example, scorer = Example({"image": "", "disparity": str(tmp_path / "d.pfm")}), StereoScorer(None)
+    example, evaluator = Example({"image": "", "disparity": str(tmp_path / "d.pfm")}), StereoEvaluator(None)
     photo = images.decode(images.to_bytes(Image.new("RGB", (3, 2)), "PNG"))
     rough, exact = (
-        [scorer.evaluate_image({"disparity": np.array(values)}, photo, example, None)]
+        [evaluator.evaluate_image({"disparity": np.array(values)}, photo, example, None)]
         for values in ([[10, 11.5, 99], [7.5, 14, 12]], [[10] * 3] * 2)
     )
-    assert scorer.scores(rough, None).metrics == {"end_point_error": 2, "bad_1": 0.8, "bad_2": 0.4, "bad_3": 0.2}
-    assert no_worse(Gate(), Comparison(scorer, None, 20 * exact, 20 * rough)).passed
-    assert no_worse(Gate(), Comparison(scorer, None, 20 * rough, 20 * exact)).kind == "worse"
+    assert evaluator.scores(rough, None).metrics == {"end_point_error": 2, "bad_1": 0.8, "bad_2": 0.4, "bad_3": 0.2}
+    assert no_worse(Gate(), Comparison(evaluator, None, 20 * exact, 20 * rough)).passed
+    assert no_worse(Gate(), Comparison(evaluator, None, 20 * rough, 20 * exact)).kind == "worse"
 
 
 def test_a_short_run_matches_pairs_of_any_size_and_predict_writes_what_the_file_gives(stereo_run, pairs, tmp_path):
@@ -147,11 +147,11 @@ def test_a_short_run_matches_pairs_of_any_size_and_predict_writes_what_the_file_
 
 
 def test_a_pair_beyond_max_side_gets_disparities_in_its_own_pixels(stereo_run, pairs, tmp_path):
-    scorer = evaluate.open_scorer(Path(stereo_run.onnx))
+    predictor = open_predictor(Path(stereo_run.onnx))
     for name in ("im0.png", "im1.png"):
         Image.open(pairs / "scene1" / name).resize((384, 192)).save(tmp_path / name)
-    found = scorer.predict(images.read(tmp_path / "im0.png", tmp_path / "im1.png"))["disparity"]
-    assert scorer.model.details["max_side"] == 128
+    found = predictor.predict(images.read(tmp_path / "im0.png", tmp_path / "im1.png"))["disparity"]
+    assert predictor.model.labels.max_side == 128
     assert np.median(np.abs(found[1::3, 1::3] - 3 * np.asarray(Image.open(pairs / "scene1/disp0GT.pfm")))) < 3
 
 

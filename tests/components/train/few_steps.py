@@ -9,9 +9,10 @@ import tensorflow as tf
 
 from striate.components.core.artifact import Artifact
 from striate.components.data import records
+from striate.components.preprocess.result import PreprocessResult
 from striate.components.train import inputs, weights
+from striate.components.train.build import build_learner, setup_for
 from striate.components.train.devices import Devices
-from striate.components.train.step import build_learner, setup_for
 from striate.components.train.train_step import TrainStep
 from striate.configs.loader import load_config
 
@@ -26,14 +27,15 @@ overrides += [
 if "train.strategy=mirrored" in overrides:
     halves = [tf.config.LogicalDeviceConfiguration()] * 2
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
-devices, results = Devices(load_config("classify", overrides).train), {}
-for recipe, (folder, facts) in jobs.items():
-    config, shards = load_config(recipe, overrides), Artifact(Path(folder), "", facts)
+devices = Devices(load_config("classify", overrides).train)
+results = {}
+for recipe, (folder, result) in jobs.items():
+    config = load_config(recipe, overrides)
+    shards = Artifact(Path(folder), "", PreprocessResult.model_validate(result))
     order = inputs.Order(records.entries(shards, "train"), 0)
     with devices.strategy.scope():
-        learner = build_learner(
-            setup_for(config.model, config.augment, config.train, 0, shards, order.entries), replicas=devices.replicas
-        )
+        setup = setup_for(config.model, config.augment, config.train, 0, shards.result)
+        learner = build_learner(setup, [entry.summary for entry in order.entries], replicas=devices.replicas)
     train_step, start = TrainStep(learner, devices), weights.snapshot(weights.named_weights(learner.model))
     assert train_step.global_batch == 4
     batches = devices.batches(

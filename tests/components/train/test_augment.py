@@ -6,16 +6,19 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage
 
+from striate.components.data.colour import ColourStats
 from striate.components.data.flip_pairs import flipped_classes
 from striate.components.train import augment
 from striate.configs.schema import Augment
+from striate.models.layers.resizing import resize
 
 # Krizhevsky's statistics of ImageNet.
-IMAGENET = {
-    "mean": [0.485, 0.456, 0.406],
-    "eigenvalues": [0.2175, 0.0188, 0.0045],
-    "eigenvectors": [[0.5675, 0.5808, 0.5836], [0.7192, -0.0045, -0.6948], [0.4009, -0.8140, 0.4203]],
-}
+IMAGENET = ColourStats(
+    mean=[0.485, 0.456, 0.406],
+    covariance=[],
+    eigenvalues=[0.2175, 0.0188, 0.0045],
+    eigenvectors=[[0.5675, 0.5808, 0.5836], [0.7192, -0.0045, -0.6948], [0.4009, -0.8140, 0.4203]],
+)
 
 
 def seed_of(number):
@@ -40,7 +43,7 @@ def test_without_jitter_every_pixel_gets_the_same_shift():
 def test_resizing_is_antialiased_like_pillows():
     pixels = np.random.default_rng(0).integers(0, 256, (90, 130, 3), np.uint8)
     expected = Image.fromarray(pixels).resize((32, 24), Image.Resampling.BILINEAR)
-    np.testing.assert_allclose(augment.resize(pixels[None], (24, 32))[0], expected, atol=1.01)
+    np.testing.assert_allclose(resize(pixels[None], (24, 32))[0], expected, atol=1.01)
 
 
 @given(st.integers(0, 10_000))

@@ -14,7 +14,8 @@ def test_one_device_two_devices_and_two_workers_give_the_same_weights(
         "stereo": ingested(pairs, "stereo"),
         "autoencode": ingested(scenes, "autoencoder"),
     }
-    jobs = {recipe: (str((shards := preprocessed(found, 64)).folder), shards.facts) for recipe, found in data.items()}
+    shards = {recipe: preprocessed(found, 64) for recipe, found in data.items()}
+    jobs = {recipe: (str(records.folder), records.result.as_json()) for recipe, records in shards.items()}
     (tmp_path / "all.json").write_text(json.dumps(jobs))
     (tmp_path / "no-norm.json").write_text(json.dumps({"classify": jobs["classify"]}))
 

@@ -11,6 +11,7 @@ from striate.components.core import version_files
 from striate.components.core.observer import Observer
 from striate.components.train import inputs, weights
 from striate.components.train.devices import Devices
+from striate.components.train.loop import Loop
 from striate.components.train.step import train
 from striate.components.train.train_step import TrainStep
 from striate.configs.errors import InputError, StriateError
@@ -27,8 +28,8 @@ def trained(shards, quick, tmp_path):
     def run(*overrides, folder="a", records=shards, **more):
         config = load_config("classify", [*quick, *overrides])
         (tmp_path / folder).mkdir(exist_ok=True)
-        facts = train(config.model, config.augment, config.train, config.seed, records, tmp_path / folder, **more)
-        return facts, weights.read(tmp_path / folder / version_files.WEIGHTS)[0]
+        result = train(config.model, config.augment, config.train, config.seed, records, tmp_path / folder, **more)
+        return result, weights.read(tmp_path / folder / version_files.WEIGHTS)[0]
 
     return run
 
@@ -41,7 +42,7 @@ class Terminator(Observer):
 
 def test_resumed_run_ends_with_the_same_weights(trained, tmp_path):
     settings = ["train.ema=0.9", "augment.mixup=0.4", "augment.rotation=10", "train.label_smoothing=0.1"]
-    facts, expected = trained(*settings)
+    result, expected = trained(*settings)
     for folder, is_damaged in (("b", False), ("c", True)):
         with pytest.raises(StriateError, match="signal at step 13"):
             trained(*settings, folder=folder, observer=Terminator())
@@ -49,7 +50,7 @@ def test_resumed_run_ends_with_the_same_weights(trained, tmp_path):
             os.truncate(max((tmp_path / folder).glob("checkpoint-*")), 1000)
         resumed, actual = trained(*settings, folder=folder)
         assert all(np.array_equal(actual[name], value) for name, value in expected.items())
-        assert resumed["history"] == facts["history"]
+        assert resumed.history == result.history
 
 
 @pytest.mark.slow
@@ -69,8 +70,8 @@ def test_every_task_resumes_exactly(recipe, scenes, pairs, ingested, preprocesse
 
 
 def test_minutes_become_a_step_count_that_gives_the_same_model_again(trained):
-    facts, timed = trained("train.steps=null", "train.minutes=0.04", "train.validations=1")
-    _, counted = trained(f"train.steps={facts['steps']}", "train.validations=1", folder="b")
+    result, timed = trained("train.steps=null", "train.minutes=0.04", "train.validations=1")
+    _, counted = trained(f"train.steps={result.steps}", "train.validations=1", folder="b")
     assert all(np.array_equal(timed[name], value) for name, value in counted.items())
 
 
@@ -86,11 +87,21 @@ def test_a_loss_that_is_not_finite_stops_the_run_with_its_step_and_examples(trai
         trained("train.learning_rate=1e30", name_of=lambda _: "photo.png")
 
 
-def test_early_stopping_keeps_the_best_weights(trained):
-    facts, _ = trained("train.steps=400", "train.validations=100", "train.patience=2", "train.learning_rate=0.3")
-    scores = {point["step"]: point["val_score"] for point in facts["history"] if "val_score" in point}
-    assert facts["steps"] < 400
-    assert scores[facts["best_step"]] == max(scores.values())
+def test_early_stopping_keeps_the_best_weights(trained, monkeypatch):
+    validated = []
+    validate = Loop._validate
+
+    def recording(loop, *arguments):
+        validated.append(weights.snapshot(weights.named_weights(loop.train_step.learner.model)))
+        return validate(loop, *arguments)
+
+    monkeypatch.setattr(Loop, "_validate", recording)
+    result, kept = trained("train.steps=400", "train.validations=100", "train.patience=2", "train.learning_rate=0.3")
+    scores = [point["val_score"] for point in result.history if "val_score" in point]
+    best = max(range(len(scores)), key=lambda index: (scores[index], index))
+    assert len(validated) == len(scores) > best + 1 and result.steps < 400
+    np.testing.assert_equal(kept, validated[best])
+    assert not np.array_equal(kept["c1.weight"], validated[-1]["c1.weight"])
 
 
 def test_head_only_training_leaves_the_backbone_alone_and_matches_classes_by_name(
@@ -118,14 +129,14 @@ def test_head_warm_up_classifies_before_the_first_update(classes, trained, tmp_p
     }
     safetensors.numpy.save_file(in_torch_order, tmp_path / "timm.safetensors")
     records = preprocessed(ingested(photos(tmp_path / "data", 20, classes)), 16)
-    facts, _ = trained(
+    result, _ = trained(
         "model.weights=t.safetensors",
         "train.steps=1",
         folder="b",
         records=records,
         weights_file=tmp_path / "timm.safetensors",
     )
-    assert facts["history"][0]["val_accuracy"] == 1
+    assert result.history[0]["val_accuracy"] == 1
 
 
 def test_weights_of_another_network_are_refused(trained, tmp_path):
@@ -188,7 +199,7 @@ def test_bfloat16_on_a_cpu_computes_nearly_what_float32_does(recipe, learner_for
     for policy in ("float32", "mixed_bfloat16"):
         settings = ["model.backbone=mobilenet_v3", "model.weights=imagenet", "train.batch_size=2", "data.image_size=96"]
         learner, entries = learner_for(recipe, data, *settings, policy=policy)
-        weights.load(learner, weights.imagenet_file("mobilenet_v3"))
+        weights.load(learner, weights.published_file("mobilenet_v3"))
         result = first_update(learner, entries)
         assert result.pop("is_usable")
         losses.append(sum(np.sum(values) for values in result.values()))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from striate.configs.loader import load_config
-from striate.pipeline import cli
+from striate.pipeline import cli, run
 from striate.pipeline.store.workspace import Workspace
 
 # Reports every connection, listening socket and name look-up that Python code makes.
@@ -123,3 +123,20 @@ def test_ui_serves_the_workspaces_store(colour_run, background, free_port):
 def test_predict_never_writes_over_a_users_file(colour_run, tmp_path):
     image = shutil.copy(colour_run[1] / "data/red/0-0.png", tmp_path)
     assert cli.main(["predict", colour_run[0].onnx, image, "--out", str(tmp_path)]) == 2
+
+
+def test_verbose_shows_the_libraries_logs(striate_command, photos, quick, tmp_path):
+    words = ["run", "classify", f"data.path={photos(tmp_path / 'data')}", *quick, "--until", "preprocess", "--json"]
+    quiet = striate_command(*words, "workspace=a", cwd=tmp_path)
+    verbose = striate_command(*words, "workspace=b", "--verbose", cwd=tmp_path)
+    assert "apache_beam" not in quiet.stderr and "INFO apache_beam" in verbose.stderr
+    assert json.loads(verbose.stdout)["status"] == "stopped"
+
+
+def test_run_applies_overrides_to_a_config_object(photos, quick, tmp_path):
+    config = load_config(
+        "classify", [f"data.path={photos(tmp_path / 'data')}", f"workspace={tmp_path / 'runs'}", *quick]
+    )
+    run(config, "train.steps=5", until="train")
+    (manifest,) = tmp_path.glob("runs/artifacts/train/*/manifest.json")
+    assert (json.loads(manifest.read_text())["facts"]["steps"], config.train.steps) == (5, 20)

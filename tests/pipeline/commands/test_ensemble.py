@@ -6,11 +6,10 @@ import pytest
 import tensorflow as tf
 
 from striate.components.data import images
-from striate.components.evaluate import step as evaluate
 from striate.components.export.ensemble import Ensemble
 from striate.components.inference.model_file import ModelFile
+from striate.components.tasks.predictor import open_predictor
 from striate.configs.errors import InputError
-from striate.configs.schema import Export
 from striate.pipeline import ensemble, run
 
 BATCH = np.random.default_rng(0).integers(0, 256, (2, 32, 48, 3), np.uint8)
@@ -52,36 +51,25 @@ def test_classes_are_matched_by_name_and_swap_sides_in_the_mirror():
             return {"probabilities": tf.constant(np.stack([maps[name] for name in classes], 3), tf.float32)}
 
         setup = SimpleNamespace(classes=classes)
-        return SimpleNamespace(
-            setup=setup, inputs=(), disagreement=None, probabilities=probabilities, postprocess=lambda x, _: x
-        )
+        same = {name: lambda outputs, *_: outputs for name in ("align", "postprocess")}
+
+        def unflip(outputs):
+            return {"probabilities": outputs["probabilities"][:, :, ::-1]}
+
+        return SimpleNamespace(setup=setup, soft_outputs=probabilities, unflip=unflip, **same)
 
     members = [member(["wall", "left_hand", "right_hand"]), member(["right_hand", "wall", "left_hand"])]
-    found = Ensemble(members, Export(flip=True)).serve(tf.constant([[[[1], [0], [0], [0]]]]))["probabilities"]
+    found = Ensemble(members, flip=True).serve(tf.constant([[[[1], [0], [0], [0]]]]))["probabilities"]
     np.testing.assert_array_equal(found[0, 0], [[0, 1, 0], [1, 0, 0], [1, 0, 0], [1, 0, 0]])
 
 
 @pytest.mark.slow
-def test_segmenters_with_different_decoders_and_sizes_are_averaged(scene_runs, scenes):
-    first = scene_runs("segment")
-    place = Path(first.onnx).parents[4]
-    small = [
-        "model.backbone=lenet5",
-        "model.weights=none",
-        "data.image_size=64",
-        "train.steps=2",
-        "train.validations=1",
-    ]
-    run(
-        "segment",
-        f"data.path={scenes}",
-        f"workspace={place}",
-        "name=b",
-        "model.decoder=fcn32s",
-        "data.max_side=96",
-        *small,
-    )
-    result = ensemble("segment/1", "b/1", "name=both", "export.flip=true", workspace=place)
+def test_segmenters_with_different_decoders_and_sizes_are_averaged(scenes, tmp_path):
+    common = [f"data.path={scenes}", f"workspace={tmp_path}", "model.backbone=lenet5", "model.weights=none"]
+    common += ["train.validations=1"]
+    first = run("segment", *common, "data.image_size=96", "train.steps=60")
+    run("segment", *common, "name=b", "model.decoder=fcn32s", "data.max_side=96", "data.image_size=64", "train.steps=2")
+    result = ensemble("segment/1", "b/1", "name=both", "export.flip=true", workspace=tmp_path)
     photo = images.read(scenes / "0.png")
-    alone, together = (evaluate.open_scorer(Path(x.onnx)).predict(photo)["labels"] for x in (first, result))
+    alone, together = (open_predictor(Path(x.onnx)).predict(photo)["labels"] for x in (first, result))
     assert 0.8 < np.mean(alone == together) < 1

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from striate.components.data import segmentation
-from striate.components.evaluate.step import open_scorer
+from striate.components.tasks.predictor import open_predictor
 from striate.pipeline import predict
 
 SIZE = (4003, 3001)
@@ -14,7 +14,7 @@ SIZE = (4003, 3001)
 def both_ways(model, source, folder):
     Image.open(source).resize(SIZE, Image.Resampling.BILINEAR).save(folder / "a.jpg", quality=90)
     Image.open(folder / "a.jpg").save(folder / "b.bmp")
-    assert open_scorer(model).decode((folder / "a.jpg").read_bytes()).image.width <= SIZE[0] // 2
+    assert open_predictor(model).decode((folder / "a.jpg").read_bytes()).image.width <= SIZE[0] // 2
     reduced, full = predict(model, folder / "a.jpg", folder / "b.bmp", out=folder / "out")
     for picture in (folder / "out").glob("a.*"):
         assert Image.open(picture).size == Image.open(picture.with_name(f"b{picture.name[1:]}")).size

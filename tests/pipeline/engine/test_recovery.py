@@ -1,6 +1,7 @@
 import errno
 import json
 import random
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -35,6 +36,27 @@ def test_a_full_disk_fails_clearly_and_leaves_the_champion(project, quick, monke
     assert "No space left on device" in capsys.readouterr().err
     assert (status()[0]["champion"], status()[0]["runs"][0]["status"]) == (1, "failed")
     assert project("seed=1").version == 2
+
+
+def test_two_workers_that_are_killed_resume_to_the_weights_of_undisturbed_ones(project, quick, background, two_workers):
+    def start(workspace):
+        words = ["run", "classify", "data.path=data", *quick, "train.steps=60", "train.checkpoint_seconds=0"]
+        return [
+            background("striate", *words, f"workspace={workspace}", "--until", "train", env=env)
+            for env in two_workers()
+        ]
+
+    calm = start("calm")
+    hurt = start("hurt")
+    while latest_checkpoint("hurt") < 5:
+        assert hurt[0].poll() is None
+        time.sleep(0.01)
+    for process in hurt:
+        process.kill()
+    assert [process.wait() for process in hurt] == [-signal.SIGKILL] * 2
+    assert latest_checkpoint("hurt") < 60
+    assert [process.wait(400) for process in (*calm, *start("hurt"))] == [0] * 4
+    assert weights_in("hurt") == weights_in("calm")
 
 
 @pytest.mark.slow

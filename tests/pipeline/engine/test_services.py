@@ -17,7 +17,6 @@ from striate.components.data import records
 from striate.configs.errors import StriateError, WorkspaceBusy
 from striate.configs.loader import load_config
 from striate.pipeline import gc
-from striate.pipeline.engine.result import Result
 from striate.pipeline.engine.runner import Run
 from striate.pipeline.store import remote
 
@@ -36,11 +35,9 @@ def bucket(background, free_port, monkeypatch, tmp_path):
 
 
 def shards_of(*settings):
-    run = Run(
-        load_config("classify", ["data.image_size=16", "preprocess.shard_size=8", *settings]), Result(), "preprocess"
-    )
+    run = Run(load_config("classify", ["data.image_size=16", "preprocess.shard_size=8", *settings]), until="preprocess")
     run.execute()
-    found = run.steps.done["preprocess"]
+    found = run.records
     return found.result.colour, [
         records.payload(e) for split in found.result.shards for e in records.entries(found, split)
     ]
@@ -95,15 +92,18 @@ def test_a_run_on_object_storage_resumes_on_another_machine(project, bucket, qui
         "workspace=s3://bucket/runs",
         f"tracking.uri=sqlite:///{tmp_path}/store.db",
     ]
-    interrupted = Run(load_config("classify", [*quick, *settings]), Result())
-    interrupted.steps.watch = lambda history: len(history) == 9 and os.kill(os.getpid(), signal.SIGTERM)
+
+    def terminate(history):
+        if len(history) == 9:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    config = load_config("classify", [*quick, *settings])
+    interrupted = Run(config, on_history=terminate)
     with pytest.raises(StriateError, match="signal"):
         interrupted.execute()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "second"))
-    resumed = Run(load_config("classify", [*quick, *settings]), Result())
     lengths = []
-    resumed.steps.watch = lambda history: lengths.append(len(history))
-    result = resumed.execute()
+    result = Run(config, on_history=lambda history: lengths.append(len(history))).execute()
     assert (result.status, result.run_id, result.steps[1].cached) == ("promoted", interrupted.result.run_id, True)
     assert lengths[0] > 9
     bucket.rm(bucket.find("bucket/data")[0])
@@ -171,8 +171,12 @@ def test_training_outlasts_an_mlflow_outage_and_its_curves_arrive_later(
         )
 
     server, uri = start_server(), f"tracking.uri=http://me:hunter2@127.0.0.1:{port}"
-    cut_off = Run(load_config("classify", ["data.path=data", *quick, uri]), Result())
-    cut_off.steps.watch = lambda history: len(history) == 5 and os.killpg(server.pid, signal.SIGKILL)
+
+    def kill_server(history):
+        if len(history) == 5:
+            os.killpg(server.pid, signal.SIGKILL)
+
+    cut_off = Run(load_config("classify", ["data.path=data", *quick, uri]), on_history=kill_server)
     with pytest.raises(StriateError, match=r"MLflow at http://127\.0\.0\.1.*\n.*Finished steps are kept"):
         cut_off.execute()
     server.wait()

@@ -43,6 +43,15 @@ def ask(address, path, body=None, **headers):
         ) if answer.headers.get_content_type() == "application/json" else answer.read().decode()
 
 
+def nearly(value):
+    """Equal to JSON that differs only by rounding, as it may with the number of threads."""
+    if isinstance(value, dict):
+        return {key: nearly(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [nearly(item) for item in value]
+    return pytest.approx(value, rel=1e-3, abs=1e-5) if isinstance(value, float) else value
+
+
 def test_a_stereo_model_takes_both_views_by_name(stereo_run, pairs, server):
     address, files = server(stereo_run.onnx), {"right": pairs / "scene0/im1.png", "left": pairs / "scene0/im0.png"}
     views = {name: np.asarray(Image.open(path))[None] for name, path in files.items()}
@@ -87,7 +96,8 @@ def test_tritonclient_and_uploads_get_the_files_own_answers(recipe, colour_run, 
     assert (code, answer.pop("summary") != "") == (200, True)
     assert Image.open(io.BytesIO(base64.b64decode(answer.pop("picture").partition(",")[2]))).size == (192, 128)
     assert answer == ask(address, "/predict", data)[1]
-    assert expected.keys() - answer.keys() == {"file"}
+    del expected["file"]
+    assert {key: answer[key] for key in expected} == nearly(expected)
 
 
 def test_bad_requests_are_refused_and_the_server_carries_on(colour_run, server):
@@ -169,7 +179,7 @@ def test_the_old_model_goes_on_when_the_new_one_does_not_load(colour_run, scene_
     assert slot.current.version == colour_run[0].run_id
     shutil.copy(scene_runs("segment").onnx, tmp_path / "m.onnx")
     slot.refresh()
-    assert slot.current.scorer.model.task == "semantic"
+    assert slot.current.predictor.model.task == "semantic"
 
 
 def test_a_sideways_photo_is_served_and_predicted_upright(scene_runs, real_data, server):

@@ -1,11 +1,12 @@
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 from striate.components.data.dataset import read_examples
-from striate.pipeline import gc
-from striate.pipeline.engine.steps import NAMES
+from striate.pipeline import gc, run
+from striate.pipeline.engine.step import NAMES
 from striate.pipeline.store import code_key
 
 
@@ -48,6 +49,25 @@ def test_each_change_reruns_exactly_the_steps_that_it_affects(project, ingested)
     assert ran(project("augment.pca=0", "gate.tolerance=0.5")) == {}
 
 
+@pytest.fixture
+def would_run_after(colour_run, quick, tmp_path, monkeypatch):
+    """Edits a file in a copy of the source. Gives the first step of a finished run that is then stale, and why."""
+
+    def edit(file, change):
+        for folder in ("pipeline", "components", "models", "configs"):
+            shutil.copytree(code_key.ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__"))
+        source = (tmp_path / file).read_text()
+        assert change(source) != source
+        (tmp_path / file).write_text(change(source))
+        monkeypatch.setattr(code_key, "ROOT", tmp_path)
+        monkeypatch.setattr(code_key, "source_of", code_key.source_of.__wrapped__)
+        root = colour_run[1]
+        settings = [f"data.path={root / 'data'}", f"workspace={root / 'runs'}", "name=colours", *quick]
+        return list(ran(run("classify", *settings, dry_run=True)).items())[:1]
+
+    return edit
+
+
 @pytest.mark.parametrize(
     ("file", "step"),
     [
@@ -60,23 +80,19 @@ def test_each_change_reruns_exactly_the_steps_that_it_affects(project, ingested)
         ("components/gate/quality.py", "register"),
         ("models/backbones/resnet.py", None),
         ("components/tasks/semantic/training.py", None),
+        ("components/tasks/classification/prediction.py", "evaluate"),
         ("pipeline/cli/verbs.py", None),
     ],
 )
-def test_editing_code_reruns_the_step_that_runs_it(file, step, colour_run, quick, tmp_path, monkeypatch):
-    from striate.pipeline import run
-
-    for folder in ("pipeline", "components", "models", "configs"):
-        shutil.copytree(code_key.ROOT / folder, tmp_path / folder)
-    with (tmp_path / file).open("a") as source:
-        source.write("EDITED = True\n")
-    monkeypatch.setattr(code_key, "ROOT", tmp_path)
-    monkeypatch.setattr(code_key, "source_of", code_key.source_of.__wrapped__)
-    root = colour_run[1]
-    result = run(
-        "classify", f"data.path={root / 'data'}", f"workspace={root / 'runs'}", "name=colours", *quick, dry_run=True
+def test_editing_code_reruns_the_step_that_runs_it(file, step, would_run_after):
+    assert would_run_after(file, lambda source: source + "EDITED = True\n") == (
+        [(step, f"{file} changed")] if step else []
     )
-    assert list(ran(result).items())[:1] == ([(step, f"{file} changed")] if step else [])
+
+
+@pytest.mark.parametrize("file", ["configs/schema.py", "configs/data_section.py"])
+def test_editing_the_description_of_a_setting_reruns_nothing(file, would_run_after):
+    assert would_run_after(file, lambda source: re.sub(r'(= setting\(None, ")', r"\1Edited. ", source)) == []
 
 
 def test_every_library_that_a_step_imports_has_a_version():

@@ -75,7 +75,7 @@ def test_a_backbone_that_is_edited_within_one_process_is_imported_again(tmp_path
     put(tmp_path / "edited_net.py", "import edited_width\nWIDTH = edited_width.WIDTH")
     for width in (16, 32):  # the same size, and most likely the same second
         put(tmp_path / "edited_width.py", f"WIDTH = {width}")
-        user_code.hashes("edited_net:build")
+        user_code.hashes("model.backbone", "edited_net:build")
         assert width == __import__("edited_net").WIDTH
 
 

@@ -9,7 +9,7 @@ from pycocotools import mask as rle
 
 from striate.components.data import segmentation
 from striate.components.data.formats.place import Place
-from striate.components.tasks.instances import data as reading
+from striate.components.tasks.instances.data import InstancesReader
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
@@ -20,8 +20,8 @@ COVERED[5:25, 10:30] = 1
 
 def loaded(place):
     place = Place(place)
-    examples = reading.read(place)
-    labels = reading.label(examples, Data(), place.log)
+    examples = InstancesReader().read(place)
+    labels = InstancesReader().label(examples, Data(), place.log)
     return examples, labels, " ".join(finding.message for finding in place.log.findings)
 
 

@@ -6,7 +6,7 @@ from writers import picture, put
 
 from striate.components.data.dataset import read_examples
 from striate.components.data.formats.place import Place
-from striate.components.tasks.instances import data as reading
+from striate.components.tasks.instances.data import InstancesReader
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
@@ -22,13 +22,13 @@ def write(root, folders, row=ROW, count=4):
 
 
 def splits(path):
-    return Counter((Path(example.path).parent.name, example.split) for example in reading.read(Place(path)))
+    return Counter((Path(example.path).parent.name, example.split) for example in InstancesReader().read(Place(path)))
 
 
 def labels(path):
     place = Place(path)
-    examples = reading.read(place)
-    reading.label(examples, Data(), place.log)
+    examples = InstancesReader().read(place)
+    InstancesReader().label(examples, Data(), place.log)
     return {(one["label"], *one["box"], one["segmentation"]) for x in examples for one in x.target["objects"]}
 
 
@@ -44,7 +44,7 @@ def test_list_files_choose_single_images(tmp_path):
     put(tmp_path / "first.txt", "./images/all/0.png\r\n./images/all/1.png\r\n")
     put(tmp_path / "lists/second.txt", "/content/set/images/all/2.png\n")
     put(tmp_path / "data.yaml", "train: first.txt\nval: lists/second.txt\nnames: [ear]")
-    found = {Path(example.path).name: example.split for example in reading.read(Place(tmp_path))}
+    found = {Path(example.path).name: example.split for example in InstancesReader().read(Place(tmp_path))}
     assert found == {"0.png": "train", "1.png": "train", "2.png": "val"}
 
 
@@ -53,7 +53,7 @@ def test_path_leads_to_the_data_wherever_the_file_lies(tmp_path, config, path):
     for version in ("v1", "v2"):
         write(tmp_path / "sets" / version, ["train", "val"])
     put(tmp_path / config, f"path: {path.format(tmp_path)}\ntrain: images/train\nval: images/val\nnames: [dent]")
-    assert [Path(example.path).parts[-4] for example in reading.read(Place(tmp_path / config))] == ["v2"] * 8
+    assert [Path(example.path).parts[-4] for example in InstancesReader().read(Place(tmp_path / config))] == ["v2"] * 8
 
 
 def test_a_listed_folder_without_labels_is_background(tmp_path):
@@ -61,7 +61,7 @@ def test_a_listed_folder_without_labels_is_background(tmp_path):
     write(tmp_path, ["train/empty"], row=None)
     put(tmp_path / "data.yaml", "train: images/train\nval: images/val\nnames: [fox]")
     found = Counter(
-        (Path(x.path).parent.name, x.split, len(x.target["objects"])) for x in reading.read(Place(tmp_path))
+        (Path(x.path).parent.name, x.split, len(x.target["objects"])) for x in InstancesReader().read(Place(tmp_path))
     )
     assert found == {("foxes", "train", 1): 4, ("empty", "train", 0): 4, ("foxes", "val", 1): 4}
 
@@ -85,7 +85,8 @@ def test_each_export_keeps_its_own_names(tmp_path):
         put(tmp_path / "text/labels" / folder / "classes.txt", names.strip("[]").replace(", ", "\n"))
     for root in ("yaml", "text"):
         found = {
-            ("may" in Path(x.path).parts, x.target["objects"][0]["label"]) for x in reading.read(Place(tmp_path / root))
+            ("may" in Path(x.path).parts, x.target["objects"][0]["label"])
+            for x in InstancesReader().read(Place(tmp_path / root))
         }
         assert found == {(True, "cat"), (False, "dog")}
 
