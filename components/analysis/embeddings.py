@@ -1,4 +1,4 @@
-"""What can be seen in a set of embeddings [N, D]: neighbours, clusters and a map. Only their directions count."""
+"""Nearest neighbours, k-means and a 2D map of embeddings [N, D], all on L2-normalised vectors."""
 
 from collections.abc import Callable
 
@@ -14,13 +14,13 @@ def l2_normalise(vectors: np.ndarray) -> np.ndarray:
 
 
 def nearest(vectors: np.ndarray, query: np.ndarray, count: int) -> list[tuple[int, float]]:
-    """Indexes and cosine similarities, the most alike first."""
+    """Indexes and cosine similarities, most similar first."""
     similarity = l2_normalise(vectors) @ l2_normalise(query)
     return [(int(index), float(similarity[index])) for index in np.argsort(-similarity, kind="stable")[:count]]
 
 
 def k_means(vectors: np.ndarray, count: int) -> np.ndarray:
-    """By k-means. Cluster 0 is the largest."""
+    """Each vector's cluster index. Cluster 0 is the largest."""
     from sklearn.cluster import KMeans
 
     assigned = KMeans(count, n_init=4 if len(vectors) < 20_000 else 1, random_state=0).fit_predict(
@@ -43,7 +43,7 @@ def pca_2d(vectors: np.ndarray) -> np.ndarray:
 
 
 def thumbnail_map(points: np.ndarray, colours: list[list[int]], picture: Callable[[int], Image.Image]) -> Image.Image:
-    """The map. Each occupied cell shows the image nearest to its centre, framed in that image's colour."""
+    """A 2D grid of thumbnails. Each occupied cell shows the image nearest to its centre, framed in its colour."""
     grid = (points - points.min(0)) / np.ptp(points, axis=0).clip(1e-12) * (np.array(MAP_CELLS) - 1)
     order = np.argsort(np.linalg.norm(grid - grid.round(), axis=1), kind="stable")
     cells, first = np.unique(grid.round().astype(int)[order], axis=0, return_index=True)

@@ -1,4 +1,4 @@
-"""A fixed backbone's embedding of each stored image, whatever the task."""
+"""Embeds each stored image with a frozen backbone, whatever the task."""
 
 import numpy as np
 import tensorflow as tf
@@ -24,7 +24,7 @@ def embed_records(entries: list[records.Entry], backbone: str, side: int, observ
     embed = tf.function(lambda pixels: model.forward(pixels).embedding, autograph=False)
 
     def batch(start: int) -> np.ndarray:
-        """The last is padded, so that the network is traced once."""
+        """The last batch is padded, so that the network is traced once."""
         pixels = np.zeros((BATCH, side, side, 3), np.uint8)
         for slot, entry in enumerate(entries[start : start + BATCH]):
             (data,) = records.stored_views(entry, ["image"])

@@ -7,7 +7,7 @@ from striate.models.classifier import Classifier
 
 
 def grad_cam(model: Classifier, pixels: np.ndarray) -> np.ndarray | None:
-    """Maps [B, h, w] from 0 to 1 for the top class, on the backbone's last map. None if the logits have no gradient."""
+    """Heatmaps [B, h, w] in [0, 1] for the top class, on the last feature map. None if there is no gradient."""
     assert model.backbone.top is not None
     features = model.backbone(pixels)[model.backbone.coarsest_level]
     with tf.GradientTape(watch_accessed_variables=False) as tape:

@@ -1,4 +1,4 @@
-"""Likely wrong labels: images whose nearest neighbours, as an ImageNet network sees them, have another class."""
+"""Likely label errors: images whose nearest neighbours in an ImageNet embedding have another class."""
 
 import numpy as np
 
@@ -7,12 +7,12 @@ from striate.components.data.sampling import stratified_sample
 
 NEIGHBOURS = 10
 DIMENSIONS = 64
-MAX_VOTERS = 50_000  # so that the time grows with the images, not with their square
+MAX_VOTERS = 50_000  # keeps the time linear in the number of images, not quadratic
 MARGIN = 0.2  # by which another class must outvote an image's own
 
 
 def find(examples: list[Example], embeddings: np.ndarray) -> list[Finding]:
-    """The surest first."""
+    """Sorted by vote margin, largest first."""
     names, labels = np.unique([example.target for example in examples], return_inverse=True)
     margins, best_others = knn_vote_margins(embeddings, labels)
     findings = []
@@ -32,20 +32,22 @@ def knn_vote_margins(embeddings: np.ndarray, labels: np.ndarray) -> tuple[np.nda
     voters = np.array(stratified_sample(range(len(labels)), MAX_VOTERS, labels.__getitem__))
     sizes = np.bincount(labels[voters], minlength=labels.max() + 1)
     count = min(NEIGHBOURS, len(voters) - 1)
-    known = points[voters].T
+    voter_points = points[voters].T
     margins = []
     best_others = []
     for rows in np.array_split(np.arange(len(points)), len(points) // 512 + 1):
-        similarity = points[rows] @ known
-        places = np.arange(len(rows))
+        similarity = points[rows] @ voter_points
+        row_indexes = np.arange(len(rows))
         similarity[rows[:, None] == voters] = -np.inf
         near = np.argpartition(-similarity, count - 1, axis=1)[:, :count]
         votes = np.zeros((len(rows), len(sizes)))
-        np.add.at(votes, (places[:, None], labels[voters[near]]), np.take_along_axis(similarity, near, 1).clip(1e-3))
+        np.add.at(
+            votes, (row_indexes[:, None], labels[voters[near]]), np.take_along_axis(similarity, near, 1).clip(1e-3)
+        )
         votes /= np.sqrt(sizes.clip(1))  # or every image of a small class would be outvoted
         votes /= votes.sum(1, keepdims=True)
-        own = votes[places, labels[rows]]
-        votes[places, labels[rows]] = 0
+        own = votes[row_indexes, labels[rows]]
+        votes[row_indexes, labels[rows]] = 0
         margins.append(votes.max(1) - own)
         best_others.append(votes.argmax(1))
     return np.concatenate(margins), np.concatenate(best_others)

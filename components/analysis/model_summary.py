@@ -1,4 +1,4 @@
-"""A trained network, layer by layer: sizes, costs, receptive fields, and what each does with real images."""
+"""Per-layer summary of a trained network: shapes, FLOPs, receptive fields and activations on real images."""
 
 import re
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Layer:
     shape: list[int]  # of its output for one image
     parameters: int
     flops: int  # two for each multiplication by a weight
-    receptive_field: int | None  # None where it sees a whole image or region
+    receptive_field: int | None  # None if the layer pools over a whole image or region
     units: int
     dead_units: int  # whose output is constant over all images and positions
     maps: np.ndarray  # the first image's output
@@ -54,7 +54,7 @@ def layers(learner: Learner, views: list[np.ndarray]) -> list[Layer]:
             ranges.setdefault(id(layer), []).extend([units.min(0), units.max(0)])
             if not start:
                 field = fields.get(symbol.op.name)
-                own = Layer(
+                summary = Layer(
                     name=layer.name,
                     shape=list(values.shape[1:] if len(values) == BATCH else (len(values) // BATCH, *values.shape[1:])),
                     parameters=parameters(layer),
@@ -67,8 +67,8 @@ def layers(learner: Learner, views: list[np.ndarray]) -> list[Layer]:
                 )
                 # A transposed convolution applies its kernel once for each input cell, and any other for each output.
                 is_transposed = values.ndim > 2 and values.shape[1] > source.shape[1]
-                places = int(inputs) // source.shape[-1] if is_transposed else len(units)
-                by_layer.setdefault(id(layer), own).flops += 2 * kernel.size * places // BATCH
+                positions = int(inputs) // source.shape[-1] if is_transposed else len(units)
+                by_layer.setdefault(id(layer), summary).flops += 2 * kernel.size * positions // BATCH
     for key, layer in by_layer.items():
         layer.dead_units = int(np.sum(np.ptp(ranges[key], axis=0) < 1e-6))
     return list(by_layer.values())
@@ -80,7 +80,7 @@ def parameters(model: keras.Layer) -> int:
 
 
 def _receptive_fields(graph: tf.Graph) -> dict[str, Field]:
-    """By operation. Where a map meets a summary of the whole image, as in squeeze-and-excite, the map's counts."""
+    """By op name. Where a feature map meets a global pool, as in squeeze-and-excite, the map's own field is kept."""
     fields: dict[str, Field] = {}
     for op in graph.get_operations():
         known = [fields[x.op.name] for x in op.inputs if x.op.name in fields]
@@ -90,22 +90,22 @@ def _receptive_fields(graph: tf.Graph) -> dict[str, Field]:
         if not known or op.type in ("Shape", "Size", "CropAndResize"):
             continue
         size = max(known)[0]
-        step = min(field[1] for field in known)
+        stride = min(field[1] for field in known)
         if op.type in (*CONVOLUTIONS, "MaxPool", "AvgPool"):
             is_pool = op.type not in CONVOLUTIONS
             reach = (
                 op.get_attr("ksize")[1] - 1 if is_pool else (op.inputs[1].shape[0] - 1) * op.get_attr("dilations")[1]
             )
-            size = size + reach * step
-            step = step * op.get_attr("strides")[1]
+            size = size + reach * stride
+            stride = stride * op.get_attr("strides")[1]
         elif op.type in UPSAMPLERS:
             source = next(x for x in op.inputs if x.op.name in fields)
             if op.type != "ResizeNearestNeighbor":  # interpolation reaches one more cell
-                size += step
-            step = step * source.shape[1] / shape[1]
+                size += stride
+            stride = stride * source.shape[1] / shape[1]
         elif (op.type == "Mean" and 1 in np.ravel(tf.get_static_value(op.inputs[1]))) or (
             op.type == "Reshape" and shape.rank == 2 and shape[1] != op.inputs[0].shape[-1]
         ):
             continue
-        fields[op.name] = (size, step)
+        fields[op.name] = (size, stride)
     return fields

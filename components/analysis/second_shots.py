@@ -1,4 +1,4 @@
-"""Held-out images that show a learnt image's scene again: shifted, cropped, or in other light. Nothing is dropped."""
+"""Finds held-out images that show a training image's scene shifted, cropped or relit. They are only reported."""
 
 from collections.abc import Iterator
 
@@ -7,14 +7,14 @@ import numpy as np
 from striate.components.data.dataset import Example, Finding
 from striate.components.ingest.duplicates.duplicate_groups import KEPT
 
-MAX_COMPARISONS = 2_500_000_000  # past it, an even sample of the held-out images is looked at
-# The match must stand out, as in Lowe's ratio test, which a fixed camera's shots never do. By the rank of a further
-# neighbour, this is the largest share of its distance that the match's may be. The second allows for a burst of shots.
+MAX_COMPARISONS = 2_500_000_000  # above this, the held-out images are subsampled evenly
+# Lowe's ratio test, which shots from a fixed camera never pass. Maps a further neighbour's rank to the largest allowed
+# ratio of the match's distance to that neighbour's. The second entry allows for a burst of shots.
 MAX_RATIOS = {2: 0.5, 8: 0.2}
 
 
 def find(examples: list[Example], embeddings: np.ndarray, known: list[Finding]) -> list[Finding]:
-    """The surest first. Images that a `known` finding already pairs are passed over."""
+    """Most similar first. Skips pairs whose images are both in a `known` leak finding."""
     points = embeddings / np.maximum(np.linalg.norm(embeddings, axis=1, keepdims=True), 1e-9)
     splits = np.array([example.split for example in examples])
     reported = {path for finding in known if finding.kind in ("leak", "possible_leak") for path in finding.files}

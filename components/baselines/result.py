@@ -7,7 +7,7 @@ from striate.components.core.step_result import StepResult, StoredModel
 
 
 class Baseline(StoredModel):
-    features: str  # the fixed backbone
+    features: str  # the name of the frozen backbone
     head: str
     image_size: int
     examples: int

@@ -1,4 +1,4 @@
-"""The baselines step: every shallow head on every kind of fixed features, to show what the network buys."""
+"""The baselines step: every shallow head on every frozen feature extractor, to compare with the trained network."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""A step's finished output, and the hashing that names it."""
+"""A step's finished output, and the hash function for cache keys."""
 
 import hashlib
 import json
@@ -29,7 +29,7 @@ def read_json(path: Path) -> Any:
 
 
 def write_json(path: Path, value: Any) -> None:
-    """Readers see the old file or the new one, never a part."""
+    """Writes atomically, so readers never see a partial file."""
     unfinished = path.with_name(f"{path.name}.writing")
     unfinished.write_text(json.dumps(value, default=str))
     unfinished.replace(path)

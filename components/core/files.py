@@ -65,12 +65,12 @@ def is_image(path: str) -> bool:
 
 
 def caseless(name: str) -> str:
-    """Equal for names that Windows or macOS take for the same."""
+    """Normalises case and Unicode, so names that Windows or macOS treat as the same compare equal."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
 def stamp(path: str) -> str:
-    """Changes whenever the file does. The change time catches edits that restore the modification time."""
+    """A fingerprint of size, mtime and ctime. The ctime catches edits that restore the mtime."""
     try:
         status = os.stat(path)  # noqa: PTH116 (building a Path costs more than the call)
     except (OSError, ValueError):

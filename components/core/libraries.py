@@ -23,15 +23,15 @@ def import_tensorflow() -> None:
 
 @contextlib.contextmanager
 def _native_banner_hidden() -> Iterator[None]:
-    """TensorFlow writes to descriptor 2 before its log level applies. That is hidden only if that level asks for it."""
+    """Hides what TensorFlow writes to stderr before its log level applies, unless TF_CPP_MIN_LOG_LEVEL is 0."""
     if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "0") == "0":
         yield
         return
-    usual = os.dup(2)
+    saved_stderr = os.dup(2)
     try:
-        with Path(os.devnull).open("w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
+        with Path(os.devnull).open("w") as devnull:
+            os.dup2(devnull.fileno(), 2)
         yield
     finally:
-        os.dup2(usual, 2)
-        os.close(usual)
+        os.dup2(saved_stderr, 2)
+        os.close(saved_stderr)

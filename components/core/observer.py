@@ -1,4 +1,4 @@
-"""How a step tells the outside about its progress, without knowing who listens."""
+"""The observer interface through which a step reports its progress."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ History = list[dict[str, int | float]]  # the training curves: each point has a 
 
 
 class Observer:
-    """Ignores everything. The terminal and MLflow listen by overriding these."""
+    """A no-op base class. The terminal and MLflow observers override its methods."""
 
     def progress(self, done: float, total: float, detail: str = "") -> None:
         pass

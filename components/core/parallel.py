@@ -9,12 +9,12 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Pillow, NumPy and onnxruntime release the interpreter lock. Past this many threads the rest holds them up.
+# Pillow, NumPy and onnxruntime release the GIL. Beyond this many threads, the code that holds it is the bottleneck.
 THREADS = min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
 
 def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Like `map`, on every core, and never far ahead of whoever reads the results."""
+    """An ordered `map` on a thread pool, with a bounded number of results in flight."""
     with ThreadPoolExecutor(THREADS) as pool:
         running: deque[Future[Result]] = deque()
         for item in items:

@@ -15,6 +15,6 @@ class StoredModel(BaseModel):
 
 
 class StepResult(StoredModel):
-    """What a step has to say besides its files. It is kept in the artifact's manifest."""
+    """A step's metadata, stored in the artifact's manifest."""
 
     step: ClassVar[str]

@@ -40,7 +40,7 @@ class Store:
             yield
         except (FileNotFoundError, FileExistsError):
             raise
-        except Exception as error:  # each file system has its own
+        except Exception as error:  # each file system has its own exception types
             raise StriateError(
                 f"{self.url} failed: {error}", "Check the address and credentials, then run again."
             ) from None
@@ -58,7 +58,7 @@ class Store:
             self.fs.pipe_file(f"{self.root}/{name}", json.dumps(value).encode(), mode=mode)
 
     def listing(self, folder: str = "") -> dict[str, str]:
-        """A stamp of each file below a folder. A name that would lead out of it is left out."""
+        """A change stamp for each file below a folder. Skips names that would escape the folder."""
         base = f"{self.root}/{folder}".rstrip("/")
         with self._reachable():
             infos = {

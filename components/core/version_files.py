@@ -20,7 +20,7 @@ REQUIRED = (MODEL, WEIGHTS, SEEN, RESULTS, EVALUATION)  # every release has writ
 
 
 def member_weights(number: int) -> str:
-    """Of an ensemble's members, from 0. The first stands where any other model's weights do."""
+    """The weights file of an ensemble member, counted from 0. Member 0 uses the single-model file name."""
     return f"weights-{number:02}.safetensors" if number else WEIGHTS
 
 
@@ -29,7 +29,7 @@ def all_weights(folder: Path) -> list[Path]:
 
 
 def weights_beside(model: Path) -> list[Path]:
-    """Of an ONNX file that still lies in its version's folder."""
+    """The weights files of an ONNX model that is still in its version's folder."""
     files = all_weights(model.parent)
     if model.name not in (MODEL, FLOAT_MODEL) or not files[0].exists():
         raise InputError(
@@ -43,10 +43,10 @@ def damaged(folder: Path) -> list[str]:
     import onnxruntime
     import safetensors
 
-    as_it_is = onnxruntime.SessionOptions()
-    as_it_is.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     parsers: dict[str, Callable[[Path], object]] = {
-        ".onnx": lambda path: onnxruntime.InferenceSession(path, as_it_is, ["CPUExecutionProvider"]),
+        ".onnx": lambda path: onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]),
         ".safetensors": lambda path: safetensors.safe_open(path, "np"),
         ".json": lambda path: json.loads(path.read_bytes()),
         ".txt": Path.read_text,
@@ -55,13 +55,13 @@ def damaged(folder: Path) -> list[str]:
     for name in REQUIRED:
         try:
             parsers[Path(name).suffix](folder / name)
-        except Exception:  # each library has its own kinds
+        except Exception:  # each library has its own exception types
             names.append(name)
     return names
 
 
 def setup_of(weights: Path) -> dict[str, Any]:
-    """What a weights file says of its network, read without TensorFlow."""
+    """The model setup in a weights file's metadata, read without TensorFlow."""
     import safetensors
 
     with safetensors.safe_open(weights, "np") as file:
@@ -69,7 +69,7 @@ def setup_of(weights: Path) -> dict[str, Any]:
 
 
 def weights_digest(folder: Path) -> str:
-    """Of the numbers alone, so the same model has the same digest whatever run or release described it."""
+    """Hashes tensor names and values but no metadata, so the digest does not depend on the run or release."""
     import safetensors
 
     hashed = hashlib.sha256()

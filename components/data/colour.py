@@ -10,8 +10,8 @@ import numpy as np
 Moments = list[int]
 NO_PIXELS: Moments = [0] * 13
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-# Pixels are multiplied in blocks of this many rows, for which float32 is still exact, with several side by side, since
-# BLAS is slow on three columns.
+# Pixels are multiplied in blocks of ROWS rows, for which float32 sums are still exact. Each row holds several pixels,
+# since BLAS is slow on three columns.
 ROWS = 256
 SIDE_BY_SIDE = 4
 CHUNK = 128 * ROWS * SIDE_BY_SIDE
@@ -32,7 +32,7 @@ class ColourStats:
 
 
 def moments_of(pixels: np.ndarray) -> Moments:
-    """Of one uint8 image [H, W, 3]."""
+    """The moments of one uint8 image [H, W, 3]."""
     flat = pixels.reshape(-1, 3)
     sums = np.zeros(3 * SIDE_BY_SIDE)
     products = np.zeros((3 * SIDE_BY_SIDE,) * 2)

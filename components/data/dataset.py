@@ -12,21 +12,21 @@ if TYPE_CHECKING:
     from striate.components.ingest.result import IngestArtifact
 
 SPLITS = ("train", "val", "test")
-MISSING_HASH = "0" * 12  # how the hash of a file that is not there begins
+MISSING_HASH = "0" * 12  # the prefix of a missing file's hash
 
 
 @dataclass(slots=True)
 class Example:
     files: dict[str, str]  # paths by role; every example has an "image"
-    target: Any = None  # JSON, in the task's own terms, with classes by name
+    target: Any = None  # JSON in the task's own format, with classes by name
     split: str | None = None
     group: str | None = None  # examples of one group share an automatic split
     extra: Any = None  # JSON that training must not depend on, such as an annotation file's own ids
     hashes: dict[str, str] = field(default_factory=dict)  # of each file's content
-    id: str = ""  # follows from the content and the target, never from a path
-    pixel_hash: str = ""  # of the decoded image, so it outlasts saving the file again
+    id: str = ""  # derived from the content and the target, never from a path
+    pixel_hash: str = ""  # of the decoded pixels, so it survives a lossless re-save
     position: float | None = None  # from 0 to 1; decides an automatic split
-    is_test_only: bool = False  # it is tested, but the test split is still to be drawn from the others
+    is_test_only: bool = False  # an extra test example: the test split is still drawn from the others
 
     @property
     def path(self) -> str:
@@ -37,12 +37,12 @@ class Example:
 
     @property
     def image_hashes(self) -> tuple[str, str]:
-        """Both names that the image is known by."""
+        """The pixel hash and the file hash."""
         return self.pixel_hash, self.hashes["image"]
 
     @property
     def label_hash(self) -> str:
-        """Of all that `id` covers but the image's file."""
+        """A hash of everything that `id` covers except the image file."""
         return digest([{role: content for role, content in self.hashes.items() if role != "image"}, self.target])
 
     def to_json(self) -> str:

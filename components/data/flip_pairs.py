@@ -1,4 +1,4 @@
-"""Which class a class becomes in a mirror, so that flipping teaches no wrong label."""
+"""Left/right class pairs, so that a horizontal flip keeps labels correct."""
 
 import re
 
@@ -6,9 +6,9 @@ SIDE = re.compile(r"(?<![A-Za-z])(left|right|LEFT|RIGHT)(?![a-z])|(Left|Right)(?
 
 
 def flipped_classes(classes: list[str]) -> list[int]:
-    """For each class, the index of its twin (`left_mirror`, `right_mirror`), or its own.
+    """For each class, the index of its flipped counterpart (`left_mirror`, `right_mirror`), or its own index.
 
-    A sided class without a twin, such as `turn_left` alone, has -1: an image that shows it must not be flipped.
+    A sided class without a counterpart, such as `turn_left` alone, has -1: an image that shows it must not be flipped.
     """
     by_name = {name.casefold(): index for index, name in enumerate(classes)}
 

@@ -36,7 +36,7 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MA
 
 
 class UnreadableImage(Exception):
-    """Says why, to follow the file's name."""
+    """The message gives the reason, and is printed after the file's name."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,11 @@ class Photo:
     is_lossy: bool
     data: bytes  # the file
     others: tuple[Image.Image, ...] = ()  # further views of the scene, such as a stereo pair's right one
-    pixels: PixelFormat = PLAIN  # that `image` was made with
+    pixels: PixelFormat = PLAIN  # the format that `image` was rendered with
     raster: Raster | None = None  # the stored values, if there is more to them than 8-bit RGB
 
     def cropped(self, box: tuple[int, int, int, int]) -> list["Photo"]:
-        """A part of each view, to be stored."""
+        """A crop of each view, for storing."""
         views = (view.crop(box) for view in (self.image, *self.others))
         return [replace(self, image=view, others=(), is_verbatim=False) for view in views]
 
@@ -105,7 +105,7 @@ def load_pixels(image: Image.Image) -> Image.Image:
 
 
 def open_stored(data: bytes, max_pixels: int = MAX_PIXELS, by_band: bool = False) -> Raster | Image.Image:
-    """A raster if Pillow would lose some of it, or if it is wanted `by_band`; otherwise its header, by Pillow."""
+    """A Raster if Pillow would lose depth or bands, or if `by_band`; otherwise a lazily loaded Pillow image."""
     with _decoding():
         if data.startswith(rasters.TIFF_SIGNATURES) and (raster := rasters.from_tiff(data, max_pixels)):
             return raster
@@ -121,7 +121,7 @@ def open_stored(data: bytes, max_pixels: int = MAX_PIXELS, by_band: bool = False
 
 
 def orientation_of(image: Image.Image) -> int:
-    """The EXIF turn that is still to be applied. Pillow turns TIFFs itself."""
+    """The EXIF orientation that is still to be applied. Pillow rotates TIFFs itself."""
     if image.format == "TIFF" or "exif" not in image.info:
         return 1
     try:
@@ -172,7 +172,7 @@ def decode(
 
 
 def decode_reduced(data: bytes, min_size: Callable[[Size], Size], max_pixels: int, pixels: PixelFormat) -> Photo:
-    """A JPEG at a half, a quarter or an eighth, which its decoder gives cheaply, as far as that leaves `min_size`."""
+    """Decodes a JPEG at 1/2, 1/4 or 1/8 scale, which is cheap, while staying at least `min_size`."""
 
     def shrink(size: Size) -> Size:
         spare = min(side // needed for side, needed in zip(size, min_size(size), strict=True))
@@ -205,7 +205,7 @@ def read(*views: str | Path, side: int | None = None, pixels: PixelFormat = PLAI
 
 
 def preview(path: str | Path, side: int) -> Image.Image:
-    """For people to look at, where no model says how its values are scaled."""
+    """A thumbnail for display. 16-bit and float images are scaled by their own percentiles."""
     return read(path, side=side, pixels=OWN_RANGE).image
 
 
@@ -217,7 +217,7 @@ def combine_views(views: list[Photo]) -> Photo:
 
 @contextlib.contextmanager
 def file_of(path: str | Path) -> Iterator[BinaryIO]:
-    """A file that is not there is a fact about the data. Any other failure may pass, and must not be remembered."""
+    """A missing file counts as unreadable data. Any other I/O error may be transient, so it must not be cached."""
     try:
         with opened(str(path), "rb") as file:
             yield file  # type: ignore[misc]

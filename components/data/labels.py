@@ -1,4 +1,4 @@
-"""What ingest settles about a data set's labels as a whole."""
+"""Data-set-level label metadata, as determined by ingest."""
 
 from dataclasses import asdict, dataclass, fields
 from typing import Any, ClassVar, Self, TypeVar
@@ -8,7 +8,7 @@ from striate.components.data.rasters import PLAIN, PixelFormat
 
 @dataclass(frozen=True)
 class Labels:
-    """A task adds its own fields in a subclass. They travel with the records, the weights and the ONNX file."""
+    """A task adds its own fields in a subclass. They are stored with the records, the weights and the ONNX file."""
 
     classes: list[str]
     pixels: PixelFormat = PLAIN

@@ -1,4 +1,4 @@
-"""The images that a model and its ancestors learnt from. None of them may count in its figures."""
+"""The images that a model and its ancestors were trained on. They are excluded from its metrics."""
 
 import base64
 from collections.abc import Iterable
@@ -39,12 +39,12 @@ class Lineage:
 
     @staticmethod
     def of_folder(folder: Path) -> "Lineage":
-        """Of a registered version, or of a train step's output."""
+        """Reads the folder of a registered version, or of a train step's output."""
         return Lineage(_lines(folder / version_files.SEEN), _lines(folder / version_files.FITTED))
 
     @staticmethod
     def of_weights(path: Path) -> "Lineage":
-        """What the file says of itself, and what the version's folder says, if it still lies in one."""
+        """Combines the lineage in the file's metadata with that of its version folder, if it is still in one."""
         try:
             with safetensors.safe_open(path, "np") as file:
                 metadata = file.metadata() or {}
@@ -55,7 +55,7 @@ class Lineage:
         return embedded | Lineage.of_folder(path.parent)
 
     def with_copies(self, copy_groups: CopyGroups) -> "Lineage":
-        """Adds the hashes of all known copies, for workspaces that have not seen those side by side."""
+        """Adds the hashes of all known duplicates, for workspaces that have not matched them themselves."""
 
         def extended(hashes: frozenset[str]) -> frozenset[str]:
             groups = {copy_groups.get(content) for content in hashes}
@@ -70,7 +70,7 @@ class Lineage:
             unfinished.replace(folder / name)
 
     def embed(self, weights: Path) -> None:
-        """Writes it into a weights file, which people copy out of its folder."""
+        """Writes the lineage into a weights file's metadata, since users copy that file out of its folder."""
         if len(self.seen) <= MAX_EMBEDDED:
             with safetensors.safe_open(weights, "np") as file:
                 metadata = file.metadata()
@@ -81,7 +81,7 @@ class Lineage:
             weights.write_bytes(safetensors.numpy.save(safetensors.numpy.load_file(weights), metadata))
 
     def unseen(self, examples: Iterable[Example], copy_groups: CopyGroups) -> list[Example]:
-        """The held-out examples of which no copy was learnt. An ancestor's validation images may validate again."""
+        """The held-out examples with no duplicate in the lineage. An ancestor's validation images may be in `val`."""
         seen, fitted = ({copy_groups.get(content) for content in hashes} for hashes in (self.seen, self.fitted))
         return [
             example
@@ -92,8 +92,8 @@ class Lineage:
     def held_out(self, data: IngestArtifact, records: PreprocessArtifact, split: str) -> list[Example]:
         """The readable examples of `val` or `test` that may be scored."""
         examples = readable(data, records, split)
-        if unlearnt := self.unseen(examples, read_copy_groups(data)):
-            return unlearnt
+        if unseen := self.unseen(examples, read_copy_groups(data)):
+            return unseen
         raise InputError(
             f"The model or its ancestors learnt from all {len(examples)} {split} images, such as {examples[0].path}.",
             f"Add new images, name others with data.{split}=PATH, or start from other model.weights.",

@@ -1,4 +1,4 @@
-"""The range of values that a data set's 16-bit and float images really use, found from all the training images."""
+"""Estimates the value range of a data set's 16-bit and float images from all the training images."""
 
 import math
 from collections.abc import Iterable
@@ -11,11 +11,11 @@ from striate.components.data.rasters import Raster
 HOT_PIXELS = 1e-4  # the share at each end of an image that may be clipped
 ODD_IMAGES = 0.02  # and the share of images, such as a flat field or one with the sun in it
 MAX_SAMPLE = 1_000_000  # pixels of an image
-STEPS = 16  # the range is widened to such a part of a power of two, so that tomorrow's images seldom move it
+STEPS = 16  # the range is rounded outward to 1/STEPS of a power of two, so that new images seldom change it
 
 
 class Extent(NamedTuple):
-    """Of one channel of one image. An end that many images share may be a fill value, so it is measured both ways."""
+    """The range of one channel of one image, with and without its min and max, which may be fill values."""
 
     least: float
     low: float
@@ -26,7 +26,7 @@ class Extent(NamedTuple):
 
 
 def extents(raster: Raster, bands: list[int] | None) -> list[Extent]:
-    """For three channels. Empty if no pixel has data."""
+    """One extent for each of three channels. Empty if no pixel has data."""
     channels = raster.channels(bands)
     step = math.isqrt(channels[..., 0].size // MAX_SAMPLE) + 1
     by_channel = []
@@ -69,7 +69,7 @@ def _range_of(columns: np.ndarray) -> tuple[float, float]:
     has_inner = np.isfinite(inner_lows) & np.isfinite(inner_highs)
     if not has_inner.any():
         return low, high
-    # A value that lies further from all others than they span is a fill value, such as -9999, or a dead pixel's.
+    # An outlier further from the other values than their whole span is a fill value, such as -9999, or a dead pixel.
     inner_low, inner_high = _usual(inner_lows[has_inner], inner_highs[has_inner])
     span = inner_high - inner_low
     if 0 < span < inner_low - low:

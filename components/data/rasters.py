@@ -1,4 +1,4 @@
-"""Images with more than a screen shows: 16 bits, floats, or further bands. Pillow would truncate or blend those."""
+"""16-bit, float and multi-band images, which Pillow would truncate or blend."""
 
 import io
 import math
@@ -16,14 +16,14 @@ ROWS = 256  # at a time, so that no float copy of a large image is made
 
 
 class TooLarge(ValueError):
-    """Says which limit the image passes."""
+    """The message names the limit that the image exceeds."""
 
 
 @dataclass(frozen=True)
 class PixelFormat:
     """How stored values become the 8-bit RGB that a model takes. It is decided once, and kept in the model."""
 
-    bands: list[int] | None = None  # one or three, from 1. None takes the first, and lays any alpha over white
+    bands: list[int] | None = None  # one or three, counted from 1. None takes the first, with alpha over white
     low: list[float] | None = None  # for each channel, the value that becomes 0; only for more than 8 bits
     high: list[float] | None = None  # and 255. None takes the range of the file's type
 
@@ -85,12 +85,12 @@ class Raster:
 
     def _scaled(self, channels: np.ndarray, low: Any, high: Any) -> np.ndarray:
         low = np.asarray(low, np.float32)
-        gain = 255 / np.maximum(np.asarray(high, np.float32) - low, np.float32(1e-30))
+        scale = 255 / np.maximum(np.asarray(high, np.float32) - low, np.float32(1e-30))
         scaled = np.empty(channels.shape, np.uint8)
         for top in range(0, len(channels), ROWS):
             rows = channels[top : top + ROWS]
             with np.errstate(all="ignore"):
-                levels = (rows.astype(np.float32) - low) * gain
+                levels = (rows.astype(np.float32) - low) * scale
             if rows.dtype.kind == "f" or self.no_data is not None:
                 levels[~self.is_valid(rows)] = 0
             scaled[top : top + ROWS] = np.rint(levels.clip(0, 255))
@@ -118,7 +118,7 @@ def tiff_header(file: BinaryIO) -> tuple[tuple[int, int], int]:
 
 
 def from_tiff(data: bytes, max_pixels: int) -> Raster | None:
-    """None for an ordinary picture. Grey pages of one size are bands; any other further page is passed over."""
+    """None for a plain 8-bit or other image left to Pillow. Grey pages of one size are bands; others are skipped."""
     import tifffile
 
     kinds = tifffile.PHOTOMETRIC

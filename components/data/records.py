@@ -50,7 +50,7 @@ class RecordData:
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """Where one example's record is, and the few facts about it that planning needs."""
+    """An index entry: where one example's record is, and its summary for planning the model."""
 
     id: str
     shard: str

@@ -19,11 +19,11 @@ class Renaming:
         self.names = {_plain(old): None if new in (None, IGNORE) else _plain(str(new)) for old, new in rename.items()}
 
     def __call__(self, name: str) -> str | None:
-        """None for a class that is ignored. Accents get one spelling, since macOS has its own."""
+        """None for an ignored class. Names are NFC-normalised, since macOS decomposes accents."""
         return self.names.get(_plain(name), unicodedata.normalize("NFC", name))
 
     def require_known(self, names: Iterable[str | None]) -> None:
-        """A slip of the pen must not pass for a merge."""
+        """Rejects unknown class names, so that a typo does not silently skip a merge."""
         known = {_plain(name) for name in set(names) if name} if self.names else set()
         for name in sorted(self.names.keys() - known):
             raise InputError(

@@ -1,4 +1,4 @@
-"""An object's outline, as COCO keeps it: polygons, or run lengths in either of two spellings."""
+"""COCO segmentations: polygons, or compressed or uncompressed RLE."""
 
 import warnings
 from typing import Any
@@ -14,7 +14,7 @@ warnings.filterwarnings("ignore", "__array__ implementation", DeprecationWarning
 
 
 def to_rle(outline: Segmentation, size: Size) -> dict[str, Any]:
-    """Compressed run lengths, as JSON can hold them."""
+    """Compressed RLE that can be serialised as JSON."""
     if isinstance(outline, list):
         outline = rle.merge(rle.frPyObjects(outline, size[1], size[0]))
     elif isinstance(outline["counts"], list):

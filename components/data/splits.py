@@ -1,4 +1,4 @@
-"""Which examples train, validate and test."""
+"""Assigns examples to the train, validation and test splits."""
 
 import functools
 import re
@@ -26,12 +26,12 @@ def split_named(name: str) -> str | None:
 
 
 def split_in(names: Iterable[str]) -> str | None:
-    """The split that the innermost telling name of a path stands for."""
+    """The split named by the innermost path component that names one."""
     return next(filter(None, map(split_named, reversed(list(names)))), None)
 
 
 def draw(name: str) -> float:
-    """A position from 0 to 1 that depends on nothing but the name."""
+    """Hashes a name to a position from 0 to 1."""
     return int(digest(name)[:13], 16) / 16**13
 
 
@@ -56,7 +56,7 @@ class Shares:
 
 @dataclass(slots=True)
 class _Unit:
-    """Examples that are drawn together."""
+    """Examples that must share a split."""
 
     members: list[Example]
     position: float
@@ -70,9 +70,9 @@ def assign(
 ) -> None:
     """Keeps the splits given, and draws any that is missing from the training examples.
 
-    An example's `position` decides. A new one gets it from a hash of its group or pixels, overruled only so that no
-    split is empty, and no class is left out of training or, by bad luck, out of testing. A known one stays where it is,
-    though training lends it to a split that would otherwise be empty.
+    An example's `position` sets its split. A new example's is a hash of its group or pixels, overridden only so that no
+    split is empty and no class is missing from training or, by chance, from testing. A known example keeps its
+    position, though a training example may be moved temporarily to a split that would otherwise be empty.
     """
     examples = [example for example in examples if not example.is_test_only]
     given = {example.split for example in examples}

@@ -35,10 +35,10 @@ def bootstrap(metric: Callable[[np.ndarray], float], size: int) -> np.ndarray:
 
 def paired_change(evaluator: Evaluator, rows: list[Row], before: list[Row], labels: Labels) -> tuple[float, np.ndarray]:
     """The change in the main metric from `before` to `rows`, on the same images, and its paired bootstrap."""
-    now, then = (evaluator.weighted_metric(side, labels) for side in (rows, before))
+    new_metric, old_metric = (evaluator.weighted_metric(side, labels) for side in (rows, before))
 
     def change(counts: np.ndarray) -> float:
-        return now(counts) - then(counts)
+        return new_metric(counts) - old_metric(counts)
 
     return change(np.ones(len(rows))), bootstrap(change, len(rows))
 

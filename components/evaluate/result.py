@@ -1,4 +1,4 @@
-"""What the evaluate step returns, and the artifacts of a run that has come that far."""
+"""What the evaluate step returns, and a run's artifacts up to that step."""
 
 from dataclasses import dataclass
 from typing import ClassVar

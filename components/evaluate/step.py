@@ -1,4 +1,4 @@
-"""The evaluate step: score the ONNX file, fed the original test images."""
+"""The evaluate step: scores the ONNX model on the original test images."""
 
 from dataclasses import asdict
 from pathlib import Path

@@ -17,7 +17,7 @@ from striate.configs.errors import StriateError
 from striate.configs.tasks import TASKS
 
 OPSET = 18
-HUGE_KERNEL = 4_000_000  # numbers; more than any ResNet's, whose kernels int8 needs as constants
+HUGE_KERNEL = 4_000_000  # elements; more than in any ResNet kernel, which int8 quantisation needs as constants
 
 
 def write_onnx(ensemble: Ensemble, labels: Labels, path: Path) -> None:

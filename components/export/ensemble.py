@@ -10,7 +10,7 @@ import tensorflow as tf
 from striate.components.data.flip_pairs import flipped_classes
 from striate.components.tasks.learner import AveragingLearner, Learner, Tensors
 
-CROP_MARGIN = 16  # a crop keeps 14 of these 16 parts of each side
+CROP_MARGIN = 16  # a crop keeps 14/16 of each side
 
 
 class Ensemble:

@@ -64,28 +64,28 @@ HANDLERS: dict[str, Any] = {"ScaleAndTranslate": (antialiased_resize, []), "Crop
 
 
 def fuse_hard_sigmoids(graph: GraphProto) -> None:
-    """Makes one node of clip(x + 3, 0, 6) / 6, which onnxruntime then runs in its blocked layout."""
+    """Fuses clip(x + 3, 0, 6) / 6 into one HardSigmoid node, which onnxruntime runs in its blocked layout."""
     scalars = {t.name: float(numpy_helper.to_array(t).item()) for t in graph.initializer if np.prod(t.dims) == 1}
-    made_by = {name: node for node in graph.node for name in node.output}
+    producers = {name: node for node in graph.node for name in node.output}
     uses = Counter(name for node in graph.node for name in node.input)
 
     def operand(name: str, operator: str, constants: list[float]) -> str | None:
-        node = made_by.get(name)
+        node = producers.get(name)
         if node is None or node.op_type != operator:
             return None
         values = [scalars[name] for name in node.input if name in scalars]
         fits = len(values) == len(constants) and np.allclose(values, constants)
         return next(name for name in node.input if name not in scalars) if fits else None
 
-    spare = set()
+    fused_away = set()
     for node in graph.node:
         clipped = operand(node.output[0], "Mul", [1 / 6])
         shifted = clipped and operand(clipped, "Clip", [0, 6])
         if clipped and shifted and (x := operand(shifted, "Sub", [-3])) and uses[clipped] == uses[shifted] == 1:
             node.CopyFrom(helper.make_node("HardSigmoid", [x], node.output, node.name, alpha=1 / 6, beta=0.5))
-            spare |= {clipped, shifted}
+            fused_away |= {clipped, shifted}
     for index in reversed(range(len(graph.node))):
-        if graph.node[index].output[0] in spare:
+        if graph.node[index].output[0] in fused_away:
             del graph.node[index]
     needed = {name for node in graph.node for name in node.input}
     for index in reversed(range(len(graph.initializer))):

@@ -1,4 +1,4 @@
-"""The parity check: onnxruntime must give what Keras does, on real images of several sizes."""
+"""The parity check: onnxruntime's outputs must match Keras's, on real images of several sizes."""
 
 import itertools
 import tempfile
@@ -21,7 +21,7 @@ Trial = list[np.ndarray]  # a batch for each of the model's inputs
 
 
 def verify(ensemble: Ensemble, path: Path, photos: list[images.Photo]) -> None:
-    """Keras runs eagerly here, so a fault of tracing shows too."""
+    """Keras runs eagerly here, so tracing bugs are caught too."""
     learner = ensemble.members[0]
     trials = _trials(photos)
     outputs = _compare(learner, ensemble.serve, path, trials)

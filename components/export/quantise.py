@@ -65,12 +65,12 @@ def quantise(
 def write_int8(source: Path, target: Path, examples: list[Example]) -> None:
     """Only convolutions and what lies between them are quantised; resizing, box arithmetic and outputs stay float."""
     model = onnx.load(source)
-    inside: set[str] = set()
+    quantised_outputs: set[str] = set()
     names = []
     for node in model.graph.node:
-        is_between = node.op_type in ("Relu", "Add", "MaxPool") and set(node.input) <= inside
+        is_between = node.op_type in ("Relu", "Add", "MaxPool") and set(node.input) <= quantised_outputs
         if is_between or (node.op_type == "Conv" and not any(part in node.name for part in (".logits", ".answer"))):
-            inside.update(node.output)
+            quantised_outputs.update(node.output)
             names.append(node.name)
     quantization.quantize_static(
         source,

@@ -1,5 +1,5 @@
-"""Whether a model may replace the champion. A promotion promises the same classes, with the same meaning, and no worse.
+"""The promotion gate. A model replaces the champion only with the same classes, same meaning and no worse scores.
 
-`limits` holds what a model must meet alone, `contract` the classes and their meaning, and `quality` the comparison of
-scores. `judge` puts them together as a `verdict`. docs/gate.md gives the rules.
+`limits` checks absolute thresholds, `contract` the classes and their meaning, and `quality` the scores against the
+champion's. `judge` combines them into a `verdict`. docs/gate.md gives the rules.
 """

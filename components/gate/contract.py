@@ -14,13 +14,13 @@ from striate.components.ingest.image_identity import CopyGroups
 from striate.components.tasks.evaluator import Evaluator, Row
 
 NAMED = 10  # classes in a message
-FEW_IMAGES = 2  # so many images of a class prove nothing about it
+FEW_IMAGES = 2  # this many images of a class are too few to be evidence
 # Labels may be corrected on this share of a class's images, plus FEW_IMAGES; and on this share of all, plus a few.
 CLASS_CORRECTIONS = 0.25
 ALL_CORRECTIONS = 0.1
 FEW_CORRECTIONS = 5
-MIN_DROP = 0.1  # in a class's score; a weaker class halves too easily
-FALSE_ALARMS = 0.01  # how often a fresh sample of the same data may be taken for other data
+MIN_DROP = 0.1  # the smallest drop in a class's score that counts; low scores halve too easily
+FALSE_ALARMS = 0.01  # the false positive rate of the distribution shift test
 
 
 def keeps_classes(champion: EvaluationFile, classes: list[str], images: list[LabelledImage]) -> Check:
@@ -48,7 +48,7 @@ def keeps_labels(
     earlier = labelled_images.classes_by_image(before)
     today = labelled_images.classes_by_image(now)
     old_classes = frozenset[str]().union(*earlier.values())
-    kept_classes = old_classes & frozenset[str]().union(*today.values())  # `keeps_classes` speaks for the others
+    kept_classes = old_classes & frozenset[str]().union(*today.values())  # `keeps_classes` reports the others
     of_copies = defaultdict(set)
     for pixels, classes in today.items():
         of_copies[copy_groups.get(pixels, pixels)].add(classes)
@@ -76,7 +76,7 @@ def keeps_labels(
 def keeps_meaning(
     evaluator: Evaluator, then: list[Row], now: list[Row], labels: Labels, copy_groups: CopyGroups
 ) -> Check:
-    """Sets the champion's own test results beside its results on today's test images.
+    """Compares the champion's stored test results with its results on the current test images.
 
     The model is the same, so a class's score falls only if its labels or its images have changed. This sees what lists
     of classes cannot: swapped masks or boxes, rescaled disparities, or another data set with the same class names.
@@ -92,9 +92,9 @@ def keeps_meaning(
     if shared:
         before = evaluator.class_scores(kept_then, labels)
         after = evaluator.class_scores(kept_now, labels)
-        max_pool = {name: after.get(name, 0) for name in before if _has_halved(before[name], after.get(name, 0))}
-        if any(images_kept[name] * (1 - score / before[name]) > FEW_IMAGES for name, score in max_pool.items()):
-            fallen = [f"{name} ({before[name]:.2f} to {score:.2f})" for name, score in max_pool.items()]
+        halved_scores = {name: after.get(name, 0) for name in before if _has_halved(before[name], after.get(name, 0))}
+        if any(images_kept[name] * (1 - score / before[name]) > FEW_IMAGES for name, score in halved_scores.items()):
+            fallen = [f"{name} ({before[name]:.2f} to {score:.2f})" for name, score in halved_scores.items()]
             return Check(
                 "changed_labels",
                 False,
@@ -109,8 +109,8 @@ def keeps_meaning(
             for name in replaced
             if name in before and name in after
         }
-        if strange := _from_other_data(samples, len(then), len(now)):
-            listed = some((f"{name} ({before[name]:.2f} to {after[name]:.2f})" for name in strange), NAMED)
+        if shifted := _from_other_data(samples, len(then), len(now)):
+            listed = some((f"{name} ({before[name]:.2f} to {after[name]:.2f})" for name in shifted), NAMED)
             return Check(
                 "other_data",
                 False,
@@ -120,11 +120,11 @@ def keeps_meaning(
     return Check("other_data", True, "the champion scores on today's test images much as it did on its own.")
 
 
-Sample = tuple[float, int]  # a score from 0 to 1, and the images that it is from
+Sample = tuple[float, int]  # a score from 0 to 1, and the number of images behind it
 
 
 def _from_other_data(samples: dict[str, tuple[Sample, Sample]], images_then: int, images_now: int) -> list[str]:
-    """The classes whose score has halved by more than chance allows; or all, if their mean has."""
+    """The classes whose score has halved, with statistical significance; or all, if their mean has."""
     if not samples:
         return []
     critical = NormalDist().inv_cdf(1 - FALSE_ALARMS / (len(samples) + 1))

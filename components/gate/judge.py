@@ -1,4 +1,4 @@
-"""Judges today's model against the champion, and against the earlier champions that it must not fall below."""
+"""Checks a new model against the champion, and against earlier champions that it must not fall below."""
 
 from dataclasses import dataclass, replace
 
@@ -21,15 +21,15 @@ from striate.configs.schema import Gate
 
 @dataclass(frozen=True)
 class Incumbents:
-    """What the registry holds against a new model."""
+    """The registered versions that a new model is checked against."""
 
     champion: Version | None
-    earlier: list[Version]  # champions that the present one has not matched
+    earlier: list[Version]  # earlier champions that scored higher than the current one
     rolled_back: dict[str, int]  # versions, by the digest of their weights
 
 
 def data_checks(champion: Version, data: IngestArtifact, records: PreprocessArtifact) -> list[Check]:
-    """The part of the contract that the data alone can break. It needs no model, so `striate check` reports it too."""
+    """The contract checks that need only the data and no model, so `striate check` reports them too."""
     task = version_files.setup_of(champion.folder / version_files.WEIGHTS)["task"]
     if task != data.result.task:
         return [Check("other_task", False, f"the champion does {task}, not {data.result.task}.")]
@@ -78,7 +78,7 @@ class Judge:
         )
 
     def _against(self, champion: Version, earlier: list[Version], is_same_model: bool) -> Verdict:
-        """Scores are compared only under an intact contract: a champion marked wrong by new labels is easy to beat."""
+        """Scores are compared only if the contract holds, since changed labels would make the champion easy to beat."""
         checks = data_checks(champion, self.run.data, self.run.records)
         if _all_pass(checks) and not (evaluator := self._evaluator(champion)):
             metrics = champion.evaluation.main_metric, self.run.evaluated.result.main_metric
@@ -87,30 +87,30 @@ class Judge:
             return Verdict(checks, champion.number, "", is_same_model)
 
         rows = self._results_of(champion, evaluator)
-        its_own_rows = champion.test_results(self.examples)
+        stored_rows = champion.test_results(self.examples)
         comparison = self._comparison(champion, evaluator, rows)
         if rows:
-            checks.append(contract.keeps_meaning(evaluator, its_own_rows, rows, comparison.labels, self.copy_groups))
+            checks.append(contract.keeps_meaning(evaluator, stored_rows, rows, comparison.labels, self.copy_groups))
         if is_same_model or not _all_pass(checks):
             return Verdict(checks, champion.number, "", is_same_model)
 
         checks.append(overall := quality.no_worse(self.settings, comparison))
         if overall.passed:
-            checks.append(quality.every_class_tested(comparison, its_own_rows))
+            checks.append(quality.every_class_tested(comparison, stored_rows))
         if comparison.images:
             checks.append(quality.no_collapse(comparison, champion.number))
         if not _all_pass(checks):
             return Verdict(checks, champion.number, "")
 
         more_checks, unmatched = self._against_earlier(earlier)
-        # An earlier champion with the same classes already holds the bar higher than this one would.
+        # An earlier champion with the same classes already sets a higher bar than this one would.
         if comparison.gain() < 0 and not any(version.classes == champion.classes for version in unmatched):
             unmatched.append(champion)
         numbers = [version.number for version in unmatched]
         return Verdict(checks + more_checks, champion.number, overall.text, earlier_champions=numbers)
 
     def _against_earlier(self, earlier: list[Version]) -> tuple[list[Check], list[Version]]:
-        """The checks, and the versions that the model does not match."""
+        """The checks, and the versions that still score higher than the model."""
         checks = []
         unmatched = []
         for version in earlier:
@@ -127,14 +127,14 @@ class Judge:
         return checks, unmatched
 
     def _evaluator(self, version: Version) -> Evaluator | None:
-        """For the version's own file, if that can be judged by today's main metric."""
+        """An evaluator for the version's ONNX file, or None if it does not support the current main metric."""
         evaluator = open_evaluator(version.folder / version_files.MODEL, threads=1)
         return evaluator if evaluator.use_metric(self.run.evaluated.result.main_metric) else None
 
     def _results_of(self, version: Version, evaluator: Evaluator) -> list[Row]:
-        """On those of today's test images that neither model has learnt from."""
-        fair = version.lineage.unseen(self.examples, self.copy_groups)
-        return measure.evaluate_all(evaluator, fair, self.labels, self.observer)
+        """The version's results on the current test images that neither model was trained on."""
+        unseen = version.lineage.unseen(self.examples, self.copy_groups)
+        return measure.evaluate_all(evaluator, unseen, self.labels, self.observer)
 
     def _comparison(self, version: Version, evaluator: Evaluator, its_rows: list[Row]) -> Comparison:
         """Leaves out the classes that the version lacks, and the images that show only those."""

@@ -1,4 +1,4 @@
-"""Each image of a data set with its classes. A version keeps this list, so that later changes of label show."""
+"""Each image of a data set with its classes. A version stores this list, so that later label changes are detected."""
 
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -15,7 +15,7 @@ from striate.components.preprocess.result import PreprocessArtifact
 class LabelledImage(NamedTuple):
     pixel_hash: str
     split: str
-    position: float | None  # in the automatic split; lets another workspace draw the same
+    position: float | None  # in the automatic split; lets another workspace reproduce it
     classes: list[str]
 
 

@@ -1,4 +1,4 @@
-"""What a model must meet whether or not there is a champion."""
+"""Checks that apply whether or not there is a champion."""
 
 from striate.components.evaluate.result import EvaluationResult
 from striate.components.gate.verdict import Check

@@ -18,8 +18,8 @@ from striate.configs.schema import Gate
 ROUNDING = 1e-9
 CLEARLY = 0.975  # the confidence at which a model is called worse, rather than not better
 COLLAPSE = 0.3  # a class has collapsed when its score falls by this much, or by half
-WIPED_OUT = 0.9  # of its score
-# How often the per-class check may stop an equal model: against the champion, and against all earlier ones together.
+WIPED_OUT = 0.9  # the fraction of its score that a class must lose to count as wiped out
+# False positive rates of the per-class check: against the champion, and against all earlier champions together.
 FALSE_ALARMS = 0.02
 FALSE_ALARMS_EARLIER = 0.005
 HARDNESS = 4  # how many times the usual loss rate a class may have, if the champion finds it hard
@@ -27,7 +27,7 @@ HARDNESS = 4  # how many times the usual loss rate a class may have, if the cham
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two models' rows for the same test images, none of which either learnt from, and the classes that both know."""
+    """Two models' rows for the same test images, unseen by both, and the classes that they share."""
 
     evaluator: Evaluator
     labels: Labels
@@ -53,11 +53,11 @@ class Comparison:
 
 
 def no_worse(settings: Gate, comparison: Comparison) -> Check:
-    """A test of non-inferiority, by a paired bootstrap.
+    """A non-inferiority test by paired bootstrap.
 
-    A bootstrap cannot imagine a failure that is not in its sample, so it is surest on the fewest images. One more image
-    is therefore supposed, on which the model fails outright, with the random weight of any other image. For accuracy
-    this gives about the exact Clopper-Pearson bound.
+    A bootstrap cannot produce a failure that is not in its sample, so it is overconfident on few images. One
+    pseudo-observation is therefore added, on which the model fails completely, with the same random weight as any other
+    image. For accuracy this gives about the exact Clopper-Pearson bound.
     """
     evaluator = comparison.evaluator
     images = comparison.images
@@ -101,7 +101,7 @@ def _weight_of_one_more(quantiles: np.ndarray, images: int) -> np.ndarray:
 
 
 def no_creep(settings: Gate, comparison: Comparison, version: int) -> Check:
-    """Against an earlier champion the measured change is enough; asking for confidence twice would only add noise."""
+    """Compares the point estimate with an earlier champion's. A second confidence bound would only add noise."""
     gain = comparison.gain()
     evaluator = comparison.evaluator
     return Check(
@@ -114,7 +114,7 @@ def no_creep(settings: Gate, comparison: Comparison, version: int) -> Check:
 
 
 def every_class_tested(comparison: Comparison, champions_own_rows: list[Row]) -> Check:
-    """A class that the champion was tested on must not escape the comparison, as when a test folder goes missing."""
+    """Fails if a class that the champion was tested on has no test images now, as when a folder goes missing."""
     before, now = (comparison.evaluator.class_support(rows) for rows in (champions_own_rows, comparison.rows))
     if untested := sorted(name for name, images in before.items() if images > FEW_IMAGES and not now[name]):
         return Check("too_little_evidence", False, f"no fair test image is left of {some(untested, NAMED)}.")
@@ -122,11 +122,11 @@ def every_class_tested(comparison: Comparison, champions_own_rows: list[Row]) ->
 
 
 def no_collapse(comparison: Comparison, version: int, false_alarms: float = FALSE_ALARMS) -> Check:
-    """Fails if a class's score falls far, and chance would do that to any class in under `false_alarms` of runs.
+    """Fails if a class's score drops sharply, at a family-wise false positive rate of `false_alarms`.
 
-    Resampling a rare class's few images says nothing. So chance is taken from all classes: how often the model loses
-    what the champion had. A class's loss is then binomial. The Bonferroni correction counts only the losses that the
-    other classes can actually have, as in Tarone's test, so large classes cost the rare ones no power.
+    A rare class has too few images to bootstrap. So the null rate is pooled over all classes: how often the model fails
+    where the champion succeeded. A class's loss is then binomial. The Bonferroni correction counts only the p-values
+    that the other classes can attain, as in Tarone's test, so large classes cost the rare ones no power.
     """
     evaluator = comparison.evaluator
     labels = comparison.labels
@@ -137,7 +137,7 @@ def no_collapse(comparison: Comparison, version: int, false_alarms: float = FALS
     rate = _loss_rate(comparison, sum(support[name] * max(drop, 0) for name, drop in drops.items()), sum(held.values()))
 
     def chance(name: str, lost: np.ndarray) -> np.ndarray:
-        """Of losing at least so many images. Equal models differ most on the classes that they find hard."""
+        """The p-value of losing at least `lost` images. Equally good models differ most on hard classes."""
         own_rate = max(rate, min(HARDNESS * rate, 1 - before[name]))
         return special.betainc(lost, held[name] - lost + 1, own_rate)
 
@@ -151,7 +151,7 @@ def no_collapse(comparison: Comparison, version: int, false_alarms: float = FALS
             if own + sum(chances.max(initial=0) for chances in others) <= level:
                 yield name
 
-    # Nearly all of `false_alarms` is spent on the worst kind, so that it shows even in a class of two or three images.
+    # Wiped-out classes get 90% of `false_alarms`, so that they are detected even with two or three images.
     wiped_out = beyond_chance({name: WIPED_OUT * before[name] for name in drops}, 0.9 * false_alarms)
     fallen_far = beyond_chance({name: min(COLLAPSE, before[name] / 2) for name in drops}, 0.1 * false_alarms)
     fallen = [

@@ -1,4 +1,4 @@
-"""What the gate found, and how that is put in words."""
+"""The gate's checks and verdict, and their wording."""
 
 from dataclasses import dataclass, field
 from typing import Literal, get_args
@@ -26,7 +26,7 @@ Status = Literal["promoted", "candidate", "unchanged", "rejected"]
 class Check:
     kind: Kind
     passed: bool
-    text: str  # one sentence that reads on after a colon
+    text: str  # one sentence, printed after a colon
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,11 @@ class Verdict:
     champion: int | None  # the version that it was judged against
     merit: str  # why it passes, if it does; worded as a check's text
     is_champion: bool = False  # the champion is this very model
-    earlier_champions: list[int] = field(default_factory=list)  # that it has not matched, so its successors must
+    earlier_champions: list[int] = field(default_factory=list)  # still unbeaten, so later models must match them
 
     @property
     def failures(self) -> list[Check]:
-        """The gravest first."""
+        """The most severe first."""
         return sorted((check for check in self.checks if not check.passed), key=lambda check: KINDS.index(check.kind))
 
     def sentence(self, name: str, version: int, status: Status) -> str:

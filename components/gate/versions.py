@@ -38,7 +38,7 @@ class Version:
         return Lineage.of_folder(self.folder)
 
     def labelled_images(self, data: IngestArtifact) -> list[LabelledImage]:
-        """Releases up to 0.3.0 recorded only the labels of a classifier's test images. `data` is today's."""
+        """Releases up to 0.3.0 recorded only the labels of a classifier's test images. `data` is the current data."""
         if images := labelled_images.of_version(self.folder):
             return images
         return [
@@ -48,13 +48,13 @@ class Version:
         ]
 
     def test_results(self, examples: list[Example]) -> list[Row]:
-        """Its own rows. Those of releases up to 0.3.0 have no pixel hash, and get it from today's `examples`."""
+        """The stored rows. Those of releases up to 0.3.0 have no pixel hash, and get it from the current `examples`."""
         rows = read_json(self.folder / version_files.RESULTS)
         return rows if "pixel_hash" in rows[0] else _with_pixel_hashes(rows, examples)
 
 
 def _with_pixel_hashes(rows: list[Row], examples: list[Example]) -> list[Row]:
-    """A row's id is a hash of its files and label. Failing that, its label has changed, or its path is all we have."""
+    """Matches rows to examples by id (a hash of files and label), then by id under an old label, or else by path."""
     by_id = {example.id: example.pixel_hash for example in examples}
     by_path = {example.path: example.pixel_hash for example in examples}
     old_labels = {row["truth"] for row in rows if row["id"] not in by_id and isinstance(row.get("truth"), str)}

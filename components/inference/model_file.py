@@ -16,7 +16,7 @@ FORMAT = "1"
 
 class ModelFile:
     def __init__(self, path: Path, threads: int = 0) -> None:
-        """`threads` share each call; 0 is one for each core. Calls from several threads at once want 1."""
+        """`threads` is the intra-op thread count; 0 is one per core. Use 1 if several threads call at once."""
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3

@@ -1,4 +1,4 @@
-"""Predictions as JSON lines and CSV, written as they come."""
+"""Streams predictions to JSON lines and CSV."""
 
 import contextlib
 import json
@@ -25,7 +25,7 @@ def coco_image_ids(path: Path) -> dict[str, Any]:
 def write_results(
     results: Iterable[dict[str, Any]], predictor: Predictor, folder: Path, image_ids: dict[str, Any]
 ) -> Iterator[dict[str, Any]]:
-    """Passes the results on, leaving predictions.jsonl, predictions.csv and any coco_results.json in the folder."""
+    """Yields the results unchanged, while writing predictions.jsonl, predictions.csv and any coco_results.json."""
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as files:
         lines = files.enter_context((folder / "predictions.jsonl").open("w"))

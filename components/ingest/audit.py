@@ -26,20 +26,22 @@ def similar_names(classes: Iterable[str]) -> list[list[str]]:
 
 
 def classes(examples: list[Example], classes_of: Callable[[Example], list[str]]) -> list[Finding]:
-    shown = defaultdict(list)
+    paths_by_class = defaultdict(list)
     trained: Counter[str] = Counter()
     findings = []
     for example in examples:
         for name in classes_of(example):
-            shown[name].append(example.path)
-            trained[name] += example.split == "train"
-    for names in similar_names(shown):
+            paths_by_class[name].append(example.path)
+            trained.setdefault(name, 0)  # a class without training images still counts in the median
+            if example.split == "train":
+                trained[name] += 1
+    for names in similar_names(paths_by_class):
         message = (
             f"The classes {' and '.join(map(repr, names))} are spelled nearly alike. If they are one, use data.rename."
         )
-        findings.append(Finding("similar_classes", message, [shown[name][0] for name in names]))
+        findings.append(Finding("similar_classes", message, [paths_by_class[name][0] for name in names]))
     few = min(RARE_IMAGES, RARE_SHARE * statistics.median(trained.values())) if trained else 0
-    for name, paths in sorted(shown.items()):
+    for name, paths in sorted(paths_by_class.items()):
         if not trained[name]:
             message = (
                 f"No training image shows {name!r}, so it cannot be learnt. Add some, or ignore it with data.rename."
@@ -54,7 +56,7 @@ def classes(examples: list[Example], classes_of: Callable[[Example], list[str]])
 
 
 def report_unlabelled(examples: list[Example], is_excluded: Callable[[str], bool], log: ReadLog) -> None:
-    """Images that lie among labelled ones, but that no label mentions and no reader has marked as `spare`."""
+    """Reports images beside labelled ones that have no label and that no reader has marked as `spare`."""
     known = {path for example in examples for path in example.files.values()}
     known |= {path for example in examples for path in (example.extra or {}).get("spare", ())}
     known |= {path for finding in log.findings for path in finding.files}

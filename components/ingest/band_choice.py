@@ -1,4 +1,4 @@
-"""Which bands of a data set's multi-band images a model sees. It is one choice for all of them."""
+"""Chooses which bands of multi-band images the model sees, once for the whole data set."""
 
 import numpy as np
 
@@ -9,12 +9,12 @@ from striate.components.ingest.thumbnails import Thumbnails
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
-SOFT_ALPHA = 0.1  # real transparency is clear or opaque nearly everywhere; a band of infrared is neither
+SOFT_ALPHA = 0.1  # a real alpha band is 0 or opaque nearly everywhere; an infrared band is not
 MAX_GUESSED = 4  # bands; with more, as from a satellite, the first three are seldom red, green and blue
 
 
 def pixel_format(decoded: Thumbnails, paths: dict[str, str], data: Data, log: ReadLog) -> PixelFormat:
-    """Its range is left for preprocessing to find, unless the config gives it."""
+    """The value range is left for preprocessing to measure, unless the config gives it."""
 
     def files(selected: np.ndarray) -> list[str]:
         return sorted(paths[content] for content in decoded.hashes[selected])
@@ -33,9 +33,10 @@ def pixel_format(decoded: Thumbnails, paths: dict[str, str], data: Data, log: Re
             raise InputError(f"data.bands wants band {max(data.bands)}, which {some(short)} lack.", "Choose others.")
         return PixelFormat(data.bands, low, high)
     has_alpha = ~np.isnan(decoded.alphas)
-    is_transparency = has_alpha & (np.mean(decoded.alphas[has_alpha]) < SOFT_ALPHA if has_alpha.any() else False)
-    shown = np.where(decoded.is_rgb, 3, 1) + is_transparency
-    if not (has_more := decoded.bands > shown).any():
+    displayed_bands = np.where(decoded.is_rgb, 3, 1)
+    if has_alpha.any() and np.mean(decoded.alphas[has_alpha]) < SOFT_ALPHA:
+        displayed_bands[has_alpha] += 1
+    if not (has_more := decoded.bands > displayed_bands).any():
         return PixelFormat(None, low, high)
     if unclear := files(has_more & ~decoded.is_rgb & ((decoded.bands < 3) | (decoded.bands > MAX_GUESSED))):
         raise InputError(

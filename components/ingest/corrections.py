@@ -33,7 +33,7 @@ class Correction:
 
 
 def read(path: Path, log: ReadLog) -> list[Correction]:
-    """A row without an action does nothing. In a table without that column, every label is a new one."""
+    """A row without an action is skipped. In a table without that column, every row with a label is a relabel."""
     text = log.text(path)
     rows = tables.read(text, path, HEADERS, ["path", "action"]) or tables.read(text, path, HEADERS, ["path", "label"])
     if rows is None:
@@ -54,7 +54,7 @@ def read(path: Path, log: ReadLog) -> list[Correction]:
 
 
 def _unguarded(cell: str) -> str:
-    """Without the mark that keeps a spreadsheet from running it."""
+    """Strips the apostrophe that `escape_formula` adds."""
     return cell[1:] if cell[:2] in ("'=", "'+", "'-", "'@") else cell
 
 
@@ -116,7 +116,7 @@ class Corrections:
         return kept
 
     def _place_by_ending(self, paths: set[str]) -> None:
-        """For rows whose file is not there as written: a bare name, another case, or an image that is missing."""
+        """Matches rows by path suffix if their path does not exist: a bare name, another case or a missing image."""
         wanted = {_plain(row.path) for row in self.unplaced}
         by_ending = defaultdict(list)
         for path in sorted(paths) if wanted else ():
@@ -143,7 +143,7 @@ def _plain(path: str) -> str:
 
 
 def open_findings(findings: list[Finding], reviewed: dict[str, str]) -> list[Finding]:
-    """Without those that a person has answered: for all its images, or by accepting one of a pair."""
+    """Drops reviewed findings: those with an action for every image, or pair findings with one image accepted."""
 
     def action_for(path: str) -> str | None:
         return next((reviewed[place] for place in map(str, [path, *Path(path).parents]) if place in reviewed), None)

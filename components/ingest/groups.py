@@ -33,7 +33,7 @@ def assign(
 
 
 def _folder(path: Path, view_folders: tuple[str, ...]) -> str | None:
-    """The innermost one that says more than `images` or `train`. A patient may have a folder in several classes."""
+    """The name of the innermost non-generic folder, not `images` or `train`. A patient may span several classes."""
     names = reversed(path.parts[:-1])
     return next((n for n in names if not (IMAGE_FOLDER.fullmatch(n) or split_named(n) or n in view_folders)), None)
 

@@ -1,6 +1,6 @@
-"""What a workspace remembers of every image that it has read: its copies, and its place in the automatic split.
+"""A workspace's record of every image that it has read: its copies, and its position in the automatic split.
 
-Unlike a cached step, this cannot be made again from today's data, so it is kept outside the artifacts.
+Unlike a cached step, this cannot be rebuilt from the current data, so it is stored outside the artifacts.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ CREATE INDEX IF NOT EXISTS images_by_copy_group ON images (copy_group);
 
 class KnownImage(NamedTuple):
     hash: str  # of its pixels, or of a file that has held them
-    copy_group: str  # shared by the resized, recompressed and mirrored copies of one photo
+    copy_group: str  # shared by the resized, recompressed and flipped copies of one photo
     position: float | None  # see `splits.assign`; None if its split has always been given
 
 

@@ -1,4 +1,4 @@
-"""Recognises today's images among earlier ones, whatever their files are called and however they were saved."""
+"""Matches the current images with earlier ones, regardless of file name and encoding."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -47,7 +47,7 @@ def identify(copies: Iterable[list[Example]], known: dict[str, KnownImage]) -> C
         present = [content for example in members for content in example.image_hashes]
         earlier = sorted({known[content].copy_group for content in present if content in known})
         related = [content for group in earlier for content in earlier_groups.pop(group, [])]
-        # Today's comparison outranks the memory, which only speaks for files that are gone.
+        # The current comparison overrides the history, which only counts for files that are gone.
         for content in related:
             groups.setdefault(content, name)
         groups.update(dict.fromkeys(present, name))

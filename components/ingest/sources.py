@@ -28,7 +28,7 @@ def check(data: Data) -> None:
 def fingerprint(data: Data) -> str:
     """Changes when a file in the named places is added, removed, renamed or written. Reads no content.
 
-    What those files lead to is covered by the `ReadLog`.
+    Files that those refer to are covered by the `ReadLog`.
     """
     roots = [*places(data).values(), *filter(None, [data.corrections])]
     if data.tfds and Path(data.tfds).is_absolute():

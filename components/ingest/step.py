@@ -39,7 +39,7 @@ def ingest(
     history: ImageHistory | None = None,
     previous: IngestArtifact | None = None,
 ) -> IngestResult:
-    """`earlier` spares reading files that have not changed since; it never alters the result.
+    """`earlier` is a cache that avoids reading unchanged files; it never alters the result.
 
     Images that `history` knows keep their splits, and new ones are added to it. So do resized or recompressed copies
     that have taken the place of images in `previous`, the model's last data.
@@ -112,7 +112,7 @@ def ingest(
 
 
 def is_current(data: IngestArtifact) -> bool:
-    """Whether all that was read, or looked for, is as it was. Label files lead beyond what the key covers."""
+    """Whether every file that was read or looked for is unchanged. Label files can refer outside the cache key."""
     stamps, listings = read_json(data.folder / SEEN)
     stamps |= {path: then for path, (then, _) in read_json(data.folder / HASHES).items()}
     return read_log.is_unchanged(stamps, listings)
@@ -147,7 +147,7 @@ def _split(examples: list[Example], reader: Reader, labels: Labels, data: Data, 
 
 
 def _make_relative(examples: list[Example], log: ReadLog, out: Path) -> None:
-    """For files that ingest wrote itself: `out` is about to be renamed, so nothing may name it."""
+    """Makes the paths of files that ingest wrote relative, since `out` is about to be renamed."""
     folder = f"{out / 'files'}{os.sep}"
     log.findings = [replace(finding, message=finding.message.replace(folder, ""), files=[]) for finding in log.findings]
     log.choices = [choice.replace(folder, "").replace(folder[:-1], "the sample") for choice in log.choices]
@@ -162,7 +162,7 @@ def _thumbnails_of(data: IngestArtifact | None) -> Thumbnails | None:
 
 
 def _each_file_once(examples: list[Example], named: set[str | None]) -> list[Example]:
-    """A split named outright may lie inside `data.path`, where it was found a second time."""
+    """Drops the second listing of a split that has its own path and also lies inside `data.path`."""
     held_out = {example.path for example in examples if example.split in named - {None, "train"}}
     return [example for example in examples if example.path not in held_out or example.split in named - {None}]
 
@@ -185,13 +185,13 @@ def _hashes(paths: list[str]) -> dict[str, str]:
         try:
             by_path[path] = digest(images.contents(path))
         except images.UnreadableImage:
-            # Preprocessing sets it aside, and says why.
+            # Preprocessing skips it and reports the reason.
             by_path[path] = MISSING_HASH + digest(path)[len(MISSING_HASH) :]
     return by_path
 
 
 def _identify(examples: list[Example]) -> None:
-    """Gives ids and sorts by them, so that nothing later depends on what files are called."""
+    """Assigns content-based ids and sorts by them, so that later steps do not depend on file names."""
     copies: Counter[str] = Counter()
     for example in examples:
         content = digest([example.hashes, example.target])

@@ -1,4 +1,4 @@
-"""What ingest learns of each image from decoding it once."""
+"""Thumbnails, pixel hashes and format details, from decoding each image once."""
 
 import contextlib
 import functools
@@ -14,7 +14,7 @@ from striate.components.data import images
 from striate.components.data.rasters import OWN_RANGE, TIFF_SIGNATURES
 
 COARSE = 12  # the side of every image's thumbnail
-FINE = 32  # and of the one made on demand
+FINE = 32  # the side of the larger thumbnail that is made on demand
 OVERSAMPLE = 4
 CELL_ROWS = 24
 FINE_GAIN = 256
@@ -30,7 +30,7 @@ class Thumbnails:
     pixels: np.ndarray  # uint8 [N, COARSE, COARSE, 3]
     sizes: np.ndarray  # [N, 2]; zero for an unreadable image
     encoders: np.ndarray  # a checksum of a JPEG's quantisation tables; zero for other files
-    bands: np.ndarray  # zero for an ordinary picture
+    bands: np.ndarray  # zero for an ordinary 8-bit image
     types: np.ndarray  # NumPy's kind of value, `u`, `i` or `f`, for more than 8 bits; otherwise empty
     is_rgb: np.ndarray  # the file names its first three bands as colours
     alphas: np.ndarray  # the share of a band marked as alpha that is neither clear nor opaque; NaN without one
@@ -89,7 +89,7 @@ def _describe(data: bytes, table: Thumbnails, index: int) -> None:
         raster = photo.raster
     table.pixels[index] = _coarse(pixels)
     table.sizes[index] = pixels.shape[1::-1]
-    # What is shown of a raster would merge distinct images.
+    # Hash a raster's stored values, since distinct rasters can have the same 8-bit rendering.
     table.pixel_hashes[index] = _hash(_upright(raster.values, raster.orientation) if raster else pixels)
     if raster:
         table.bands[index] = raster.values.shape[2]
@@ -103,7 +103,7 @@ def _describe(data: bytes, table: Thumbnails, index: int) -> None:
 
 
 def _coarse(pixels: np.ndarray) -> np.ndarray:
-    """The mean of each cell, from a sample of its rows. Pillow's several calls would keep the threads waiting."""
+    """Area-averages each cell from a sample of its rows. Pillow would need several calls, which stall the threads."""
     rows, weights = _sampling(*pixels.shape[:2])
     sums = pixels[rows].reshape(COARSE, CELL_ROWS, -1, 3).sum(1, dtype=np.uint16)
     return (weights @ sums.astype(np.float32)).round()

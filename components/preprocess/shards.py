@@ -1,4 +1,4 @@
-"""What a Beam worker does: turn one job file of examples into one shard. No image bytes leave the worker."""
+"""The Beam worker: turns one job file of examples into one shard. No image bytes leave the worker."""
 
 import contextlib
 import json
@@ -38,7 +38,7 @@ def write_shard(job: str, folder: str, task: str, labels: Labels, image_size: in
                 index["remarks"][example.id] = remark
         except images.UnreadableImage as error:
             index["unreadable"][example.id] = str(error)
-        except InputError as error:  # as data, since runners wrap or lose exceptions
+        except InputError as error:  # returned as data, since runners wrap or lose exceptions
             index["errors"].append(str(error))
         except ReadFault as error:
             index["faults"].append(str(error))
@@ -72,7 +72,7 @@ def save(value: Any, place: str) -> None:
 
 
 def measure_ranges(job: str, folder: str, bands: list[int] | None) -> list[list[pixel_range.Extent]]:
-    """Of the job's 16-bit and float images. One that cannot be read is met again when its shard is written."""
+    """The ranges of the job's 16-bit and float images. Unreadable ones are reported when their shard is written."""
 
     def measure(example: Example) -> list[pixel_range.Extent]:
         with contextlib.suppress(images.UnreadableImage, ReadFault, ValueError):

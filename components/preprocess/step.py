@@ -36,7 +36,7 @@ RecordIds = dict[str, dict[str, list[str]]]  # each record's example id, by spli
 
 @dataclass
 class _Shards:
-    """What the indexes of all shards say."""
+    """The merged indexes of all shards."""
 
     ids: RecordIds = field(default_factory=dict)
     unreadable: dict[str, str] = field(default_factory=dict)
@@ -99,7 +99,7 @@ def preprocess(
 
 
 def _with_range(pixels: PixelFormat, settings: Preprocess, jobs: list[Path], out: Path) -> PixelFormat:
-    """A first pass, since no image can be stored until the range of all is known. Only training images count."""
+    """Measures the pixel range of the training images in a first pass, since encoding any image needs it."""
     extents = _run_beam(settings, jobs, out, shards.measure_ranges, (pixels.bands,), pixel_range.concatenate)
     return PixelFormat(pixels.bands, *pixel_range.common_range(extents)) if extents else pixels
 
@@ -124,7 +124,7 @@ def _run_beam(
         staging.upload(out, names, "")
         staging.write("index/empty", None)
     try:
-        with pipeline:  # one chain with one leaf, because Dask runs no other
+        with pipeline:  # a linear pipeline with one leaf, the only kind that Dask runs
             _ = (
                 pipeline
                 | "Jobs" >> beam.Create(names)
@@ -151,7 +151,7 @@ def _reuse_shards(earlier: PreprocessArtifact, wanted: dict[str, Any], out: Path
     """Hard-links the shards that are still valid into `out`, and removes their examples from `wanted`."""
     kept: list[Path] = []
     for split, names in earlier.result.shards.items():
-        # The smallest shard is rebuilt along with new examples, or nightly additions would pile up as slivers.
+        # The smallest shard is rebuilt with the new examples, or nightly additions would pile up as tiny shards.
         indexes = {name: read_json(records.index_of(earlier.folder / name)) for name in names}
         for name in sorted(names, key=lambda name: len(indexes[name]["rows"]))[1:]:
             ids = {row[0] for row in indexes[name]["rows"]}

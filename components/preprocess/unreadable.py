@@ -1,4 +1,4 @@
-"""Names the images that preprocessing set aside or remarked on, and stops the run when too many are unreadable."""
+"""Reports unreadable images and preprocessing warnings, and stops the run when too many images are unreadable."""
 
 import math
 from collections import defaultdict

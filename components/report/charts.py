@@ -33,7 +33,7 @@ def lines(title: str, x_label: str, series: Mapping[str, tuple[Any, Any]], unit_
 
 
 def confusion(counts: np.ndarray, classes: Sequence[str]) -> str:
-    """Rows are the truth. Shows each row's shares, for the most confused classes if there are many."""
+    """A row-normalised confusion matrix with true classes as rows. With many classes, shows the most confused."""
     errors = counts.sum(0) + counts.sum(1) - 2 * np.diag(counts)
     shown = np.sort(np.argsort(-errors, kind="stable")[:MAX_CLASSES])
     shares = (counts / np.maximum(counts.sum(1, keepdims=True), 1))[np.ix_(shown, shown)]

@@ -1,4 +1,4 @@
-"""The files that `striate check` leaves for people. It replaces only its own, and only if nobody has edited them."""
+"""The files that `striate check` writes. It overwrites only its own files, and only if they are unedited."""
 
 import contextlib
 import itertools
@@ -40,7 +40,7 @@ class OwnFiles:
 
 
 def require_usable(out: Path, data: Data) -> None:
-    """Within the data it must be a folder of its own, since readers pass over a folder that has the marker."""
+    """Inside the data, `out` must be a dedicated folder, since readers skip any folder that has the marker."""
     is_ours = (out / CHECK_MARKER).exists() or not (out.exists() and any(out.iterdir()))
     for path in [*sources.places(data).values(), *filter(None, [data.image_folder])]:
         root = Place(path).root.resolve()
@@ -66,7 +66,7 @@ def write_data(examples: list[Example], task: str, labels: Labels, out: Path) ->
 
 
 def write_draft(findings: list[Finding], data: Data, roots: list[Path], folder: Path, stem: str) -> Path:
-    """The corrections that are in force, then a row without an action for each image that a finding is about."""
+    """Writes the current corrections, then a row without an action for each image that has a finding."""
     own = OwnFiles(folder)
     names = (f"{stem}{f'-{number}' if number > 1 else ''}.csv" for number in itertools.count(1))
     name = next(name for name in names if own.is_free(name) and (folder / name).absolute() != data.corrections)

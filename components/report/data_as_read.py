@@ -1,4 +1,4 @@
-"""The data as Striate has read it, for people to look through: a table, COCO annotations and a sample of images."""
+"""Exports the data as Striate read it, for review: a table, COCO annotations and a sample of images."""
 
 import contextlib
 import itertools

@@ -37,7 +37,7 @@ def heat_map(values: np.ndarray) -> Image.Image:
 
 
 def overlay_heat_map(image: Image.Image, heat: np.ndarray) -> Image.Image:
-    """A coarse map from 0 to 1, stretched over a photo."""
+    """Upsamples a heatmap in [0, 1] and blends it over a photo."""
     stretched = Image.fromarray(heat.astype(np.float32)).resize(image.size, Image.Resampling.BILINEAR)
     return Image.blend(image, heat_map(np.asarray(stretched)), 0.6)
 
@@ -60,7 +60,7 @@ def draw_boxes(
         size = (box[2] - box[0], box[3] - box[1])
         if mask is not None and min(size) > 0:
             stretched = Image.fromarray((255 * mask).astype(np.uint8)).resize(size, Image.Resampling.BILINEAR)
-            image.paste(tuple(colour), box, stretched.point(lambda level: 115 * (level > 127)))
+            image.paste(tuple(colour), box, stretched.point(lambda level: 115 if level > 127 else 0))
     for box, caption, colour in zip(boxes.tolist(), captions, colours, strict=True):
         draw.rectangle(box, outline=tuple(colour), width=max(1, max(image.size) // 500))
         draw.text((box[0] + 2, box[1]), caption, "white", font, stroke_width=1, stroke_fill="black")

@@ -1,4 +1,4 @@
-"""How the training data has moved since an earlier model's."""
+"""Data drift: how the training data has changed since an earlier model's."""
 
 from striate.components.core.step_result import StoredModel
 from striate.components.data.colour import ColourStats
@@ -10,7 +10,7 @@ MAX_CLASSES = 30
 
 
 class DataProfile(StoredModel):
-    """Of a training split."""
+    """Summary statistics of a training split."""
 
     images: int
     images_by_class: dict[str, int]

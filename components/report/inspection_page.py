@@ -6,13 +6,13 @@ from PIL import Image
 from striate.components.analysis.model_summary import Layer
 from striate.components.report.page import Section, image_uri, render
 
-DEAD_SHARE = 0.3  # of a layer's units, beyond which the page remarks on it
+DEAD_SHARE = 0.3  # the share of dead units in a layer above which the page warns
 MAP_LAYERS = 6
 MAPS = 16
 
 
 def remarks(layers: list[Layer], images: int) -> list[str]:
-    """Only maps are judged: a healthy unit of a dense layer may well be silent on a few dozen images."""
+    """Checks only feature maps: a healthy unit of a dense layer may well be inactive on a few dozen images."""
     return [
         f"{layer.dead_units} of {layer.units} units of {layer.name} never change on these {images} images. "
         "If it was trained here, try a lower train.learning_rate or model.activation=leaky_relu."
@@ -63,7 +63,7 @@ def _is_map(layer: Layer) -> bool:
 
 
 def _tiled(tiles: np.ndarray, side: int) -> Image.Image:
-    """Pictures from 0 to 1, `MAPS` to a row."""
+    """A grid of images with values in [0, 1], `MAPS` to a row."""
     sheet = Image.new("RGB", (MAPS * (side + 2), -(-len(tiles) // MAPS) * (side + 2)), "white")
     for index, tile in enumerate(tiles):
         picture = Image.fromarray((255 * tile).astype(np.uint8)).resize((side, side), Image.Resampling.NEAREST)

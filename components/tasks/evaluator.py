@@ -1,4 +1,4 @@
-"""What a task gives the evaluate step, the gate and `compare`: metrics from predictions. None needs TensorFlow."""
+"""The evaluator interface: a task's metrics for the evaluate step, the gate and `compare`. Needs no TensorFlow."""
 
 import abc
 from collections import Counter
@@ -18,7 +18,7 @@ from striate.components.data.labels import TaskLabels
 from striate.components.report.page import Section
 from striate.components.tasks.predictor import Prediction, Predictor, open_predictor
 
-# How one test image went, as a version's test_results.json stores it. `quality` runs from 0 (worst) to 1.
+# The result for one test image, as stored in a version's test_results.json. `quality` runs from 0 (worst) to 1.
 Row = dict[str, Any]
 
 
@@ -50,7 +50,7 @@ class Evaluator(abc.ABC, Generic[TaskLabels]):
         return metric == self.main_metric
 
     def calibrate(self, validation: list[Example], labels: TaskLabels) -> None:
-        """Chooses what must not be chosen on test images, such as a threshold."""
+        """Tunes settings on validation images, such as a threshold, so that they are not tuned on test images."""
 
     def evaluate_images(self, examples: list[Example], labels: TaskLabels) -> Iterator[Row]:
         """Each example's row, from its original files at their full size."""
@@ -93,15 +93,15 @@ class Evaluator(abc.ABC, Generic[TaskLabels]):
         return Counter(name for row in rows for name in self.classes_in(row))
 
     def class_scores(self, rows: list[Row], labels: TaskLabels) -> dict[str, float]:
-        """What the gate watches for a collapse, each from 0 (worst) to 1."""
+        """The per-class scores that the gate checks for collapse, each from 0 (worst) to 1."""
         return {name: figures[self.class_metric] for name, figures in self.scores(rows, labels).by_class.items()}
 
     def sample_size(self, rows: list[Row], labels: TaskLabels) -> int:
-        """How many images the main metric rests on."""
+        """The number of images that contribute to the main metric."""
         return sum(1 for row in rows if self.classes_in(row))
 
     def caption(self, row: Row) -> str:
-        """How a test image went, in a few words."""
+        """A short caption for one test image's result."""
         return f"{row['quality']:.2f}"
 
     @abc.abstractmethod

@@ -1,4 +1,4 @@
-"""What a task gives the training loop and the exporter.
+"""The learner interface: what a task provides to the training loop and the exporter.
 
 B batch, H W pixels, C classes.
 """
@@ -50,7 +50,7 @@ class Setup(StoredModel):
 
 
 class DatasetStats(StoredModel):
-    """What sizes a task's model and batches. Each task adds its fields in a subclass."""
+    """The data set statistics that size a task's model and batches. Each task adds its fields in a subclass."""
 
 
 class Noise:
@@ -100,7 +100,7 @@ class Learner(abc.ABC):
     @staticmethod
     @abc.abstractmethod
     def dataset_stats(summaries: list[Any], setup: Setup, backbone: Backbone) -> DatasetStats:
-        """From the `summary` of every training record."""
+        """Computes the statistics from the `summary` of every training record."""
 
     @staticmethod
     @abc.abstractmethod
@@ -149,8 +149,9 @@ class Learner(abc.ABC):
         return None
 
     def parity_fallback(self, outputs: list[Arrays], source: Path, target: Path) -> Callable[..., Tensors] | None:
-        """For `outputs` too empty to prove parity: writes a variant of the ONNX file that gives more, and returns its
-        Keras counterpart.
+        """Writes a variant of the ONNX file that gives more outputs, if `outputs` are too sparse to show parity.
+
+        Returns the variant's Keras counterpart.
         """
         return None
 
@@ -168,14 +169,14 @@ class Learner(abc.ABC):
 
 
 class AveragingLearner(Learner):
-    """For a task whose outputs can be averaged over models and over mirrored views."""
+    """For a task whose outputs can be averaged over models and over horizontal flips."""
 
     @abc.abstractmethod
     def soft_outputs(self, image: tf.Tensor) -> Tensors:
         """What is averaged: `probabilities` [B, ..., C], and any `embedding` [B, D]."""
 
     def unflip(self, outputs: Tensors) -> Tensors:
-        """Maps a mirrored image's soft outputs back to the original's coordinates."""
+        """Maps a flipped image's soft outputs back to the original's coordinates."""
         return outputs
 
     def align(self, values: tf.Tensor, reference: tf.Tensor) -> tf.Tensor:

@@ -1,4 +1,4 @@
-"""What a task gives `predict` and `serve`: from an image's bytes to named results. None of it needs TensorFlow."""
+"""The predictor interface for `predict` and `serve`: from image bytes to named results. Needs no TensorFlow."""
 
 import abc
 import math
@@ -13,7 +13,7 @@ from striate.components.data import images
 from striate.components.data.images import Photo, Size
 from striate.components.inference.model_file import ModelFile
 
-HEADROOM = 1.5  # a decoded photo keeps this multiple of the network's resolution, so the file's own resize comes last
+HEADROOM = 1.5  # decode at this multiple of the network's resolution or more, so the ONNX model does the final resize
 DETAILED_SIDE = 1000  # and at least this longer side, if results are drawn on it
 Prediction = dict[str, np.ndarray]  # the model's outputs for one image
 Description = dict[str, Any]  # the same as JSON, with classes by name
@@ -22,13 +22,15 @@ Description = dict[str, Any]  # the same as JSON, with classes by name
 class Predictor(abc.ABC):
     columns: ClassVar[tuple[str, ...]]  # of predictions.csv
     draws_on_photo: ClassVar[bool] = True
-    max_whole_pixels: ClassVar[int] = images.MAX_PIXELS  # that the file can take at once, in bounded memory
+    max_whole_pixels: ClassVar[int] = (
+        images.MAX_PIXELS
+    )  # the most that the model can take in one call, in bounded memory
 
     def __init__(self, model: ModelFile) -> None:
         self.model = model
 
     def group_views(self, paths: list[str]) -> list[list[str]]:
-        """Sorts image files into the views of each input."""
+        """Groups image files into the views of each input."""
         return [[path] for path in paths]
 
     def network_size(self, size: Size) -> Size:

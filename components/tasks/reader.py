@@ -1,4 +1,4 @@
-"""What a task gives ingest, preprocessing and `striate check`."""
+"""The reader interface: what a task provides to ingest, preprocessing and `striate check`."""
 
 import abc
 from pathlib import Path
@@ -20,7 +20,7 @@ from striate.configs.schema import Data
 
 class Reader(abc.ABC, Generic[TaskLabels]):
     features: ClassVar[dict[str, Kind]]  # what a record holds besides `id` and `image`
-    view_folders: ClassVar[tuple[str, ...]] = ()  # folder names that name a view, and so no group of images
+    view_folders: ClassVar[tuple[str, ...]] = ()  # folders that name a camera view, which `data.group_by` skips
 
     def write_files(self, data: Data, folder: Path) -> list[Finding]:
         """Writes data that is not yet files, such as the built-in sample, in a layout that `read` knows."""
@@ -36,7 +36,7 @@ class Reader(abc.ABC, Generic[TaskLabels]):
 
     @abc.abstractmethod
     def label(self, examples: list[Example], data: Data, log: ReadLog) -> TaskLabels:
-        """Settles the classes, with `data.rename`. It may refine the examples' targets, and remove examples."""
+        """Determines the classes, applying `data.rename`. It may refine the examples' targets, and remove examples."""
 
     @abc.abstractmethod
     def classes_of(self, example: Example) -> list[str]:

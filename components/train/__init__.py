@@ -1,1 +1,1 @@
-"""The train step: the one training loop, and what feeds it."""
+"""The train step: the training loop and its input pipeline."""

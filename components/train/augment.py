@@ -16,7 +16,7 @@ from striate.models.layers.resizing import resample
 
 
 class View(NamedTuple):
-    """Places an image on a canvas: canvas = source * scale + shift, and then mirrored if `flip`."""
+    """Places an image on a canvas: canvas = source * scale + shift, then a horizontal flip if `flip`."""
 
     canvas: tuple[int, int]
     scale: tf.Tensor
@@ -46,8 +46,8 @@ class View(NamedTuple):
     def boxes(self, boxes: tf.Tensor) -> tf.Tensor:
         """[N, 4] as y1, x1, y2, x2. They may reach beyond the canvas."""
         top, left, bottom, right = tf.unstack(boxes * tf.tile(self.scale, [2]) + tf.tile(self.shift, [2]), 4, axis=1)
-        mirror = tf.stack([top, self.canvas[1] - right, bottom, self.canvas[1] - left], 1)
-        return tf.where(self.flip, mirror, tf.stack([top, left, bottom, right], 1))
+        flipped = tf.stack([top, self.canvas[1] - right, bottom, self.canvas[1] - left], 1)
+        return tf.where(self.flip, flipped, tf.stack([top, left, bottom, right], 1))
 
 
 def size_of(pixels: tf.Tensor) -> tf.Tensor:
@@ -83,7 +83,7 @@ def flip_labels(view: View, labels: tf.Tensor, classes: list[str]) -> tuple[View
 
 
 def random_rotation(pixels: tf.Tensor, degrees: float, seed: tf.Tensor, outside: int | None = None) -> tf.Tensor:
-    """Of [H, W, C]. A photo's corners are filled by reflection, and a class map's with `outside`."""
+    """Rotates [H, W, C]. A photo's corners are filled by reflection, and a class map's with `outside`."""
     if not degrees:
         return pixels
     angle = tf.random.stateless_uniform([], seed, -1, 1) * math.radians(degrees)

@@ -17,7 +17,7 @@ from striate.models.network import building
 
 
 def setup_for(model: Model, augment: Augment, settings: Train, seed: int, records: PreprocessResult) -> Setup:
-    """Without its data set statistics, which `build_learner` adds."""
+    """The setup without data set statistics, which `build_learner` adds."""
     return Setup(
         task=records.task,
         classes=records.labels.classes,
@@ -64,7 +64,7 @@ def _build_backbone(setup: Setup, norm_mode: NormMode) -> Backbone:
 
 
 def require_pretrained_weights(learner: Learner) -> None:
-    """A user's own network counts as pretrained by default. Freezing one that loads nothing would ruin it silently."""
+    """A custom backbone counts as pretrained by default. Freezing one with random weights would fail silently."""
     model = learner.setup.model
     is_presumed = isinstance(learner.backbone, custom.CustomBackbone) and model.weights == "imagenet"
     if is_presumed and not custom.brings_weights(learner.backbone, learner.setup.seed + 1):

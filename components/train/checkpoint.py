@@ -1,4 +1,4 @@
-"""Everything that training needs to go on, in one file that is replaced atomically.
+"""Checkpoints: all the state needed to resume training, in one file that is replaced atomically.
 
 Random choices and the data's order are functions of the step, so they need no state of their own.
 """
@@ -32,7 +32,7 @@ class Progress:
 
 
 class Checkpoints:
-    """Keeps the last two, so that one damaged on disk costs an interval, not the run."""
+    """Keeps the last two checkpoints, so that a corrupt file loses one interval and not the run."""
 
     def __init__(self, folder: Path, variables: dict[str, tf.Variable]) -> None:
         self.folder = folder

@@ -1,4 +1,4 @@
-"""This process's place among the workers that TF_CONFIG lists."""
+"""This process's rank among the workers that TF_CONFIG lists."""
 
 import json
 import os

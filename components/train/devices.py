@@ -43,7 +43,7 @@ class Devices:
         return f"{devices}, {self.precision}{', XLA' if self.xla else ''}"
 
     def batches(self, examples: Callable[[range], tf.data.Dataset], global_batch: int) -> Any:
-        """Distributes batches. `examples` is given the slots of a global batch that this process serves."""
+        """Distributes batches. `examples` takes the range of global batch indexes that this process reads."""
 
         def build(context: tf.distribute.InputContext) -> tf.data.Dataset:
             share = global_batch // context.num_input_pipelines
@@ -69,8 +69,8 @@ class Devices:
         @tf.autograph.experimental.do_not_convert
         def on_replica() -> None:
             replica = tf.distribute.get_replica_context()
-            offered = [tf.where(replica.replica_id_in_sync_group == 0, variable, 0.0) for variable in variables]
-            for variable, value in zip(variables, replica.all_reduce("SUM", offered), strict=True):
+            contributions = [tf.where(replica.replica_id_in_sync_group == 0, variable, 0.0) for variable in variables]
+            for variable, value in zip(variables, replica.all_reduce("SUM", contributions), strict=True):
                 assign_here(variable, value)
 
         tf.function(lambda: self.strategy.run(on_replica), autograph=False)()

@@ -16,11 +16,11 @@ from striate.components.data import records
 from striate.components.data.records import Entry
 from striate.components.tasks.learner import Learner, Tensors
 
-Rows = Iterator[tuple[Entry, int]]  # a record, and its position in the endless training order or in the split
+Rows = Iterator[tuple[Entry, int]]  # a record, and its position in the infinite training order or in the split
 
 
 class Order:
-    """The endless sequence of training examples: one fresh permutation after another."""
+    """The infinite sequence of training examples, with a new permutation for each epoch."""
 
     def __init__(self, entries: list[Entry], seed: int) -> None:
         self.entries = entries
@@ -34,7 +34,7 @@ class Order:
 
 
 def train_dataset(learner: Learner, order: Order, first_step: int, global_batch: int, part: range) -> tf.data.Dataset:
-    """The slots `part` of every global batch from `first_step` on."""
+    """The examples at the indexes `part` of every global batch, from `first_step` on."""
 
     def rows() -> Rows:
         for step in itertools.count(first_step):
@@ -48,7 +48,7 @@ def train_dataset(learner: Learner, order: Order, first_step: int, global_batch:
 
 
 def eval_dataset(learner: Learner, entries: list[Entry], global_batch: int, part: range) -> tf.data.Dataset:
-    """Every entry once. The last batch is filled up with copies whose `is_real` is false."""
+    """Every entry once. The last batch is padded with copies whose `is_real` is false."""
 
     def rows() -> Rows:
         for start in range(0, len(entries), global_batch):

@@ -127,13 +127,13 @@ class Loop:
         return max(steps, self.settings.min_steps or 1)
 
     def _plan(self, timings: list[float]) -> None:
-        """Turns minutes into steps, from the steps timed so far. The rate has not depended on it until now."""
+        """Converts `train.minutes` to steps from the step times so far. Until now, the rate did not need the total."""
         progress = self.progress
         budget = 60 * (self.settings.minutes or 0)
         spent = self.devices.broadcast(time.monotonic() - self._started)
         timed = self.devices.broadcast(sum(timings[1:]))
-        is_sure = len(timings) >= TIMED_STEPS and timed > 0.1 * budget
-        if not (is_sure or spent >= budget or progress.step >= hold_steps(self.settings)):
+        has_enough_timings = len(timings) >= TIMED_STEPS and timed > 0.1 * budget
+        if not (has_enough_timings or spent >= budget or progress.step >= hold_steps(self.settings)):
             return
         # The first step is mostly tracing.
         step_seconds = self.devices.broadcast(statistics.median(timings[len(timings) // 2 :]))
@@ -145,7 +145,7 @@ class Loop:
         self._save()
 
     def _read_losses(self, rate: float) -> bool:
-        """Checks and records the updates since the last call. Says whether any worker was told to stop."""
+        """Checks and records the losses since the last call. Returns whether any worker was told to stop."""
         progress = self.progress
         must_stop = False
         for step, result in enumerate(self._unread, progress.step - len(self._unread)):
@@ -186,16 +186,16 @@ class Loop:
         live = weights.snapshot({name: optimiser.weights[name] for name in optimiser.averages})
         weights.assign(optimiser.weights, weights.snapshot(optimiser.averages))
         if progress.best_score is None:
-            self.train_step.evaluate([next(iter(self._val_batches))])  # traces, so that the timing below does not
+            self.train_step.evaluate([next(iter(self._val_batches))])  # traces first, to keep tracing out of the timing
         before = time.monotonic()
-        figures = self.train_step.learner.validation_metrics(self.train_step.evaluate(self._val_batches))
+        metrics = self.train_step.learner.validation_metrics(self.train_step.evaluate(self._val_batches))
         progress.validation_seconds = time.monotonic() - before
-        progress.history.append({"step": progress.step, **{f"val_{name}": value for name, value in figures.items()}})
+        progress.history.append({"step": progress.step, **{f"val_{name}": value for name, value in metrics.items()}})
         self.observer.curves(progress.history)
         best_score = -math.inf if progress.best_score is None else progress.best_score
-        progress.since_best = 0 if figures["score"] > best_score else progress.since_best + 1
-        if progress.best_score is None or figures["score"] >= best_score:  # a tie goes to the later weights
-            progress.best_score = figures["score"]
+        progress.since_best = 0 if metrics["score"] > best_score else progress.since_best + 1
+        if progress.best_score is None or metrics["score"] >= best_score:  # a tie goes to the later weights
+            progress.best_score = metrics["score"]
             progress.best_step = progress.step
             self.best = weights.snapshot(optimiser.weights)
         weights.assign(optimiser.weights, live)
@@ -209,13 +209,13 @@ class Loop:
 
 @contextlib.contextmanager
 def _termination() -> Iterator[threading.Event]:
-    """Turns SIGTERM into an event, so that the step in hand finishes and is saved."""
+    """Turns SIGTERM into an event, so that the current step finishes and is checkpointed."""
     received = threading.Event()
     if threading.current_thread() is not threading.main_thread():
         yield received
         return
-    usual = signal.signal(signal.SIGTERM, lambda *_: received.set())
+    previous_handler = signal.signal(signal.SIGTERM, lambda *_: received.set())
     try:
         yield received
     finally:
-        signal.signal(signal.SIGTERM, usual)
+        signal.signal(signal.SIGTERM, previous_handler)

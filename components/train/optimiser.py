@@ -1,7 +1,7 @@
 """Weight updates, on TensorFlow's fused kernels.
 
-Keras's optimisers are not used. They have no rate for each variable, take several passes over memory where one
-will do, decouple SGD's weight decay, and under a strategy clip and check for overflow before gradients are summed.
+Keras's optimisers are not used. They have no per-variable learning rate, make several passes over memory where one
+is enough, decouple SGD's weight decay, and under a strategy clip and check for overflow before the all-reduce.
 """
 
 import math
@@ -15,7 +15,7 @@ BETA2 = 0.999
 EPSILON = 1e-8
 FIRST_LOSS_SCALE = 2.0**12
 GROWTH_STEPS = 1000
-TIMED_STEPS = 6  # the rate never falls this early, so `train.minutes` has steps to time before the length matters
+TIMED_STEPS = 6  # the rate never decays this early, so `train.minutes` can time steps before the total is needed
 
 
 def hold_steps(settings: Train) -> int:
@@ -27,11 +27,17 @@ def learning_rate(settings: Train, step: int, total: int | None, batches: int) -
     """The rate of the update numbered `step` from 0, when an update sums `batches` batches."""
     scaling = 1 if settings.rate_scaling == "none" else batches if settings.optimizer == "sgd" else math.sqrt(batches)
     hold = hold_steps(settings)
-    done = (step - hold) / (total - hold) if total and step > hold else 0.0
+    progress = (step - hold) / (total - hold) if total and step > hold else 0.0
+    if progress >= 8 / 9:
+        step_decays = 2
+    elif progress >= 2 / 3:
+        step_decays = 1
+    else:
+        step_decays = 0
     decay = {
-        "cosine": (1 + math.cos(math.pi * done)) / 2,
-        "linear": 1 - done,
-        "step": 0.1 ** ((done >= 2 / 3) + (done >= 8 / 9)),
+        "cosine": (1 + math.cos(math.pi * progress)) / 2,
+        "linear": 1 - progress,
+        "step": 0.1**step_decays,
         "constant": 1.0,
     }[settings.schedule]
     return settings.learning_rate * scaling * min(1, (step + 1) / max(1, settings.warmup_steps)) * decay
@@ -63,7 +69,7 @@ class Optimiser:
             average.assign(self.weights[name])
 
     def apply(self, gradients: list[tf.Tensor], rate: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
-        """Updates this replica from gradients already summed over all. Says whether they were usable."""
+        """Updates this replica from all-reduced gradients. Returns false if training has diverged."""
         if self.loss_scale is not None:
             gradients = [gradient / self.loss_scale for gradient in gradients]
         gradients = [self._regularise(*pair) for pair in zip(gradients, self.trained, strict=True)]
@@ -107,6 +113,8 @@ class Optimiser:
             if settings.weight_decay and weight.shape.rank > 1:
                 assign_here(weight, weight * (1 - rates[multiple] * settings.weight_decay))
             tf.raw_ops.ResourceApplyAdam(m=first, v=self.state[f"second/{name}"].handle, **shared, **adam)
-        share = 1 - tf.minimum(settings.ema, count / (count + 9))  # a short run must forget its start
+        share = 1 - tf.minimum(
+            settings.ema, count / (count + 9)
+        )  # EMA warm-up, so a short run forgets its initial weights
         for name, average in self.averages.items():
             tf.raw_ops.ResourceApplyGradientDescent(var=average.handle, alpha=share, delta=average - self.weights[name])

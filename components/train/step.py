@@ -98,7 +98,7 @@ def train(
 
 
 def _sample_inputs(learner: Learner, order: inputs.Order, out: Path) -> float:
-    """Saves the first examples, and returns how many a second the input pipeline gives when nothing else runs."""
+    """Saves the first examples, and returns the input pipeline's standalone throughput in examples a second."""
     batches = (
         inputs.train_dataset(learner, order, 0, SAMPLE_COUNT, range(SAMPLE_COUNT))
         .batch(SAMPLE_COUNT)

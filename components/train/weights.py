@@ -68,7 +68,7 @@ def published_file(backbone: str) -> Path | None:
 
 
 def load(learner: Learner, path: Path) -> bool:
-    """Fills the backbone, and the head as far as the file has it. Returns whether the head is now complete."""
+    """Loads the backbone, and whatever part of the head the file has. Returns whether the head is complete."""
     values, metadata = read(path)
     if "setup" not in metadata:
         load_published(learner.backbone, path)
@@ -92,7 +92,7 @@ def load(learner: Learner, path: Path) -> bool:
 
 
 def load_published(backbone: Backbone, path: Path) -> None:
-    """From a file as its authors publish it, which leaves the input's mean and deviation to the backbone."""
+    """Loads a published file such as timm's. It has no input mean and std, so the backbone keeps its own."""
     variables = named_weights(backbone)
     required = [name for name in variables if not name.startswith("input.")]
     _assign_matching(variables, backbone.convert_published(read(path)[0]), required, path, backbone)
@@ -122,7 +122,7 @@ def _require_same_activation(path: Path, before: str | None, now: str | None) ->
 def _match_classes(
     old: np.ndarray, fresh: np.ndarray, axes: tuple[int, ...], before: list[str], now: list[str]
 ) -> np.ndarray:
-    """`fresh`, with what `old` knew of each class. Entries after the classes, such as the background, stay last."""
+    """Copies shared classes' weights from `old` into `fresh`. Extra entries, such as the background, stay last."""
     shared = [name for name in now if name in before]
     source = [np.arange(size) for size in old.shape]
     target = [np.arange(size) for size in fresh.shape]

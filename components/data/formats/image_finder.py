@@ -1,7 +1,7 @@
-"""Finds the images that an annotation file means, however it spells their paths.
+"""Resolves the image paths in an annotation file to files on disk.
 
-How paths map to files is decided once for the whole annotation file, never for one path. So an image that is gone stays
-missing, and its labels never pass to a namesake in another folder.
+The mapping is chosen once for the whole annotation file, never per path. So a missing image stays missing, and its
+labels are never given to a file of the same name in another folder.
 """
 
 import bisect
@@ -58,7 +58,7 @@ class ImageFinder:
         self._indexes: dict[tuple[Path, int], dict[Key, list[str]]] = {}
 
     def find(self, written: list[str], source: Path, splits: list[str | None]) -> list[str]:
-        """A path for each of the names in `source`. That of a missing image leads nowhere."""
+        """A path for each of the names in `source`. A missing image gets a path that does not exist."""
         paths = [""] * len(written)
         is_any_there = False
         for split in dict.fromkeys(splits):
@@ -78,7 +78,7 @@ class ImageFinder:
         return paths
 
     def _missing(self, name: str, folders: dict[str, str]) -> str:
-        """Where it would be: beside the others that are written with the same folder."""
+        """A missing image's expected path: beside the found images that are listed with the same folder."""
         written_folder, _, file_name = name.rpartition("/")
         if written_folder in folders and not self.place.log.is_file(path := Path(folders[written_folder], file_name)):
             return str(path)
@@ -95,7 +95,7 @@ class ImageFinder:
                 return direct
         if 2 * len(direct) < len(names):
             return self._searched(names, source, split) or direct
-        # Most are where they are said to be. A search may add the rest only if it finds those in the same places.
+        # Most paths resolved directly. Accept a search for the rest only if it agrees on those.
         with contextlib.suppress(InputError):
             searched = self._searched(names, source, split, is_quiet=True)
             if all(searched.get(name) == path for name, path in direct.items()):
@@ -121,7 +121,7 @@ class ImageFinder:
         return _one_to_one(candidates, source)
 
     def _best_fit(self, names: list[str], source: Path) -> tuple[str, Path, dict[str, _Wanted]] | None:
-        """The plainest spelling, and the nearest folder, that account for half of the names; or else for the most."""
+        """The first spelling and nearest folder that match over half of the names, or else those matching most."""
         best = None
         most = 0
         parts = {name: caseless(name).split("/") for name in names}
@@ -139,14 +139,14 @@ class ImageFinder:
         return best
 
     def _scopes(self, source: Path) -> Iterator[Path]:
-        """A folder named after the file, as images/default is after instances_default.json; then those around it."""
+        """Folders to search: one named after the file (images/default for instances_default.json), then parents."""
         if len(named := self._folders_by_name.get(caseless(source.stem).removeprefix("instances_"), [])) == 1:
             yield named[0]
         yield from (folder for folder in source.parents if self.root in folder.parents)
         yield self.root
 
     def _depth(self, wanted: list[_Wanted], scope: Path) -> int:
-        """How many of a path's last folders must match: as many as most paths do, and all that tell two apart."""
+        """How many trailing folders must match: as many as most paths do, and enough to tell all paths apart."""
         deepest = min(MAX_DEPTH, max(len(one.folders) for one in wanted))
         anywhere = sum(bool(self._matches(one, scope, 0)) for one in wanted)
         depth = 0
@@ -160,7 +160,7 @@ class ImageFinder:
     def _chosen_bases(
         self, by_base: dict[str, dict[str, list[str]]], scope: Path, depth: int, source: Path, split: str | None
     ) -> list[str]:
-        """Folders that hold different names are parts of one collection. Of those that repeat names, one is meant."""
+        """Keeps all base folders with disjoint file names. Of those that share names, keeps the best ranked."""
         if len(by_base) < 2:
             return list(by_base)
         most = max(map(len, by_base.values()))
@@ -222,7 +222,7 @@ class ImageFinder:
 
 
 def _one_to_one(candidates: dict[str, list[str]], source: Path) -> dict[str, str]:
-    """A file that is named exactly is not also taken for a name that only resembles its own."""
+    """Picks one file per name. A file that one name matches exactly is not used as another name's loose match."""
 
     def is_exact(name: str, path: str) -> bool:
         file_name = path.rpartition(os.sep)[2]
@@ -257,5 +257,5 @@ def _last(folders: Folders, count: int) -> Folders:
 
 
 def _base_of(path: str, depth: int) -> str:
-    """What is left of a path without its name and its last `depth` folders."""
+    """The path without its file name and its last `depth` folders."""
     return path.rsplit(os.sep, depth + 1)[0]

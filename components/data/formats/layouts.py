@@ -12,12 +12,12 @@ from striate.configs.errors import InputError
 class Layout(NamedTuple):
     name: str  # for data.format
     read: Callable[[Place], list[Example]]  # empty if the place is not in this layout
-    is_guess: bool = False  # recognised by names alone, so its complaints count only if nothing else fits
+    is_guess: bool = False  # recognised by file names alone, so its errors are raised only if nothing else fits
     is_last_resort: bool = False
 
 
 class WrongTask(InputError):
-    """The labels are sound, but not for this task. Others in the same place may be."""
+    """The labels are valid but for another task. Other labels in the same place may still fit."""
 
 
 class _Reading(NamedTuple):
@@ -28,15 +28,15 @@ class _Reading(NamedTuple):
 
 
 def read(place: Place, layouts: list[Layout], wanted: str, cure: str) -> list[Example]:
-    """`wanted` and `cure` are for the refusal, if no layout fits."""
+    """`wanted` and `cure` go into the error message if no layout fits."""
     if declared := place.data.format:
         if declared not in (names := [layout.name for layout in layouts]):
             raise InputError(f"data.format is {declared}, which this task cannot read.", f"Use {' or '.join(names)}.")
         layouts = [layouts[names.index(declared)]]
         wanted = f"{wanted} in the layout {declared}"
-    readings, complaints = _try_each(place, layouts)
+    readings, errors = _try_each(place, layouts)
     if not readings:
-        raise complaints[0] if complaints else unsupported.refusal(place, wanted, cure)
+        raise errors[0] if errors else unsupported.refusal(place, wanted, cure)
     chosen = _chosen(place, readings)
     place.log.layouts.append(chosen.name)
     place.log.findings += chosen.findings
@@ -51,11 +51,11 @@ def any_fits(place: Place, layouts: list[Layout], is_telling: Callable[[Example]
 def _try_each(place: Place, layouts: list[Layout]) -> tuple[list[_Reading], list[InputError]]:
     log = place.log
     readings: list[_Reading] = []
-    complaints: list[InputError] = []
+    errors: list[InputError] = []
     findings = log.findings
     choices = log.choices
     for layout in layouts:
-        if layout.is_last_resort and (readings or any(not isinstance(error, WrongTask) for error in complaints)):
+        if layout.is_last_resort and (readings or any(not isinstance(error, WrongTask) for error in errors)):
             break
         log.findings = []
         log.choices = []
@@ -65,15 +65,15 @@ def _try_each(place: Place, layouts: list[Layout]) -> tuple[list[_Reading], list
         except InputError as error:
             if not (layout.is_guess or isinstance(error, WrongTask)):
                 raise
-            complaints.append(error)
+            errors.append(error)
         finally:
             log.findings = findings
             log.choices = choices
-    return readings, complaints
+    return readings, errors
 
 
 def _chosen(place: Place, readings: list[_Reading]) -> _Reading:
-    """The first in the table, if all that label much of the data agree."""
+    """The first layout that labels at least half as many images as the best. All such layouts must agree."""
     most = max(len(reading.examples) for reading in readings)
     first, *rivals = (reading for reading in readings if 2 * len(reading.examples) >= most)
     for rival in rivals:
@@ -90,7 +90,7 @@ def _chosen(place: Place, readings: list[_Reading]) -> _Reading:
 
 
 def _labels(examples: list[Example]) -> dict[str, object]:
-    """Enough to tell two exports of the same work from different work."""
+    """A summary of the labels, enough to tell whether two exports hold the same annotations."""
     labels: dict[str, object] = {}
     for example in examples:
         if not isinstance(example.target, dict):

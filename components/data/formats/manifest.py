@@ -18,7 +18,7 @@ from striate.configs.schema import Data
 
 HEADER_BYTES = 20_000
 OWN_COLUMNS = (["path", "action", "finding"], ["file", "score", "error"])  # of corrections, and of predictions
-TOTAL = re.compile(r"[^./\\\d]*")  # a word where the other rows have a file's name
+TOTAL = re.compile(r"[^./\\\d]*")  # a summary row, such as "Total", where other rows have a file name
 SUFFIXES = (".csv", ".tsv")
 HEADERS = {
     "path": ["path", "imagepath", "filepath", "filename", "file", "image", "imagename", "img", "imageid", "id"],
@@ -30,11 +30,11 @@ HEADERS = {
 
 def read(place: Place) -> list[Example]:
     """A file, or the manifests at the top of a folder or of its splits. Other tables may lie there too."""
-    paths = [
-        path
-        for path in place.with_suffix(*SUFFIXES)
-        if place.root in path.parents[: 1 + bool(split_named(path.parent.name))] and path != place.data.corrections
-    ]
+    paths = []
+    for path in place.with_suffix(*SUFFIXES):
+        max_depth = 2 if split_named(path.parent.name) else 1
+        if place.root in path.parents[:max_depth] and path != place.data.corrections:
+            paths.append(path)
     if place.is_file:
         paths = [] if place.path.suffix.lower() in (".json", ".xml") else [place.path]
     usable = [path for path in paths if place.is_file or _is_manifest(path, place)]
@@ -82,7 +82,7 @@ def _examples(path: Path, place: Place, finder: ImageFinder) -> list[Example]:
 
 
 def _is_manifest(path: Path, place: Place) -> bool:
-    """By its header, whatever the encoding of the rest. Striate's own tables have such columns too."""
+    """Checks only the header, whatever the encoding of the rest. Rejects Striate's own output tables."""
     start = place.log.content(path)[:HEADER_BYTES].decode("ascii", "ignore").replace("\0", "").replace("\r", "\n")
     if path.name == "_classes.csv":
         return "pixel value" not in start.lower()

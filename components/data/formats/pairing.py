@@ -25,7 +25,7 @@ LABEL_AFFIX = re.compile(rf"^({LABEL_WORDS})[_-]|[_ .-](gtfine_)?({LABEL_WORDS}|
 IMAGE_AFFIX = re.compile(rf"^({IMAGE_WORDS})[_-]|[_ .-]({IMAGE_WORDS})$", re.IGNORECASE)
 ROLE_WORDS = re.compile(rf"{LABEL_WORDS}|{IMAGE_WORDS}|fine|class|object|^(xmls?|jsons?)$|(?<!\d)[\W_]|[\W_](?!\d)")
 
-Where = tuple[str, ...]  # a folder without the words for its role, so that `train` and `trainannot` are one
+Where = tuple[str, ...]  # a folder path without its role words, so that `train` and `trainannot` are equal
 
 
 def _name(path: str) -> str:
@@ -40,7 +40,7 @@ def _folder(path: str) -> str:
     return path.rpartition(os.sep)[0]
 
 
-# What must be equal of an image and of its label file.
+# Pairs of key functions, for an image and for a label file. The two files match if their keys are equal.
 SPELLINGS: list[tuple[Callable[[str], str], Callable[[str], str]]] = [
     (_stem, _stem),
     (_stem, lambda path: LABEL_AFFIX.sub("", _stem(path))),
@@ -52,7 +52,7 @@ SPELLINGS: list[tuple[Callable[[str], str], Callable[[str], str]]] = [
 def masks_among(files: list[str], root: Path) -> set[str]:
     """The image files that their folder's name, or an affix on other images' stems, marks as masks."""
     parts = {folder: Path(folder).relative_to(root).parts for folder in set(map(_folder, files))}
-    # A folder that wraps everything, such as `road_segmentation`, tells nothing.
+    # Ignore folders common to all paths, such as `road_segmentation`.
     wrapping = next((i for i, names in enumerate(zip(*parts.values(), strict=False)) if len(set(names)) > 1), None)
     wrapping = min(map(len, parts.values()), default=0) if wrapping is None else wrapping
 
@@ -65,8 +65,8 @@ def masks_among(files: list[str], root: Path) -> set[str]:
     mask_folders = set(filter(holds_masks, parts))
     affixes = {path: match[0] for path in files if (match := LABEL_AFFIX.search(_stem(path)))}
     stems = {IMAGE_AFFIX.sub("", _stem(path)) for path in files if path not in affixes}
-    telling = {affix for path, affix in affixes.items() if LABEL_AFFIX.sub("", _stem(path)) in stems}
-    return {path for path in files if _folder(path) in mask_folders or affixes.get(path) in telling}
+    mask_affixes = {affix for path, affix in affixes.items() if LABEL_AFFIX.sub("", _stem(path)) in stems}
+    return {path for path in files if _folder(path) in mask_folders or affixes.get(path) in mask_affixes}
 
 
 def pair(images: list[str], labels: list[str], place: Place) -> dict[str, str]:
@@ -116,12 +116,12 @@ def _where(folder: str) -> Where:
 
 
 def _are_related(first: Where, second: Where) -> bool:
-    """Whether one only says more than the other, as `images/train` does beside `masks`."""
+    """Whether one path's folder names are a subset of the other's, as with `masks` and `images/train`."""
     return not Counter(first) - Counter(second) or not Counter(second) - Counter(first)
 
 
 def _by_name(images: list[str], labels: list[str]) -> dict[str, list[str]]:
-    """Under the one spelling that pairs the most."""
+    """Matches by file name, using the one entry of SPELLINGS that pairs the most."""
     best: dict[str, list[str]] = {}
     for of_image, of_label in SPELLINGS if labels else ():
         named = defaultdict(list)
@@ -172,10 +172,10 @@ def in_labelled_folders(images: list[str], pairs: dict[str, str], log: ReadLog) 
 
 
 def counterparts(folder: Path, log: ReadLog) -> list[Path]:
-    """The label folders of a split that is named outright: `trainannot` for `train`, `masks/a` for `images/a`."""
+    """The label folders of a split given by its own path: `trainannot` for `train`, `masks/a` for `images/a`."""
     located = []
     for level, above in enumerate(folder.parents[:2]):
-        for other in sorted(above.glob("*")):  # which passes over a folder that is closed to us
+        for other in sorted(above.glob("*")):  # glob skips a folder that cannot be read
             candidate = other / folder.name if level else other
             is_counterpart = LABEL_FOLDER.fullmatch(other.name) and _where(str(candidate)) == _where(str(folder))
             if is_counterpart and candidate != folder and log.is_dir(candidate):

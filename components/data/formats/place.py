@@ -24,7 +24,7 @@ class Place:
     path: Path
     data: Data = field(default_factory=Data)
     log: ReadLog = field(default_factory=ReadLog)
-    split: str | None = None  # that it was named as; None for data.path
+    split: str | None = None  # set for data.train, data.val or data.test; None for data.path
     is_excluded: Callable[[str], bool] = lambda _: False  # by data.corrections
 
     @functools.cached_property
@@ -33,7 +33,7 @@ class Place:
 
     @functools.cached_property
     def root(self) -> Path:
-        """No search leaves it. A file's is its folder, or the one above if that is COCO's `annotations`."""
+        """The limit of every search. For a file it is the file's folder, or the parent of COCO's `annotations`."""
         if not self.is_file:
             return self.path
         return self.path.parent.parent if self.path.parent.name.lower() == "annotations" else self.path.parent
@@ -68,7 +68,7 @@ class Place:
         return functools.cache(split_of)
 
     def split_of_annotations(self, path: Path) -> str | None:
-        """A file's own name counts too, unless it is all the data that there is."""
+        """The split from an annotation file's name or folders. None if the config names the file itself."""
         return None if self.is_file else split_in([path.stem]) or self.split_of(path)
 
     @functools.cached_property

@@ -1,4 +1,4 @@
-"""What happened while a data set was read: what is wrong, what was guessed, and what the result depends on."""
+"""A log of reading a data set: findings, inferred choices, and the files that the result depends on."""
 
 import os
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ LABEL_SUFFIXES = (".txt", ".xml")  # of files that label one image each
 
 @dataclass
 class ReadLog:
-    """Readers reach the disk through it, so that a cached result goes stale when anything that they saw changes."""
+    """Readers access files through it, so that a cached result is invalidated when anything they read changes."""
 
     findings: list[Finding] = field(default_factory=list)
     layouts: list[str] = field(default_factory=list)  # as data.format names them
@@ -26,7 +26,7 @@ class ReadLog:
         self.findings.append(Finding(kind, message, [str(path) for path in paths]))
 
     def leave_out(self, kind: str, what: str, paths: list[str]) -> None:
-        """`what` follows their number."""
+        """Reports skipped files. `what` describes them, and follows their count in the message."""
         if paths:
             self.report(kind, f"Left out {len(paths)} {what}: {files.some(paths)}.", paths)
 
@@ -55,13 +55,13 @@ class ReadLog:
         return files.read_text(path)
 
     def walk(self, folder: Path) -> list[str]:
-        """The images and label files below a folder. Other neighbours, such as a log, are none of its business."""
+        """The images and label files below a folder. Other files, such as logs, do not affect the cache."""
         listing = _listing(str(folder))
         self.listings[str(folder)] = digest(listing)
         return listing
 
     def images_in(self, folder: str) -> list[str]:
-        """Without those in its subfolders."""
+        """The images directly in a folder, not in its subfolders."""
         listing = _listing(folder + os.sep)
         self.listings[folder + os.sep] = digest(listing)
         return listing
@@ -74,7 +74,7 @@ def is_unchanged(stamps: dict[str, str], listings: dict[str, str]) -> bool:
 
 
 def _listing(folder: str) -> list[str]:
-    """With a separator at its end, only the folder's own images."""
+    """Lists recursively. If `folder` ends with a separator, lists only the images directly in it."""
     if not Path(folder).is_dir():
         return []
     if folder.endswith(os.sep):

@@ -12,7 +12,7 @@ from striate.components.data import images
 from striate.components.data.rasters import Raster
 from striate.configs.errors import InputError
 
-# A word of the left view's path, then what it becomes for the right view, and for the truth in order of preference.
+# A word in the left view's path, its replacement for the right view, and those for the disparity, preferred first.
 LAYOUTS = [
     ("im0", "im1", ["disp0gt", "disp0"]),
     ("image_2", "image_3", ["disp_occ_0", "disp_noc_0"]),
@@ -30,16 +30,17 @@ class Pair(NamedTuple):
 
 
 def pairs(paths: list[str]) -> Iterator[Pair]:
-    """Every left view among the paths, with what belongs to it."""
+    """Every left view among the paths, with its right view and disparity file."""
     views = {_stem(path): path for path in paths if is_image(path)}
-    truths = {_stem(path): path for kind in (".png", ".pfm") for path in paths if path.lower().endswith(kind)}
+    disparities = {_stem(path): path for kind in (".png", ".pfm") for path in paths if path.lower().endswith(kind)}
     for stem, path in views.items():
         candidates = [
             Pair(
                 path,
                 views.get(stem[: word.start()] + right + stem[word.end() :]),
                 next(
-                    filter(None, (truths.get(stem[: word.start()] + name + stem[word.end() :]) for name in names)), None
+                    filter(None, (disparities.get(stem[: word.start()] + name + stem[word.end() :]) for name in names)),
+                    None,
                 ),
             )
             for left, right, names in LAYOUTS

@@ -1,4 +1,4 @@
-"""Names a format that a task cannot read, so that a refusal gives the true cause."""
+"""Recognises formats that a task cannot read, so that the error names the real cause."""
 
 import re
 from pathlib import Path

@@ -35,9 +35,9 @@ def write(folder: Path, count: int = COUNT) -> list[Finding]:
             ImageDraw.Draw(scene).polygon(
                 (points - 0.5).round().ravel().tolist(), tuple(random.integers(120, 256, 3).tolist())
             )
-            outline = [points.round(2).ravel().tolist()]
+            polygons = [points.round(2).ravel().tolist()]
             annotations.append(
-                {"id": len(annotations) + 1, "image_id": number, "category_id": category + 1, "segmentation": outline}
+                {"id": len(annotations) + 1, "image_id": number, "category_id": category + 1, "segmentation": polygons}
             )
         scene.save(folder / f"{number}.png")
         images.append({"id": number, "file_name": f"{number}.png", "width": WIDTH, "height": HEIGHT})

@@ -18,18 +18,18 @@ def write(folder: Path, count: int = COUNT) -> list[Finding]:
     random = np.random.default_rng(0)
     for number in range(count):
         views = np.zeros((2, HEIGHT, WIDTH, 3), np.uint8)
-        truth = np.zeros((HEIGHT, WIDTH), np.float32)
+        disparity = np.zeros((HEIGHT, WIDTH), np.float32)
         for layer, shift in enumerate(np.sort(random.integers(2, NEAREST, 3))):  # from the back
             spots = Image.fromarray(random.integers(0, 256, (HEIGHT // 3, WIDTH // 3, 3), np.uint8))
             texture = np.asarray(spots.resize((WIDTH + NEAREST, HEIGHT)))
-            covers = np.full(texture.shape[:2], not layer)
+            mask = np.full(texture.shape[:2], not layer)
             top = random.integers(HEIGHT - 32)
             left = random.integers(NEAREST, WIDTH - 40)
-            covers[top : top + 32, left : left + 40] = True
+            mask[top : top + 32, left : left + 40] = True
             for view, start in zip(views, (0, shift), strict=True):
-                np.copyto(view, texture[:, start : start + WIDTH], where=covers[:, start : start + WIDTH, None])
-            truth[covers[:, :WIDTH]] = shift
+                np.copyto(view, texture[:, start : start + WIDTH], where=mask[:, start : start + WIDTH, None])
+            disparity[mask[:, :WIDTH]] = shift
         (scene := folder / f"scene{number}").mkdir(parents=True)
-        for name, values in (("im0.png", views[0]), ("im1.png", views[1]), ("disp0GT.pfm", truth)):
+        for name, values in (("im0.png", views[0]), ("im1.png", views[1]), ("disp0GT.pfm", disparity)):
             Image.fromarray(values).save(scene / name)
     return [Finding("sample", NOTICE)]

@@ -1,8 +1,9 @@
-"""Whether one image is another, resized, recompressed, mirrored or turned: a proof at the copy's full detail.
+"""Verifies at full resolution that one image is a resized, recompressed, flipped or rotated copy of another.
 
-Looking alike is not enough. Two shots from a fixed camera differ by less than a JPEG differs from its source. But JPEG
-moves each cosine coefficient of each 8 x 8 block by at most half of a step that the file states. So the supposed source
-is resized, and must explain every block within that bound. Noise breaks it in many blocks, and a scratch in a few.
+Similarity is not enough: two shots from a fixed camera differ by less than a JPEG differs from its source. But JPEG
+changes each DCT coefficient of each 8 x 8 block by at most half of its quantisation step, which the file stores. So the
+candidate source is resized, and must match every block within that bound. Sensor noise breaks the bound in many blocks,
+and a scratch in a few.
 """
 
 import io
@@ -23,14 +24,14 @@ FILTERS = [Image.Resampling[name] for name in ("BICUBIC", "LANCZOS", "BILINEAR",
 # In grey levels. A coefficient's rounding error has a standard deviation of about 0.45.
 ROUNDING = 1.6
 GROSS = 4.0
-MAX_UNEXPLAINED = 0.02  # the share of blocks that may pass ROUNDING; none may pass GROSS
+MAX_UNEXPLAINED = 0.02  # the share of blocks that may exceed ROUNDING; none may exceed GROSS
 FILTER_SLACK = 0.5  # of a block's standard deviation, for a resizing filter that is not one of FILTERS
 
 
 def residual(source_file: bytes, copy_file: bytes, is_lenient: bool) -> float | None:
-    """The mean square difference that is left, or None if the source does not explain the copy.
+    """The mean squared residual, or None if the copy cannot have been made from the source.
 
-    `is_lenient` allows for an unknown resizing filter. It is for images that nothing else resembles.
+    `is_lenient` allows for an unknown resampling filter. Use it only for pairs that resemble no other image.
     """
     pixels = _own_format(source_file)
     source, copy = (images.decode(file, pixels=pixels) for file in (source_file, copy_file))
@@ -40,14 +41,14 @@ def residual(source_file: bytes, copy_file: bytes, is_lenient: bool) -> float | 
     turned = _best_turn(source.image, target)
     is_resized = turned.size != target.size
     if not (is_resized or source.is_lossy or copy.is_lossy):
-        is_plain = not (source.raster or copy.raster)  # or what is shown may hide the difference
+        is_plain = not (source.raster or copy.raster)  # the 8-bit rendering of a raster may hide a difference
         return 0.0 if is_plain and turned.tobytes() == _unturned(copy).tobytes() else None
     wanted = np.asarray(target)
     slack = FILTER_SLACK if is_lenient and is_resized else 0
     for resized in _resizings(turned, target.size):
-        made = np.asarray(resized.convert("L"))
-        if _explains(made, wanted, steps, slack):
-            return float(np.square(made[::2, ::2].astype(np.float32) - wanted[::2, ::2]).mean())
+        candidate = np.asarray(resized.convert("L"))
+        if _explains(candidate, wanted, steps, slack):
+            return float(np.square(candidate[::2, ::2].astype(np.float32) - wanted[::2, ::2]).mean())
     return None
 
 
@@ -59,12 +60,12 @@ def _own_format(data: bytes) -> PixelFormat:
 
 
 def _unturned(photo: images.Photo) -> Image.Image:
-    """As the file stores it."""
+    """The image in its stored orientation, with EXIF rotation undone."""
     return images.upright(photo.image, {6: 8, 8: 6}.get(photo.orientation, photo.orientation))
 
 
 def _stored_brightness(photo: images.Photo) -> tuple[Image.Image, np.ndarray]:
-    """And its quantisation steps, which are zero unless it is a JPEG."""
+    """The stored luma channel and its quantisation steps, which are zero unless it is a JPEG."""
     if not photo.is_lossy or (jpeg := images.open_image(photo.data)).mode == "CMYK":
         return _unturned(photo).convert("L"), np.zeros((BLOCK, BLOCK), np.float32)
     jpeg.draft("L", None)  # the channel itself, with no round trip through RGB
@@ -95,7 +96,7 @@ def _resizings(source: Image.Image, size: images.Size) -> Iterator[Image.Image]:
 
 
 def _explains(made: np.ndarray, target: np.ndarray, steps: np.ndarray, slack: float) -> bool:
-    spare = MAX_UNEXPLAINED * target.size / BLOCK**2
+    error_budget = MAX_UNEXPLAINED * target.size / BLOCK**2
     for top in range(0, len(target), ROWS):
         wanted, own = (_blocks(image[top : top + ROWS]) for image in (target, made))
         errors = np.abs(COSINES @ (own - wanted) @ COSINES.T)
@@ -109,8 +110,8 @@ def _explains(made: np.ndarray, target: np.ndarray, steps: np.ndarray, slack: fl
         texture = slack * own.std((2, 3))
         if steps.any():  # rounding in a flat block can break the bound; compressing it again gives the same pixels
             excess[(_blocks(_compressed(made[top : top + ROWS], steps)) == wanted).all((2, 3))] = 0
-        spare -= np.count_nonzero(excess > ROUNDING + texture)
-        if spare < 0 or (excess > GROSS + 3 * texture).any():
+        error_budget -= np.count_nonzero(excess > ROUNDING + texture)
+        if error_budget < 0 or (excess > GROSS + 3 * texture).any():
             return False
     return True
 

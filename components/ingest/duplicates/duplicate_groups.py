@@ -1,4 +1,4 @@
-"""Keeps one photo from being both learnt from and scored on."""
+"""Groups duplicates, so that no photo leaks from training into validation or test."""
 
 import re
 from collections import defaultdict
@@ -14,11 +14,11 @@ from striate.components.ingest.thumbnails import Thumbnails
 RANK = {None: 0, "train": 0, "val": 1, "test": 2}
 ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9A-Za-z]{20,}")  # the source photo's name, then a hash for each augmented copy
 KEPT = "They are kept; if they do, exclude one in data.corrections."
-MAX_GROUP_SHARE = 0.1  # a longer run of frames, or of look-alikes, cannot be held out whole
+MAX_GROUP_SHARE = 0.1  # a larger group of frames or similar images is too big to hold out
 
 
 class DuplicateGroups:
-    """The copies, look-alikes and runs of frames among a data set's images. Each is a list of file hashes."""
+    """The copies, near duplicates and video frame sequences in a data set. Each is a list of file hashes."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class DuplicateGroups:
         self.exports = [files for files in exports.values() if len(files) > 1]
 
     def copies(self, examples: list[Example]) -> Iterable[list[Example]]:
-        """The examples, gathered by photo."""
+        """The examples, grouped by source photo."""
         return _connected_components(examples, self.links)
 
     def without_leaks(
@@ -84,13 +84,13 @@ class DuplicateGroups:
         return [example for example in examples if id(example) not in dropped]
 
     def _similar(self, examples: list[Example]) -> list[list[Example]]:
-        """Sets of look-alikes, or of a photo's augmented exports, that are small enough to hold out whole."""
+        """Sets of near duplicates, or of a photo's augmented exports, that are small enough to hold out whole."""
         most = max(near_duplicates.NEIGHBOURS, MAX_GROUP_SHARE * len(examples))
         sets = _connected_components(examples, [*self.links, *self.similar_pairs, *self.exports])
         return [members for members in sets if 1 < len(members) <= most]
 
     def group(self, examples: list[Example]) -> None:
-        """Gives copies, look-alikes, frames and the user's own groups one `group`, which a drawn split keeps whole.
+        """Gives copies, near duplicates, frames and the user's groups one `group`, which automatic splits keep whole.
 
         A new image takes the position of its group. A known one keeps its own, unless the user has now grouped it with
         images that lie elsewhere: such a group is drawn again as a whole.
@@ -108,7 +108,7 @@ class DuplicateGroups:
         runs = [run for run in self.runs if len(run) <= MAX_GROUP_SHARE * len(examples)]
         similar = [[example.hashes["image"] for example in members] for members in self._similar(examples)]
         for members in _connected_components(examples, [*self.links, *self.exports, *similar, *runs, *named]):
-            # After the largest image, so that another workspace is likely to draw the same with or without a copy.
+            # Named after the largest image, so the split is likely the same in a workspace that lacks some copies.
             largest = max((self.pixels[example.hashes["image"]], example.pixel_hash) for example in members)[1]
             name = min((example.group for example in members if example.group), default=largest)
             position = max((example.position for example in members if example.position is not None), default=None)
@@ -117,7 +117,7 @@ class DuplicateGroups:
                 example.position = position if example.position is None else example.position
 
     def report_across_splits(self, examples: list[Example], log: ReadLog) -> None:
-        """What may be one scene in several splits, but is not proven to be one photo."""
+        """Reports possible leaks: similar images or frames in several splits that are not proven copies."""
         photo_of = {id(example): number for number, copies in enumerate(self.copies(examples)) for example in copies}
         for members in self._similar(examples):
             splits = sorted({str(example.split) for example in members})

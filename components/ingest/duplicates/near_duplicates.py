@@ -1,7 +1,7 @@
-"""Which images look alike, which of those are copies, and which are neighbouring frames of a video.
+"""Finds near duplicates, the proven copies among them, and consecutive video frames.
 
-A k-d tree over a few of each thumbnail's cosine coefficients proposes a handful of neighbours, so the search takes
-n log n. Thumbnails only ever propose: `copy_proof` decides.
+A k-d tree over a few DCT coefficients of each thumbnail proposes a few neighbours, so the search takes O(n log n).
+Thumbnails only give candidates; `copy_proof` verifies them.
 """
 
 import itertools
@@ -19,13 +19,13 @@ from striate.components.ingest import thumbnails
 from striate.components.ingest.duplicates import copy_proof
 from striate.components.ingest.thumbnails import COARSE, Thumbnails
 
-NEIGHBOURS = 4  # an image with so many look-alikes is in a crowd, as a fixed camera's are
-# How many of a crowd an image is finely compared with: if it is saved as most are, and if it is not.
+NEIGHBOURS = 4  # an image with this many near duplicates is in a "crowd": a dense cluster, as from a fixed camera
+# Crowd neighbours to compare at higher resolution, for an image with a common size and encoder, and for any other.
 USUAL_CANDIDATES = 12
 ODD_CANDIDATES = 256
 CHUNK = 512  # images at a time, to bound memory
-# A look-alike's RMS difference is under a share of the contrast plus a floor, and no pixel's passes the peak. On
-# photos, copies measure up to 0.11 of the contrast, and different images from 0.56.
+# Near duplicates have an RMS difference under COPY_SHARE * contrast + COPY_FLOOR, and no pixel differs by more than
+# COPY_PEAK. On photos, copies measure up to 0.11 of the contrast, and different images from 0.56.
 COPY_SHARE = 0.12
 COPY_FLOOR = 1.0
 COPY_PEAK = 32
@@ -69,11 +69,11 @@ def video_frames(decoded: Thumbnails, paths: dict[str, str]) -> list[list[int]]:
 
 
 def similar_pairs(decoded: Thumbnails, paths: dict[str, str], runs: list[list[int]]) -> SimilarPairs:
-    """Under any mirroring or turn by right angles. Frames of one run are left out."""
+    """Near-duplicate pairs under any flip or 90-degree rotation. Pairs within one frame sequence are left out."""
     from scipy.spatial import KDTree
 
     points, contrast = _descriptors_in_chunks(decoded.pixels)
-    usable = np.flatnonzero(contrast > 2)  # a blank image is a copy of nothing in particular
+    usable = np.flatnonzero(contrast > 2)  # blank images would all match each other
     usable = usable[np.unique(decoded.pixel_hashes[usable], return_index=True)[1]]
     if len(usable) < 2:
         return SimilarPairs([], [])
@@ -94,7 +94,7 @@ def similar_pairs(decoded: Thumbnails, paths: dict[str, str], runs: list[list[in
 
 
 def _similar_among(pairs: np.ndarray, decoded: Thumbnails) -> np.ndarray:
-    """Each once."""
+    """The unique pairs whose thumbnails are similar."""
     pairs = np.unique(np.sort(pairs, 1), axis=0)
     parts = _chunks(pairs[pairs[:, 0] != pairs[:, 1]])
     return np.concatenate(
@@ -105,7 +105,7 @@ def _similar_among(pairs: np.ndarray, decoded: Thumbnails) -> np.ndarray:
 def _closest_in_crowd(
     crowd: np.ndarray, points: np.ndarray, decoded: Thumbnails, paths: dict[str, str]
 ) -> tuple[list[Pair], list[Pair]]:
-    """The pairs that stand out, and the others that are worth a proof. Only noise tells a copy's source from the rest.
+    """The pairs that pass a ratio test, and others worth verifying. Only noise tells a copy's source from the rest.
 
     A copy is nearly always saved in another size or quality than its source, and than the crowd.
     """
@@ -116,10 +116,10 @@ def _closest_in_crowd(
     if not len(crowd):
         return outstanding, closest
     fine = np.stack(list(parallel.parallel_map(thumbnails.fine, [paths[content] for content in decoded.hashes[crowd]])))
-    ways = np.column_stack([decoded.sizes[crowd], decoded.encoders[crowd]])
-    _, way, counts = np.unique(ways, axis=0, return_inverse=True, return_counts=True)
+    encodings = np.column_stack([decoded.sizes[crowd], decoded.encoders[crowd]])
+    _, encoding_ids, counts = np.unique(encodings, axis=0, return_inverse=True, return_counts=True)
     tree = KDTree(points[crowd])
-    is_usual = counts[way] >= len(crowd) / 4
+    is_usual = counts[encoding_ids] >= len(crowd) / 4
     for own, index in enumerate(crowd.tolist()):
         count = min(len(crowd), 1 + (USUAL_CANDIDATES if is_usual[own] else ODD_CANDIDATES))
         near = np.setdiff1d(tree.query(points[index], count)[1], [own], assume_unique=True)
@@ -129,18 +129,20 @@ def _closest_in_crowd(
         best, *runners_up = squares.min(1).argsort()[:2]
         stands_out = all(ORIGINAL_RATIO**2 * squares[best].min() < squares[other].min() for other in runners_up)
         is_turned = ORIGINAL_RATIO**2 * squares[best].min() < squares[best, 0]
-        if stands_out and way[own] != way[near[best]]:
+        if stands_out and encoding_ids[own] != encoding_ids[near[best]]:
             outstanding.append((index, crowd[near[best]]))
         elif stands_out or (is_turned and is_usual[own]):
             closest.append((index, crowd[near[best]]))
-        closest += [(index, crowd[near[one]]) for one in (best, *runners_up) if way[own] != way[near[one]]]
+        closest += [
+            (index, crowd[near[one]]) for one in (best, *runners_up) if encoding_ids[own] != encoding_ids[near[one]]
+        ]
     return outstanding, closest
 
 
 def copies(
     alike: SimilarPairs, decoded: Thumbnails, paths: dict[str, str], earlier: Proofs
 ) -> tuple[list[Pair], Proofs]:
-    """The proven pairs, and the proofs, which need not be made again. A copy's source is the best fit."""
+    """The proven (source, copy) pairs, and the proofs for caching. A copy's source has the lowest residual."""
     proofs: Proofs = {}
 
     def prove(job: tuple[Pair, bool]) -> tuple[float, int, int] | None:
@@ -166,7 +168,7 @@ def copies(
 
 
 def originals(decoded: Thumbnails, indexes: list[int], earlier: Thumbnails) -> dict[str, str]:
-    """For those of these images that are copies of earlier ones: the original's file hash, by the copy's.
+    """Maps the file hash of each image that is a copy of an earlier one to its original's file hash.
 
     Only thumbnails can be compared, and a fixed camera's all look alike. So the match must also stand out from the
     next best, as in Lowe's ratio test.
@@ -202,21 +204,21 @@ def _descriptors_in_chunks(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _descriptors(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Ten numbers that mirroring and turning leave alone, and that move less than the pixels; and the contrast."""
+    """Ten flip- and rotation-invariant features whose distance is at most the pixels' RMS distance; and contrast."""
     values = pixels.astype(np.float32)
-    waves = (
+    dct_basis = (
         np.cos(np.pi * np.arange(4)[:, None] * (np.arange(COARSE) + 0.5) / COARSE)
         * np.sqrt([1, 2, 2, 2])[:, None]
         / COARSE
     )
-    strengths = np.abs(waves @ values.mean(3) @ waves.T)
-    pairs = [np.sort([strengths[:, i, j], strengths[:, j, i]], 0) for i, j in ((0, 1), (0, 2), (1, 2))]
-    points = np.vstack([values.mean((1, 2)).T / np.sqrt(3), *pairs, strengths[:, 1, 1]]).T
+    magnitudes = np.abs(dct_basis @ values.mean(3) @ dct_basis.T)
+    pairs = [np.sort([magnitudes[:, i, j], magnitudes[:, j, i]], 0) for i, j in ((0, 1), (0, 2), (1, 2))]
+    points = np.vstack([values.mean((1, 2)).T / np.sqrt(3), *pairs, magnitudes[:, 1, 1]]).T
     return points, values.std((1, 2)).mean(1)
 
 
 def _are_similar(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """For thumbnails [N, S, S, 3], under any of the eight ways to mirror and turn."""
+    """Compares thumbnails [N, S, S, 3] under all eight flips and 90-degree rotations."""
     first = first.astype(np.float32)
     is_similar = np.zeros(len(first), bool)
     limit = COPY_SHARE * first.std((1, 2)).mean(1) + COPY_FLOOR

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from striate.components.data.labels import Labels
 
-NORMAL = "normal"  # the target of an ordinary image
+NORMAL = "normal"  # the target of a non-anomalous image
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Unlabelled folders. They may sort images into ordinary and not, as MVTec AD's and anomalib's do."""
+"""Unlabelled image folders, optionally sorted into normal and anomalous, as in MVTec AD and anomalib."""
 
 import contextlib
 import re
@@ -41,7 +41,7 @@ class AutoencoderReader(Reader[AutoencoderLabels]):
         return layouts.read(place, [Layout("folders", _from_folders)], "images", "Name a folder of ordinary images.")
 
     def label(self, examples: list[Example], data: Data, log: ReadLog) -> AutoencoderLabels:
-        """A held-out folder holds anomalies if a folder of ordinary images lies beside it, or if its name says so."""
+        """A held-out folder holds anomalies if a folder of normal images is beside it, or if its name says so."""
         renaming = Renaming(data.rename)
         renaming.require_known(example.target for example in examples)
         for example in examples:
@@ -112,7 +112,7 @@ def _from_folders(place: Place) -> list[Example]:
 
 
 def _listed(place: Place) -> list[Example]:
-    """Each target is, for now, the name of the first folder below the split's, or beside the ordinary images'."""
+    """Lists images with a provisional target: the folder directly below the split, or beside the normal folder."""
     files = list(filter(is_image, place.files))
     if masks := _masks(files, place.root):
         place.log.choose(f"{len(masks)} files are masks, such as {min(masks)}, and are not learnt from.")
@@ -131,7 +131,7 @@ def _listed(place: Place) -> list[Example]:
 
 
 def _masks(files: list[str], root: Path) -> set[str]:
-    """Named as masks, and mostly black or white: a factory may well inspect labels or face masks."""
+    """Files that are named as masks and mostly black or white. The name alone could mean face masks or labels."""
     named = sorted(pairing.masks_among(files, root))
     shares = []
     for path in named[:: len(named) // SAMPLED_MASKS + 1]:

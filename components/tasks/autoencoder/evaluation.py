@@ -17,7 +17,7 @@ from striate.components.tasks.autoencoder.prediction import AutoencoderPredictor
 from striate.components.tasks.evaluator import Evaluator, Row, Scores
 from striate.components.tasks.predictor import DETAILED_SIDE, Prediction
 
-FALSE_ALARMS = 0.05  # the share of ordinary validation images that the threshold flags
+FALSE_ALARMS = 0.05  # the share of normal validation images that the threshold flags
 VALIDATION_IMAGES = 2000
 SHOWN = 8
 
@@ -40,7 +40,7 @@ class AutoencoderEvaluator(Evaluator[AutoencoderLabels]):
     def calibrate(self, validation: list[Example], labels: AutoencoderLabels) -> None:
         normal = [example for example in validation if example.target == NORMAL][:VALIDATION_IMAGES]
         scores = sorted(row["anomaly_score"] for row in self.evaluate_images(normal, labels))
-        # The split-conformal quantile: from 19 images up, a new ordinary image exceeds it no more often than stated.
+        # The split-conformal quantile: with 19 or more images, the false positive rate is at most FALSE_ALARMS.
         self.predictor.threshold = scores[min(len(scores), math.ceil((len(scores) + 1) * (1 - FALSE_ALARMS))) - 1]
 
     def caption(self, row: Row) -> str:
@@ -80,9 +80,7 @@ class AutoencoderEvaluator(Evaluator[AutoencoderLabels]):
         return {row["truth"]}
 
     def class_scores(self, rows: list[Row], labels: AutoencoderLabels) -> dict[str, float]:
-        """The share of ordinary images that are not flagged, and for each kind of anomaly how far its AUROC is from
-        chance towards 1.
-        """
+        """The true negative rate for normal images, and max(0, 2 * AUROC - 1) for each kind of anomaly."""
         kinds = _by_kind(rows)
         if not (ordinary := kinds.pop(NORMAL, [])):
             return {}
@@ -97,7 +95,7 @@ class AutoencoderEvaluator(Evaluator[AutoencoderLabels]):
         return self.baseline_score(rows, labels)
 
     def baseline_score(self, rows: list[Row], labels: AutoencoderLabels) -> float:
-        """Chance, or the error of painting every image in the data's mean colour."""
+        """An AUROC of 0.5, or the error of predicting the data's mean colour for every pixel."""
         if self.main_metric == "auroc":
             return 0.5
         moments = np.array([row["moments"] for row in rows])
@@ -154,7 +152,7 @@ def _columns(rows: list[Row]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _auroc(rows: list[Row]) -> Callable[[np.ndarray], float]:
-    """The AUROC as a function of how often each row counts, by the Mann-Whitney statistic. Sorts only once."""
+    """The AUROC as a function of per-row bootstrap counts, by the Mann-Whitney statistic. Sorts only once."""
     scores, is_anomaly = _columns(rows)
     ranks = np.unique(scores, return_inverse=True)[1]
 

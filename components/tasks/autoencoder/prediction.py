@@ -36,11 +36,11 @@ class AutoencoderPredictor(Predictor):
     def error_map(self, prediction: Prediction, photo: images.Photo) -> np.ndarray:
         """Each pixel's RMS error, scaled to be 1 at four times the threshold."""
         size = images.within(photo.size, self.model.image_size)
-        seen, made = (
+        original, reconstruction = (
             np.asarray(image.resize(size, Image.Resampling.BILINEAR), np.float32)
             for image in (photo.image, Image.fromarray(prediction["reconstruction"]))
         )
-        return np.sqrt(np.mean((seen - made) ** 2, 2)) / (4 * 255 * self.threshold + 1e-9)
+        return np.sqrt(np.mean((original - reconstruction) ** 2, 2)) / (4 * 255 * self.threshold + 1e-9)
 
     def save(self, prediction: Prediction, photo: images.Photo, stem: Path) -> None:
         Image.fromarray(prediction["reconstruction"]).resize(photo.size).save(f"{stem}.reconstruction.jpg", quality=90)

@@ -104,7 +104,7 @@ class ClassificationReader(Reader[Labels]):
 
 
 def _require_most_of_the_folders(examples: list[Example], place: Place) -> None:
-    """A label file outranks folder names. But one that covers a few of the class folders' images may be a stray."""
+    """A label file overrides folder names, but one that covers under half of their images may be a stray file."""
     in_folders = []
     with contextlib.suppress(InputError):
         in_folders = class_folders.read(Place(place.path))
@@ -118,7 +118,7 @@ def _require_most_of_the_folders(examples: list[Example], place: Place) -> None:
 
 
 def _refuse_lists_of_classes(examples: list[Example], chosen: set[str | None], log: ReadLog) -> None:
-    """`rust blight` beside `rust` and `blight` is two labels. Names that the user has `chosen` are classes."""
+    """Detects multi-label cells, such as `rust blight` beside `rust` and `blight`. `chosen` names are exempt."""
     counts = Counter(example.target for example in examples)
     words = {name: set(filter(None, SEPARATORS.split(name))) for name in counts}
     single = {word for own in words.values() if len(own) == 1 for word in own}

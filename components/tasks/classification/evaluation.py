@@ -38,24 +38,24 @@ class ClassificationEvaluator(Evaluator[Labels]):
         }
 
     def scores(self, rows: list[Row], labels: Labels) -> Scores:
-        truths = Counter(row["truth"] for row in rows)
-        guesses = Counter(row["label"] for row in rows)
+        true_counts = Counter(row["truth"] for row in rows)
+        predicted_counts = Counter(row["label"] for row in rows)
         hits = Counter(row["truth"] for row in rows if row["quality"])
         by_class = {
             name: {
-                "precision": hits[name] / max(guesses[name], 1),
-                "recall": hits[name] / truths[name],
-                "f1": 2 * hits[name] / (truths[name] + guesses[name]),
-                "test images": truths[name],
+                "precision": hits[name] / max(predicted_counts[name], 1),
+                "recall": hits[name] / true_counts[name],
+                "f1": 2 * hits[name] / (true_counts[name] + predicted_counts[name]),
+                "test images": true_counts[name],
             }
             for name in labels.classes
-            if truths[name]
+            if true_counts[name]
         }
         confidence, right, sizes = _calibration(rows)
         metrics = {
             "accuracy": hits.total() / len(rows),
             "top5_accuracy": sum(row["in_top"] for row in rows) / len(rows),
-            "macro_f1": sum(figures["f1"] for figures in by_class.values()) / len(truths | guesses),
+            "macro_f1": sum(figures["f1"] for figures in by_class.values()) / len(true_counts | predicted_counts),
             "calibration_error": float(np.abs(confidence - right) @ sizes / len(rows)),
         }
         return Scores(metrics, by_class)
@@ -77,11 +77,11 @@ class ClassificationEvaluator(Evaluator[Labels]):
         index = {name: i for i, name in enumerate(labels.classes)}
         for row in rows:
             counts[index[row["truth"]], index[row["label"]]] += 1
-        surest = sorted(zip(rows, examples, strict=True), key=lambda pair: -pair[0]["score"])
+        by_confidence = sorted(zip(rows, examples, strict=True), key=lambda pair: -pair[0]["score"])
         answered = np.arange(1, len(rows) + 1)
-        accuracy = np.cumsum([row["quality"] for row, _ in surest]) / answered
+        accuracy = np.cumsum([row["quality"] for row, _ in by_confidence]) / answered
         cuts = np.unique(np.ceil(np.array([0.5, 0.8, 0.9, 0.95, 1]) * len(rows)).astype(int)) - 1
-        mistakes = [(row, example) for row, example in surest if not row["quality"]]
+        mistakes = [(row, example) for row, example in by_confidence if not row["quality"]]
         confidence, right, _ = _calibration(rows)
         reliability = {"this model": (confidence, right), "ideal": ([0, 1], [0, 1])}
         return [
@@ -92,7 +92,7 @@ class ClassificationEvaluator(Evaluator[Labels]):
                 table=[
                     ["coverage", "threshold", "accuracy"],
                     *(
-                        [float(answered[cut] / len(rows)), surest[cut][0]["score"], float(accuracy[cut])]
+                        [float(answered[cut] / len(rows)), by_confidence[cut][0]["score"], float(accuracy[cut])]
                         for cut in cuts
                     ),
                 ],
@@ -116,7 +116,7 @@ class ClassificationEvaluator(Evaluator[Labels]):
 
 
 def _calibration(rows: list[Row]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean score, the accuracy and the size of each occupied bin of scores."""
+    """The mean confidence, accuracy and size of each non-empty calibration bin."""
     scores, is_right = np.array([[row["score"], row["quality"]] for row in rows]).T
     bins = np.ceil(scores * CALIBRATION_BINS).astype(int)
     sizes = np.bincount(bins)

@@ -12,7 +12,7 @@ TEMPLATE_SHARPNESS = 20.0  # logits for a correlation of 1
 
 
 def fit(kind: str, features: np.ndarray, labels: np.ndarray, classes: int, slots: int, seed: int) -> Arrays:
-    """`features` are [N, D]. `knn` remembers them in `slots` places, of which those past N stay empty."""
+    """`features` are [N, D]. `knn` stores them in `slots` slots, of which those past N stay empty."""
     if kind == "template":
         return _templates(features, labels, classes)
     if kind == "knn":
@@ -32,8 +32,8 @@ def fit(kind: str, features: np.ndarray, labels: np.ndarray, classes: int, slots
     if kernel.shape[1] == 1:  # two classes are fitted as one logit
         kernel = kernel * [-0.5, 0.5]
         bias = bias * [-0.5, 0.5]
-    placed = np.eye(classes)[np.unique(labels)]
-    scores = {"scores.weight": kernel @ placed, "scores.bias": bias @ placed + NEVER * (1 - placed.sum(0))}
+    one_hot = np.eye(classes)[np.unique(labels)]
+    scores = {"scores.weight": kernel @ one_hot, "scores.bias": bias @ one_hot + NEVER * (1 - one_hot.sum(0))}
     return scores | {"hidden.weight": kernels[0], "hidden.bias": biases[0]}
 
 
@@ -44,7 +44,7 @@ def _layers(kind: str, points: np.ndarray, labels: np.ndarray, seed: int) -> tup
     if kind == "mlp":
         from sklearn.neural_network import MLPClassifier
 
-        # About as many multiplications whatever the data's size, so that a small problem is solved to the end.
+        # A roughly constant compute budget, so that a small problem gets enough epochs to converge.
         epochs = int(np.clip(1e8 / (count * width), 15, 500))
         rate = min(0.02, 0.05 / np.sqrt(width))
         fitted = MLPClassifier([HIDDEN_UNITS], alpha=1e-3, learning_rate_init=rate, max_iter=epochs, random_state=seed)
@@ -81,7 +81,8 @@ def _templates(features: np.ndarray, labels: np.ndarray, classes: int) -> Arrays
     members = labels[:, None] == np.arange(classes)
     sums = features.T @ members.astype(np.float32)
     sums -= sums.mean(0)
+    is_absent = ~members.any(0)
     return {
         "scores.weight": TEMPLATE_SHARPNESS * sums / np.linalg.norm(sums, axis=0).clip(1e-12),
-        "scores.bias": 2 * NEVER * ~members.any(0),
+        "scores.bias": 2 * NEVER * is_absent,  # a mask: classes without training images get a very low logit
     }

@@ -31,7 +31,7 @@ AUXILIARY_WEIGHT = 0.3
 
 
 class ClassificationStats(DatasetStats):
-    fitted: int = 0  # the examples that a shallow head is fitted to
+    fitted: int = 0  # the number of examples that a shallow head is fitted to
 
 
 class ClassificationLearner(AveragingLearner):

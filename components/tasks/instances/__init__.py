@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from striate.components.data.labels import Labels
 
-MASK_SIDE = 56  # a record holds each object's mask stretched over its box, at this size
+MASK_SIDE = 56  # a record holds each object's mask cropped to its box and resized to this side
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""COCO's average precision, by pycocotools, from each image's true and found objects."""
+"""COCO average precision, by pycocotools, from each image's ground truth and detections."""
 
 import contextlib
 import io
@@ -13,14 +13,14 @@ from pycocotools.cocoeval import COCOeval
 from striate.components.data import segmentation
 
 # A row has "size", and lists "truth" and "found" of {"label", "box", "segmentation"}, with "crowd" and "area" for
-# the true objects and "score" for the found.
+# the ground truth and "score" for the detections.
 Row = dict[str, Any]
 SIZES = ("all", "small", "medium", "large")
 
 
 class CocoEvaluation:
     def __init__(self, rows: list[Row], classes: list[str], kind: str) -> None:
-        """`kind` is "box" or "mask". Ids are dealt afresh from 1, since pycocotools mis-scores an id of 0."""
+        """`kind` is "box" or "mask". Ids are renumbered from 1, since pycocotools mis-scores an id of 0."""
         self.rows = rows
         self.classes = classes
         self.kind = kind
@@ -49,12 +49,13 @@ class CocoEvaluation:
                 }
                 entry |= {"bbox": [left, top, right - left, bottom - top], "area": (right - left) * (bottom - top)}
                 entry |= {"iscrowd": int(obj.get("crowd", False)), "score": obj.get("score", 1.0)}
-                if kind == "mask":  # an object without an outline can neither be found nor missed
+                if kind == "mask":  # an object without a segmentation is ignored, like a crowd
                     entry["segmentation"] = segmentation.to_rle(
                         obj["segmentation"] or segmentation.rectangle(obj["box"]), row["size"]
                     )
                     entry["area"] = segmentation.area(entry["segmentation"], row["size"])
-                    entry["iscrowd"] |= not obj["segmentation"]
+                    if not obj["segmentation"]:
+                        entry["iscrowd"] = 1
                 annotations.append(entry | ({"area": obj["area"]} if "area" in obj else {}))
         collection = COCO()
         collection.dataset = {
@@ -80,13 +81,13 @@ class CocoEvaluation:
         return [entry for entry in self.coco.evalImgs if entry and entry["aRng"] == self.coco.params.areaRng[0]]
 
     def best_threshold(self) -> float:
-        """The score at which F1 peaks, at an IoU of 0.5. A half, if nothing was found rightly."""
+        """The score threshold that maximises F1 at an IoU of 0.5, or 0.5 if there are no true positives."""
         objects, detections = self._outcomes()
         hits = np.cumsum([is_hit for _, _, is_hit in detections])
         if not hits.any():
             return 0.5
         best = int(np.argmax(hits / (np.arange(1, len(detections) + 1) + sum(objects.values()))))
-        # Midway to the next score, so that a few images do not leave the threshold on a knife's edge.
+        # Midway to the next score, so that the threshold has some slack even with few images.
         return (detections[best][0] + (detections[best + 1][0] if detections[best + 1 :] else 0.0)) / 2
 
     def errors(self, threshold: float) -> dict[str, dict[str, int]]:
@@ -99,7 +100,7 @@ class CocoEvaluation:
         }
 
     def _outcomes(self) -> tuple[dict[str, int], list[tuple[float, str, bool]]]:
-        """Each class's true objects; and each detection's score, class and whether it is right, the surest first."""
+        """Ground-truth counts by class; and (score, class, is true positive) for each detection, by falling score."""
         objects = dict.fromkeys(self.classes, 0)
         detections = []
         for entry in self.matches():
@@ -126,18 +127,20 @@ class CocoEvaluation:
                 np.sum(entry["gtIgnore"] == 0) for entry in entries
             ]
             tables.append((images, hit & ~ignored, ~ignored, objects))
-        steps = self.coco.params.recThrs
+        recall_thresholds = self.coco.params.recThrs
 
         def average(counts: np.ndarray) -> float:
             by_class_ap = []
             for images, hits, counted, objects in tables:
                 if total := counts @ objects:
-                    right = np.cumsum(hits * counts[images], 1)
-                    precision = right / np.maximum(np.cumsum(counted * counts[images], 1), 1)
+                    true_positives = np.cumsum(hits * counts[images], 1)
+                    precision = true_positives / np.maximum(np.cumsum(counted * counts[images], 1), 1)
                     envelope = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
-                    # Each detection answers for the recall steps that it is the first to reach.
-                    reached = np.searchsorted(steps, right / total, "right")
-                    by_class_ap.append(np.sum(envelope * np.diff(reached, axis=1, prepend=0)) / len(hits) / len(steps))
+                    # 101-point interpolation: each detection's precision counts for the thresholds it reaches first.
+                    reached = np.searchsorted(recall_thresholds, true_positives / total, "right")
+                    by_class_ap.append(
+                        np.sum(envelope * np.diff(reached, axis=1, prepend=0)) / len(hits) / len(recall_thresholds)
+                    )
             return float(np.mean(by_class_ap)) if by_class_ap else 0.0
 
         return average

@@ -49,11 +49,11 @@ class InstancesReader(Reader[InstancesLabels]):
         "boxes": records.FLOATS,  # y1, x1, y2, x2 in fractions of the image
         "classes": records.INTEGERS,
         "crowd": records.INTEGERS,
-        "masks": records.MASK,  # one square an object, one below another
+        "masks": records.MASK,  # one square per object, stacked vertically
     }
 
     def recognises(self, place: Place) -> bool:
-        """Masks alone are more likely a segmenter's, and tags alone a classifier's."""
+        """Masks alone more likely mean semantic segmentation, and tags alone classification."""
         annotated = [Layout("voc", voc.read_boxes, True), *LAYOUTS[:-1]]
         return layouts.any_fits(place, annotated, lambda example: bool(example.target["objects"]))
 
@@ -80,9 +80,8 @@ class InstancesReader(Reader[InstancesLabels]):
             outcome = "The others teach and test boxes only." if has_masks else "The model learns boxes only."
             log.report("partial_masks", f"{kinds[True]} of {kinds.total()} objects have an outline. {outcome}")
         ids = {}
-        for example in sorted(
-            examples, key=lambda example: example.split == "test"
-        ):  # results are scored by the test file
+        # Test examples come last, so that their category ids win: results are scored against the test file.
+        for example in sorted(examples, key=lambda example: example.split == "test"):
             ids.update({renaming(name): number for name, number in example.extra.pop("category_ids", {}).items()})
         names = sorted({obj["label"] for obj in objects}, key=lambda name: (str(ids.get(name, "")).zfill(12), name))
         category_ids = [ids.get(name, index) for index, name in enumerate(names, 1)]
@@ -144,7 +143,7 @@ class InstancesReader(Reader[InstancesLabels]):
 
 
 def _within_box(outline: segmentation.Segmentation, box: list[float], size: images.Size) -> np.ndarray:
-    """The share of each of the box's cells that the outline covers, from 0 to 255."""
+    """Crops a segmentation to its box and resizes it to MASK_SIDE, as coverage from 0 to 255."""
     if isinstance(outline, list):
         # Drawing at the image's own size would cost a full image for every object.
         side = 4 * MASK_SIDE
@@ -154,9 +153,9 @@ def _within_box(outline: segmentation.Segmentation, box: list[float], size: imag
             for part in outline
         ]
         return np.asarray(Image.fromarray(255 * segmentation.to_mask(moved, (side, side))).reduce(4))
-    covered = Image.fromarray(255 * segmentation.to_mask(outline, size))
+    mask = Image.fromarray(255 * segmentation.to_mask(outline, size))
     return np.asarray(
-        covered.resize((MASK_SIDE, MASK_SIDE), Image.Resampling.BILINEAR, box=(box[0], box[1], box[2], box[3]))
+        mask.resize((MASK_SIDE, MASK_SIDE), Image.Resampling.BILINEAR, box=(box[0], box[1], box[2], box[3]))
     )
 
 

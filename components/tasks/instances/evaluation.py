@@ -33,7 +33,9 @@ class InstancesEvaluator(Evaluator[InstancesLabels]):
         super().__init__(predictor)
         self.kinds = ["mask", "box"] if predictor.labels.has_masks else ["box"]
         self.main_metric = f"{self.kinds[0]}_ap"
-        self._evaluations: deque[CocoEvaluation] = deque(maxlen=2)  # two kinds of one model, or one kind of two
+        self._evaluations: deque[CocoEvaluation] = deque(
+            maxlen=2
+        )  # mask and box for one model, or one kind for two models
 
     def calibrate(self, validation: list[Example], labels: InstancesLabels) -> None:
         rows = list(self.evaluate_images(validation[:VALIDATION_IMAGES], labels))
@@ -44,15 +46,15 @@ class InstancesEvaluator(Evaluator[InstancesLabels]):
     ) -> Row:
         truth = example.target["objects"]
         detections = self.predictor.describe(prediction)["objects"]
-        wanted = [entry for entry in truth if not entry["crowd"]]
+        targets = [entry for entry in truth if not entry["crowd"]]
         confident = [entry for entry in detections if entry["score"] >= 0.5]
-        quality = float(not wanted and not confident)
-        if wanted and confident:  # an F1 in which each object counts by its best overlap
+        quality = 0.0 if targets or confident else 1.0
+        if targets and confident:  # a soft F1 in which each object counts by its best IoU
             overlap = rle.iou(
-                *([xywh(entry["box"]) for entry in part] for part in (confident, wanted)), [0] * len(wanted)
+                *([xywh(entry["box"]) for entry in part] for part in (confident, targets)), [0] * len(targets)
             )
-            overlap *= [[first["label"] == second["label"] for second in wanted] for first in confident]
-            quality = min(1.0, 2 * float(overlap.max(0).sum()) / (len(wanted) + len(confident)))
+            overlap *= [[first["label"] == second["label"] for second in targets] for first in confident]
+            quality = min(1.0, 2 * float(overlap.max(0).sum()) / (len(targets) + len(confident)))
         return {"size": photo.size, "truth": truth, "found": detections, "quality": quality}
 
     def _evaluation(self, rows: list[Row], labels: InstancesLabels, kind: str) -> CocoEvaluation:
@@ -97,7 +99,7 @@ class InstancesEvaluator(Evaluator[InstancesLabels]):
         return {name: score for name, score in scores.items() if score is not None}
 
     def baseline_score(self, rows: list[Row], labels: InstancesLabels) -> float:
-        return 0.0  # that of finding nothing
+        return 0.0  # the AP of detecting nothing
 
     def sections(self, rows: list[Row], examples: list[Example], labels: InstancesLabels) -> list[Section]:
         from striate.components.report import charts

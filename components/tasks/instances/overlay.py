@@ -1,4 +1,4 @@
-"""Objects, true or predicted, drawn on their photo."""
+"""Draws ground-truth or predicted objects on their photo."""
 
 from typing import Any
 
@@ -16,11 +16,16 @@ def draw_objects(image: Image.Image, objects: list[dict[str, Any]], classes: lis
     boxes = np.reshape([obj["box"] for obj in objects], (-1, 4))
     masks: list[np.ndarray | None] = []
     for obj, (left, top, right, bottom) in zip(objects, boxes.round().clip(0).astype(int), strict=True):
-        outline = obj["segmentation"]
-        mask = segmentation.to_mask(outline, image.size)[top:bottom, left:right].copy() if outline else None
+        encoded_mask = obj["segmentation"]
+        mask = segmentation.to_mask(encoded_mask, image.size)[top:bottom, left:right].copy() if encoded_mask else None
         masks.append(mask if mask is not None and mask.size else None)
-    captions = [
-        obj["label"] + (f" {obj['score']:.2f}" if "score" in obj else " (ignored)" * obj["crowd"]) for obj in objects
-    ]
+    captions = []
+    for obj in objects:
+        if "score" in obj:
+            captions.append(f"{obj['label']} {obj['score']:.2f}")
+        elif obj["crowd"]:
+            captions.append(f"{obj['label']} (ignored)")
+        else:
+            captions.append(obj["label"])
     own_colours = [colours[obj["label"]] for obj in objects]
     return drawing.draw_boxes(small, boxes * small.width / image.width, masks, captions, own_colours)

@@ -1,4 +1,4 @@
-"""From a mask that is stretched over its box to the image's own pixels."""
+"""Pastes a box-relative mask into the full image, as RLE."""
 
 from typing import Any
 
@@ -9,10 +9,10 @@ from striate.components.data.images import Size
 
 
 def paste_mask(mask: np.ndarray, box: np.ndarray, size: Size) -> dict[str, Any]:
-    """COCO run lengths of the pixels whose centres, sampled bilinearly, reach a half.
+    """COCO RLE of the pixels whose centres, sampled bilinearly, are at least 0.5.
 
-    Runs go down the columns, where the value is linear between cells. So their ends are solved for, and the cost
-    follows the box's width, not its area.
+    Runs go down the columns, where the value is linear between cells. So the ends of runs are computed analytically,
+    and the cost grows with the box's width, not its area.
     """
     left, top, right, bottom = box.tolist()
     width, height = size
@@ -30,7 +30,7 @@ def paste_mask(mask: np.ndarray, box: np.ndarray, size: Size) -> dict[str, Any]:
 
 
 def _sampled(cells: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """The rows of zero-bordered `cells`, at places from 0 to 1 across the box.
+    """Linearly interpolates the rows of zero-padded `cells` at `places`, from 0 to 1 across the box.
 
     A matrix product would be shorter, but BLAS's threads then spin, and halve the speed of onnxruntime's.
     """

@@ -36,10 +36,10 @@ class InstancesPredictor(Predictor):
         for slot, (box, score, label) in enumerate(
             zip(*(prediction[name] for name in ("boxes", "scores", "classes")), strict=True)
         ):
-            outline = paste_mask(prediction["masks"][slot], box, size) if "masks" in prediction else None
+            encoded_mask = paste_mask(prediction["masks"][slot], box, size) if "masks" in prediction else None
             box = [round(value, 2) for value in box.tolist()]
             objects.append(
-                {"label": self.labels.classes[label], "score": float(score), "box": box, "segmentation": outline}
+                {"label": self.labels.classes[label], "score": float(score), "box": box, "segmentation": encoded_mask}
             )
         return {"width": size[0], "height": size[1], "threshold": self.threshold, "objects": objects}
 
@@ -65,7 +65,7 @@ class InstancesPredictor(Predictor):
         return self.draw(photo.whole(), self.describe(drawn)["objects"], 2048)
 
     def draw(self, image: Image.Image, objects: list[dict[str, Any]], side: int) -> Image.Image:
-        """Draws true objects, or the detections that reach the threshold."""
+        """Draws ground-truth objects, or the detections that reach the threshold."""
         confident = [obj for obj in objects if obj.get("score", 1) >= self.threshold]
         return draw_objects(image, confident, self.labels.classes, side)
 

@@ -1,6 +1,6 @@
 """How Mask R-CNN is trained and served.
 
-B batch, G padded true objects, K detections. Boxes are (y1, x1, y2, x2) until they leave `serve`.
+B batch, G padded ground-truth objects, K detections. Boxes are (y1, x1, y2, x2) until they leave `serve`.
 """
 
 import functools
@@ -55,7 +55,7 @@ class InstancesLearner(Learner):
 
     @staticmethod
     def dataset_stats(summaries: list[Any], setup: Setup, backbone: Backbone) -> InstancesStats:
-        """The canvas has the aspect ratio that nine in ten images fit."""
+        """The canvas has an aspect ratio that fits 90% of the images."""
         sizes = np.array([summary["size"] for summary in summaries], float)
         needed = np.quantile(sizes / sizes.max(1, keepdims=True), 0.9, axis=0) * setup.image_size
         height, width = (round_up(side, backbone.size_multiple) for side in needed.round(3))
@@ -150,7 +150,7 @@ class InstancesLearner(Learner):
         return parity.compare(expected, actual)
 
     def parity_fallback(self, outputs: list[Arrays], source: Path, target: Path) -> Callable[..., Tensors] | None:
-        """A model that is sure of nothing is compared again without its score threshold."""
+        """A model with too few confident detections is compared again without its score threshold."""
         if sum(trial["count"].sum() for trial in outputs) >= MIN_PARITY_DETECTIONS:
             return None
         parity.write_without_score_threshold(source, target)

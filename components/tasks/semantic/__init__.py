@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from striate.components.data.labels import Labels
 
-UNLABELLED = 255  # in a class map, a pixel that counts for nothing
+UNLABELLED = 255  # the ignore index in a class map
 MaskKind = Literal["index", "colour", "two_tone"]  # how mask files are read; the last is thresholded at mid-grey
 
 

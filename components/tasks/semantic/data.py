@@ -1,4 +1,4 @@
-"""Segmentation data: mask folders, Pascal VOC, and outlines drawn as class maps."""
+"""Semantic segmentation data: mask folders, Pascal VOC, and polygons or RLE masks rasterised to class maps."""
 
 import itertools
 from collections.abc import Callable
@@ -27,7 +27,7 @@ from striate.configs.schema import Data
 OTHER_MASKS = r"SegmentationObject|panoptic_|_(instanceIds|color)\."
 TILE = 1024  # larger images are stored in tiles, so that a random crop never decodes much more than it needs
 SIDES = (512, 768, 1024, 1536, 2048, 3072)
-KEPT_DETAIL = 0.93  # the mean IoU that masks must keep with themselves when shrunk
+KEPT_DETAIL = 0.93  # the mean IoU that a downscaled mask must keep with its original
 SAMPLED_MASKS = 12
 
 
@@ -38,7 +38,7 @@ def _masks(place: Place) -> list[Example]:
 def _with_outlines(read_objects: Callable[[Place], list[Example]]) -> Callable[[Place], list[Example]]:
     def read_outlines(place: Place) -> list[Example]:
         examples = read_objects(place)
-        place.log.findings = [obj for obj in place.log.findings if obj.kind != "all_crowd"]  # pixels all the same
+        place.log.findings = [obj for obj in place.log.findings if obj.kind != "all_crowd"]  # crowds still label pixels
         objects = [obj for example in examples for obj in example.target["objects"]]
         for obj in objects:
             obj["segmentation"] = obj.get("segmentation") or obj.get("region")  # LabelMe fills its rectangles
@@ -123,7 +123,7 @@ class SemanticReader(Reader[SemanticLabels]):
     def draw(
         self, example: Example, photo: images.Photo, labels: SemanticLabels
     ) -> tuple[Image.Image, Image.Image | None]:
-        """The mask has each pixel's index among the classes, or 255 where it counts for nothing."""
+        """The mask has each pixel's class index, or 255 where it is ignored."""
         mask = images.contents(example.files["mask"]) if "mask" in example.files else None
         indexes = targets.class_map(example, mask, photo.size, photo.orientation, labels)
         colours = labels.colours or drawing.palette(len(labels.classes))
@@ -149,9 +149,9 @@ def _polygon_labels(examples: list[Example], data: Data, log: ReadLog) -> Semant
 
 
 def _choose_max_side(examples: list[Example], labels: SemanticLabels) -> int | None:
-    """The longest side at which the masks keep their detail; None if they need all that they have.
+    """The smallest long side at which the masks keep their detail; None if they need full resolution.
 
-    A phone photo of one large thing is best seen shrunk, and an aerial image of thin roads is not.
+    A phone photo of one large object is best downscaled; an aerial image of thin roads is not.
     """
     kept: dict[int, list[float]] = {side: [] for side in SIDES}
     longest = []
@@ -174,10 +174,10 @@ def _kept_detail(mask: Image.Image, side: int) -> float:
     sample = images.within(mask.size, 1500)
     coarse = mask.resize(images.within(mask.size, side), Image.Resampling.NEAREST)
     before, after = (np.asarray(image.resize(sample, Image.Resampling.NEAREST)).ravel() for image in (mask, coarse))
-    both = np.bincount(before[before == after], minlength=256)
+    intersection = np.bincount(before[before == after], minlength=256)
     sizes = np.bincount(np.append(before, after), minlength=256)
     present = np.flatnonzero(sizes[:UNLABELLED])
-    return float(np.mean(both[present] / (sizes - both)[present])) if len(present) else 1.0
+    return float(np.mean(intersection[present] / (sizes - intersection)[present])) if len(present) else 1.0
 
 
 READER = SemanticReader

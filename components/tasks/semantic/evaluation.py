@@ -31,7 +31,7 @@ class SemanticEvaluator(Evaluator[SemanticLabels]):
         pairs = np.zeros(256 * 256, np.int64)
         true = _true_classes(example, photo, labels)
         predicted = prediction["labels"]
-        for top in range(0, len(true), 512):  # counting widens each pixel to eight bytes
+        for top in range(0, len(true), 512):  # in strips, since bincount widens each pixel to eight bytes
             codes = true[top : top + 512].astype(np.uint16) << 8 | predicted[top : top + 512]
             pairs += np.bincount(codes.ravel(), minlength=len(pairs))
         seen = np.flatnonzero(pairs[: len(labels.classes) << 8]).tolist()

@@ -1,4 +1,4 @@
-"""Works out, from all of a data set's masks, which code (an index or a colour) stands for which class."""
+"""Infers from all of a data set's masks which code (an index or a colour) stands for which class."""
 
 import re
 from collections import ChainMap, Counter, defaultdict
@@ -44,7 +44,7 @@ def settle(examples: list[Example], data: Data, log: ReadLog) -> SemanticLabels:
     _leave_out_hidden_labels(examples, scans, data.ignore_label, log)
     label_maps = label_map.of_masks(examples, data, log)
     listed = list(scans.values())
-    first_map = next(filter(None, label_maps), None)  # serves any split that has none of its own
+    first_map = next(filter(None, label_maps), None)  # the fallback for splits without their own label map
     kind = mask_scan.kind_of(listed, first_map, log)
     log.choose(f"Masks are read by {kind.replace('two_tone', 'brightness')}.")
     if kind == "index" and data.ignore_label is None:
@@ -73,12 +73,12 @@ def settle(examples: list[Example], data: Data, log: ReadLog) -> SemanticLabels:
 
 
 class _Meaning(NamedTuple):
-    """Of the codes, in the masks that share one label file."""
+    """The mapping from codes to classes, for the masks that share one label map."""
 
-    name_of: dict[int, str | None]  # None for a code that counts for nothing
+    name_of: dict[int, str | None]  # None for an ignored code
     classes: list[str]
     colours: dict[str | None, int]
-    old_names: list[str]  # all that data.rename may speak of
+    old_names: list[str]  # every name that data.rename may refer to
 
     def target(self, scan: Scan, kind: MaskKind) -> list[list[Any]]:
         codes = sorted(set(scan.codes(kind)))
@@ -95,7 +95,7 @@ def _meaning(
         index_of, ignored = _colour_classes(counts, known, ignore)
     elif known and _counts_from_one(known, counts, ignore, log):
         index_of, ignored = Coding({index + 1: index for index in range(len(known.names))}, {0, BORDER})
-        ignore = None  # no name stands for it
+        ignore = None  # 0 has no entry in the label map
     else:
         index_of, ignored = _index_classes(counts, known, ignore, len(scans))
     if BORDER in ignored and BORDER in counts and ignore is None:
@@ -105,7 +105,7 @@ def _meaning(
     name_of = {code: renaming(names[index]) for code, index in index_of.items()}
     name_of |= dict.fromkeys([*ignored, mask_files.NO_DATA])
 
-    # A value or colour may be renamed too, even one that is no class's.
+    # A raw value or colour may be renamed too, even one that belongs to no class.
     spelled = {code: f"#{code:06x}" if kind == "colour" else str(code) for code in sorted(counts)}
     renamed = {code: renaming(name) for code, name in spelled.items() if name in renaming.names and name not in names}
     name_of |= renamed
@@ -128,7 +128,7 @@ def _why_unreadable(path: str) -> str:
 
 
 def _leave_out_hidden_labels(examples: list[Example], scans: dict[str, Scan], ignore: Ignore, log: ReadLog) -> None:
-    """A benchmark that keeps its test labels to itself may ship masks all the same, with nothing on them."""
+    """Drops a held-out split whose masks are all blank, as shipped by benchmarks that withhold their labels."""
     for split in ("val", "test"):
         own = [example for example in examples if example.split == split and example.files["mask"] in scans]
         values = {value for example in own for value in scans[example.files["mask"]].values} - {mask_files.NO_DATA}
@@ -142,7 +142,7 @@ def _leave_out_hidden_labels(examples: list[Example], scans: dict[str, Scan], ig
 
 
 def _counts_from_one(known: LabelMap, counts: Counter[int], ignore: Ignore, log: ReadLog) -> bool:
-    """As ADE20K's names do: 0 is unlabelled and has no name."""
+    """Whether the label map starts at the value 1, as in ADE20K, where 0 is unlabelled and has no name."""
     highest = max(counts.keys() - {BORDER}, default=0)
     if ignore != 0 or highest > len(known.names):
         return False
@@ -174,7 +174,7 @@ def _colour_classes(counts: Counter[int], known: LabelMap | None, ignore: Ignore
 
 
 def _refuse_mixed_binary(scans: list[Scan]) -> None:
-    """255 is not plainly a border where it never borders anything but the background."""
+    """Rejects a mix of 0/1 and 0/255 masks. 255 may not be a border if it only ever occurs with the background."""
     spellings = {max(scan.values): scan.path for scan in scans}
     if {1, BORDER} <= spellings.keys() and all(
         {*scan.values} <= {0, max(scan.values)} <= {0, 1, BORDER} for scan in scans
@@ -189,7 +189,7 @@ def _index_classes(counts: Counter[int], known: LabelMap | None, ignore: Ignore,
     if isinstance(ignore, str):
         raise InputError(f"data.ignore_label is the colour {ignore}, but the masks hold indexes.", "Give the index.")
     present = sorted(counts.keys() - {ignore})
-    # A value in hardly any file, and far from the rest, is a slip and not a class.
+    # A value in very few files, and far from the rest, is a labelling error and not a class.
     usual = [value for value in present if counts[value] > max(1, files // 200)]
     usual = usual if len(usual) > 1 and files > 2 else present
     is_spread = len(usual) > 1 and np.diff(usual).min() > 8 and (usual[0] == 0 or usual[1] != BORDER)

@@ -1,4 +1,4 @@
-"""What each mask file holds, and from that, how a data set's masks are to be read."""
+"""Scans the values in each mask file, and infers whether masks are indexed, coloured or binary."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -26,12 +26,12 @@ class Scan:
     is_colour: bool
     has_palette: bool
     is_blurred: bool
-    is_two_tone: bool  # black and white, but for its edges
-    greys: list[int]  # the values between those, if it is
+    is_two_tone: bool  # black and white, apart from soft edges
+    greys: list[int]  # the intermediate grey values of a two-tone mask
 
     def codes(self, kind: MaskKind) -> list[int]:
         if kind == "two_tone":
-            return sorted({255 * (colour >= 0x800000) for colour in self.colours})
+            return sorted({255 if colour >= 0x800000 else 0 for colour in self.colours})
         return self.values if kind == "index" else self.colours
 
 
@@ -39,7 +39,7 @@ def scan(path: str) -> Scan | None:
     try:
         mask = mask_files.read(path)
     except images.UnreadableImage:
-        return None  # preprocessing sets it aside
+        return None  # unreadable; preprocessing skips it
     values = mask_files.distinct(mask.values)
     is_blurred = len(values) > TOO_MANY_VALUES or mask_files.is_blurred(mask, values)
     is_two_tone = _is_two_tone(mask, values, is_blurred)
@@ -67,10 +67,11 @@ def _is_two_tone(mask: mask_files.MaskFile, values: np.ndarray, is_blurred: bool
 
 
 def kind_of(scans: list[Scan], known: LabelMap | None, log: ReadLog) -> MaskKind:
-    """Greys that fill no patch in any mask are the soft edges of black and white. A single one may be a thin class."""
+    """Greys that never form a solid region are antialiased edges of binary masks. A single grey may be a thin class."""
     is_two_tone = all(scan.is_two_tone for scan in scans) and any(scan.colours[-1] >= 0xD00000 for scan in scans)
     has_soft_edges = is_two_tone and len({grey for scan in scans for grey in scan.greys}) > 1
-    has_soft_edges &= not known or len(known.names) <= 2
+    if known and len(known.names) > 2:
+        has_soft_edges = False
     if blurred := [scan.path for scan in scans if scan.is_blurred or (has_soft_edges and scan.greys)]:
         message = f"{blurred[0]} is blurred, as by JPEG compression or smooth resizing"
         if not is_two_tone:
@@ -82,7 +83,7 @@ def kind_of(scans: list[Scan], known: LabelMap | None, log: ReadLog) -> MaskKind
 
 
 def _kind_of_palettes(scans: list[Scan], known: LabelMap | None, log: ReadLog) -> MaskKind:
-    """By index, unless the files disagree about an index's colour."""
+    """Palette masks are read by index, unless the files disagree about an index's colour."""
     files: dict[int, dict[int, str]] = defaultdict(dict)  # the first with each index and colour
     for scan in scans:
         if scan.has_palette:
@@ -94,7 +95,7 @@ def _kind_of_palettes(scans: list[Scan], known: LabelMap | None, log: ReadLog) -
     paths = list(files[clash].values())
     uses = Counter(colour for by_colour in files.values() for colour in by_colour)
     message = f"{paths[0]} and {paths[1]} give the index {clash} different colours"
-    is_reordered = max(uses.values()) > 1  # as an optimiser leaves them: one colour under several indexes
+    is_reordered = max(uses.values()) > 1  # PNG optimisers reorder palettes: one colour gets several indexes
     kind: MaskKind
     if (known and known.colours and set(uses) <= {*known.colours, 0}) or (is_reordered and not known):
         kind = "colour"

@@ -28,12 +28,12 @@ from striate.models.layers.batch_norm import NormMode
 from striate.models.layers.resizing import resize, resize_nearest, shrink_to_side
 
 MAX_VALIDATION_SIDE = 768
-MAX_LOGITS_SIDE = 1024  # logits are upsampled this far, or to `max_side`; the labels then go on by nearest neighbour
+MAX_LOGITS_SIDE = 1024  # logits are upsampled to this or to `max_side`; beyond that, labels by nearest neighbour
 AGREEMENT = 0.999  # the share of pixels on which the ONNX file must give Keras's label
 
 
 class SemanticStats(DatasetStats):
-    shares: list[float]  # each class's, of the training pixels
+    shares: list[float]  # each class's share of the training pixels
     crop: tuple[int, int]
     validation_size: tuple[int, int] = Field(alias="whole")
 
@@ -115,7 +115,7 @@ class SemanticLearner(AveragingLearner):
         return {"image": augment.to_uint8(view.image(record["image"])), "mask": view.labels(mask, UNLABELLED)}
 
     def _cell_shares(self, mask: tf.Tensor) -> tf.Tensor:
-        """[B, h, w, C]: each class's share of each cell. Scoring cells, not pixels, saves most of the loss's cost."""
+        """Soft labels [B, h, w, C] at the head's stride. A loss on cells, not pixels, saves most of its cost."""
         count, height, width = mask.shape
         stride = self.model.head.stride
         bins = self.classes + 1

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from striate.components.data.labels import Labels
 
-SUBPIXEL_STEPS = 128  # a record's 16-bit disparity counts in these fractions of a pixel
+SUBPIXEL_STEPS = 128  # a record stores disparity as uint16, in units of 1/128 pixel
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Stereo data: rectified pairs, with the left view's disparity."""
 
+import math
 from pathlib import Path
 from typing import ClassVar
 
@@ -23,7 +24,7 @@ from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
 SIDES = (1280, 1024, 768, 512, 384)
-USUAL_RANGE = 192  # images shrink until disparities are within that
+USUAL_RANGE = 192  # images are downscaled until disparities are at most this many pixels
 SAMPLED_PAIRS = 24
 
 
@@ -54,7 +55,7 @@ class StereoReader(Reader[StereoLabels]):
     def encode(
         self, example: Example, contents: dict[str, bytes], labels: StereoLabels, image_size: int
     ) -> list[RecordData]:
-        """Strips as high as a crop is wide, so that a crop never decodes a whole pair. Training strips overlap."""
+        """Cuts a pair into strips `image_size` high, so a crop never decodes a whole pair. Training strips overlap."""
         side = labels.max_side
         views = (
             images.decode(contents[role], lambda size: images.within(size, side), pixels=labels.pixels)
@@ -66,16 +67,20 @@ class StereoReader(Reader[StereoLabels]):
         values = (
             np.asarray(Image.fromarray(full).resize((width, height), Image.Resampling.NEAREST)) * width / photo.size[0]
         )
-        tall = min(height, image_size)
-        count = 1 + -(-(height - tall) * (2 if example.split == "train" else 1) // tall)
+        strip_height = min(height, image_size)
+        strips_per_height = 2 if example.split == "train" else 1
+        count = 1 + math.ceil((height - strip_height) * strips_per_height / strip_height)
         pieces = []
-        for top in np.linspace(0, height - tall, count).round().astype(int).tolist():
-            left, right = photo.cropped((0, top, width, top + tall))
-            strip = values[top : top + tall]
-            codes = np.rint(strip * SUBPIXEL_STEPS * (strip < 2**16 / SUBPIXEL_STEPS - 1)).astype(np.uint16)
+        for top in np.linspace(0, height - strip_height, count).round().astype(int).tolist():
+            left, right = photo.cropped((0, top, width, top + strip_height))
+            strip = values[top : top + strip_height]
+            is_storable = strip < 2**16 / SUBPIXEL_STEPS - 1
+            codes = np.rint(np.where(is_storable, strip * SUBPIXEL_STEPS, 0)).astype(np.uint16)
             if codes.any():
                 stored = {"right": right.encoded(), "disparity": images.to_bytes(Image.fromarray(codes), "PNG")}
-                pieces.append(RecordData(left, stored, {"size": [tall, width], "largest": _largest_disparity(strip)}))
+                pieces.append(
+                    RecordData(left, stored, {"size": [strip_height, width], "largest": _largest_disparity(strip)})
+                )
         if not pieces:
             raise InputError(f"{example.files['disparity']} has no disparity under 511 pixels.", "Lower data.max_side.")
         return pieces

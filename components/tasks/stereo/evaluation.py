@@ -1,4 +1,4 @@
-"""A stereo network's metrics, which pool the known pixels of all test pairs, and its part of the report."""
+"""Stereo metrics, pooled over the valid pixels of all test pairs, and the task's part of the report."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -33,12 +33,12 @@ class StereoEvaluator(Evaluator[StereoLabels]):
     def evaluate_image(
         self, prediction: Prediction, photo: images.Photo, example: Example, labels: StereoLabels
     ) -> Row:
-        truth = _true_disparity(example, photo)
-        errors = np.abs(prediction["disparity"] - truth)[truth > 0]
+        target = _true_disparity(example, photo)
+        errors = np.abs(prediction["disparity"] - target)[target > 0]
         sums = {"end_point_error": float(errors.sum(dtype=float))} | {
             f"bad_{n}": int(np.sum(errors > n)) for n in LIMITS
         }
-        histogram = np.bincount(truth[truth > 0].clip(0, photo.size[0]).astype(int)).tolist()
+        histogram = np.bincount(target[target > 0].clip(0, photo.size[0]).astype(int)).tolist()
         return sums | {"known": errors.size, "histogram": histogram, "quality": 1 - sums["bad_2"] / errors.size}
 
     def scores(self, rows: list[Row], labels: StereoLabels) -> Scores:
@@ -68,9 +68,9 @@ class StereoEvaluator(Evaluator[StereoLabels]):
         pictures = []
         for row, example in worst_first(rows, examples, SHOWN):
             photo = self.predictor.read(*example.paths(self.predictor.model.views))
-            truth = _true_disparity(example, photo)
+            target = _true_disparity(example, photo)
             predicted = self.predictor.predict(photo)["disparity"]
-            maps = [truth / truth.max(), predicted / truth.max(), np.abs(predicted - truth) * (truth > 0) / 4]
+            maps = [target / target.max(), predicted / target.max(), np.abs(predicted - target) * (target > 0) / 4]
             views = [
                 view.resize(images.within(photo.size, 400)) for view in (photo.image, *map(drawing.heat_map, maps))
             ]

@@ -20,7 +20,7 @@ class StereoPredictor(Predictor):
     max_whole_pixels = 4 * 1280**2
 
     def group_views(self, paths: list[str]) -> list[list[str]]:
-        """Pairs by their names. Two files whose names say nothing are the left view and the right."""
+        """Pairs files by name. Exactly two files with unrecognised names are taken as left and right."""
         pairs = list(stereo_pairs.pairs(paths))
         candidates = [[left, right] for left, right, _ in pairs if right]
         if not candidates and len(paths) != 2:

@@ -1,4 +1,4 @@
-"""A pair's true disparity, at its left view's own size. Training and evaluation both get it here."""
+"""A pair's ground-truth disparity at the left view's resolution, for both training and evaluation."""
 
 import numpy as np
 

@@ -22,7 +22,7 @@ from striate.models.stereo import DISPARITY_STEP, STRIDE, StereoNetwork
 
 WINDOW = 64
 RANGE_MARGIN = 1.2  # times the largest disparity in the training data
-BORDER_SHARE = 0.12  # of crops lie at the left border, where the right view ends
+BORDER_SHARE = 0.12  # the share of crops at the left border, where the right view ends
 MAX_VALIDATION_WIDTH = 768
 MAX_RANGE = 512
 TYPICAL_DISPARITY = 160
@@ -72,12 +72,12 @@ class StereoLearner(Learner):
         view_seed, draw_seed, colour_seed, *object_seeds = augment.seeds(seed, 3 + settings.generated_objects)
         draws = tf.random.stateless_uniform([3], draw_seed)
         view = augment.random_view(size, tf.ones(2), self.stats.crop, settings, view_seed)
-        is_upside_down = view.flip  # a mirror would swap the views' roles, but a pair upside down is still a pair
+        is_upside_down = view.flip  # a horizontal flip would swap left and right; a vertical one keeps a valid pair
         view = view._replace(
             flip=False, shift=view.shift * tf.stack([1.0, tf.cast(draws[0] > BORDER_SHARE, tf.float32)])
         )
         disparity = view.labels(_disparity(record), 0) * view.scale[1]
-        # The window holds all of the crop's disparities if it can, and otherwise lies somewhere among them.
+        # The window covers all of the crop's disparities if it can, and otherwise a random part of their range.
         high = tf.reduce_max(disparity)
         low = tf.reduce_min(tf.where(disparity > 0, disparity, high))
         offset = draws[1] * (low - 2) + (1 - draws[1]) * (high + 4 - self.window)
@@ -109,7 +109,7 @@ class StereoLearner(Learner):
         }
 
     def losses(self, batch: Tensors, noise: Noise) -> Tensors:
-        """Each is a mean over the known pixels, so that sparse ground truth such as KITTI's weighs as much as dense."""
+        """Means over the valid pixels, so that sparse ground truth such as KITTI's weighs as much as dense."""
         logits, predicted = self.model.forward(batch["image"], batch["right"], span=self.window, training=True)
         disparity = batch["disparity"]
         is_known = tf.cast((disparity >= 0) & (disparity <= self.window - STRIDE), tf.float32)
@@ -147,7 +147,7 @@ class StereoLearner(Learner):
         return self.model.disparity(left, right, left.shape[1:3])
 
     def check_parity(self, expected: Arrays, actual: Arrays) -> str | None:
-        """Where two matches tie, rounding may choose the other."""
+        """Allows a few outliers: where two disparities tie, rounding may pick either."""
         differing = int(np.sum(~(np.abs(expected["disparity"] - actual["disparity"]) < 0.02)))
         return f"{differing} disparities differ" if differing > max(36, 0.002 * expected["disparity"].size) else None
 

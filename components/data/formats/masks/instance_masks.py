@@ -1,4 +1,4 @@
-"""Masks in which each object has a value of its own. What the values mean is decided from all the masks."""
+"""Instance-id masks. How to interpret the values is inferred from all the masks together."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -46,8 +46,8 @@ def read(place: Place) -> list[Example]:
     for example, scan, known in zip(examples, scans, label_maps, strict=True):
         names = known.names if known else None
         objects = []
-        for value, outline in scan.outlines.items():
-            obj = {"id": value, "segmentation": outline}
+        for value, encoded_mask in scan.outlines.items():
+            obj = {"id": value, "segmentation": encoded_mask}
             if value in ignored:
                 continue
             if scan.classes is not None:
@@ -59,7 +59,7 @@ def read(place: Place) -> list[Example]:
                     objects.append(obj | {"label": _name(index, names or []), "crowd": value < CLASS_STEP})
             elif meaning == "class":
                 label = _name(value, names) if names and value < len(names) else _only_name(names, example)
-                objects += [obj | {"label": label, "segmentation": part} for part in _regions(outline, scan.size)]
+                objects += [obj | {"label": label, "segmentation": part} for part in _regions(encoded_mask, scan.size)]
             else:
                 objects.append(obj | {"label": _only_name(names, example)})
         example.target = {"size": list(scan.size), "objects": objects}
@@ -76,10 +76,10 @@ def _scan(example: Example) -> _Scan:
     by_value = {}
     classes = {}
     for value in filter(None, values.tolist()):
-        covered = mask.values == value
-        by_value[value] = segmentation.from_mask(covered)
+        binary_mask = mask.values == value
+        by_value[value] = segmentation.from_mask(binary_mask)
         if class_mask:
-            code = int(np.median(class_mask.values[covered]))
+            code = int(np.median(class_mask.values[binary_mask]))
             classes[value] = voc.INDEX_BY_COLOUR.get(code, code) if class_mask.is_colour else code
     return _Scan(mask.values.shape[::-1], by_value, mask.is_colour, classes if class_mask else None)
 
@@ -94,7 +94,7 @@ def _mask(path: str) -> mask_files.MaskFile:
 
 
 def _meaning(examples: list[Example], scans: list[_Scan], place: Place) -> tuple[str, set[int]]:
-    """As `data.mask_values` names it, and the values that mark a border."""
+    """The value encoding, as `data.mask_values` names it, and the values that mark object borders."""
     values = {value for scan in scans for value in scan.outlines}
     is_colour = any(scan.is_colour for scan in scans)
     ids = values - set(BORDERS)
@@ -125,7 +125,7 @@ def _meaning(examples: list[Example], scans: list[_Scan], place: Place) -> tuple
 
 
 def _regions(outline: segmentation.Segmentation, size: images.Size) -> list[segmentation.Segmentation]:
-    """Its connected components."""
+    """The connected components of a segmentation."""
     from scipy import ndimage
 
     numbered, count = ndimage.label(segmentation.to_mask(outline, size), np.ones((3, 3)))
@@ -133,7 +133,7 @@ def _regions(outline: segmentation.Segmentation, size: images.Size) -> list[segm
 
 
 def _only_name(names: list[str] | None, example: Example) -> str:
-    """Beside the background's, if that is listed."""
+    """The name of the single foreground class. `names` may also list the background."""
     if names and len(names) > 2:
         raise InputError(
             f"There are {len(names)} class names, but the ids in {example.files['mask']} do not say which is whose.",

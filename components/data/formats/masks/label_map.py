@@ -1,4 +1,4 @@
-"""The label files that name a layout's classes, and sometimes give their colours."""
+"""Reads label maps: files that give a layout's class names, and sometimes their colours."""
 
 import functools
 import json
@@ -39,7 +39,7 @@ Rows = list[dict[str, str]]  # each has a name, and may have an index or r, g an
 @dataclass(frozen=True)
 class LabelMap:
     names: list[str]
-    colours: list[int] | None = None  # packed
+    colours: list[int] | None = None  # packed as 0xRRGGBB
     origin: str = ""
 
 
@@ -53,7 +53,7 @@ def nearest(folder: Path, top: Path, log: ReadLog) -> LabelMap | None:
 
 
 def of_masks(examples: list[Example], data: Data, log: ReadLog) -> list[LabelMap | None]:
-    """Each example's own. Splits that were exported apart may number their classes differently."""
+    """The label map of each example. Splits that were exported separately may number their classes differently."""
     if data.classes:
         colours = [int(colour[1:], 16) for colour in data.colours or []]
         return [LabelMap(data.classes, colours or None, "data.classes")] * len(examples)
@@ -71,10 +71,12 @@ def read(path: Path) -> LabelMap:
         by_index = {_byte(row["index"]) if "index" in row else place: row for place, row in enumerate(rows)}
         names = [by_index[index]["name"] if index in by_index else str(index) for index in range(max(by_index) + 1)]
         has_colours = len(names) == len(rows) and all({*"rgb"} <= row.keys() for row in rows)
-        colours = [int.from_bytes([_byte(by_index[i][part]) for part in "rgb"]) for i in range(len(rows) * has_colours)]
+        colours = None
+        if has_colours:
+            colours = [int.from_bytes([_byte(by_index[i][part]) for part in "rgb"]) for i in range(len(rows))]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is not a list of classes: {error}.", "Correct it, or set data.classes.") from None
-    return LabelMap(names, colours or None, str(path))
+    return LabelMap(names, colours, str(path))
 
 
 def _byte(text: str) -> int:

@@ -11,7 +11,7 @@ from striate.components.data.rasters import PLAIN, Raster
 from striate.configs.errors import InputError
 
 NO_DATA = 2**24  # stands for negative values and NaN, and is no colour's code
-FEW_VALUES = 8  # a mask with more is looked at for blur
+FEW_VALUES = 8  # a mask with more distinct values is checked for blur
 BLUR_CURE = "Export masks as PNG from the labelling tool, never as JPEG, and resize them only by nearest neighbour."
 
 
@@ -46,7 +46,7 @@ def decode(data: bytes) -> MaskFile:
         return MaskFile(np.asarray(image.getchannel(0)), palette, False, is_lossy)
     pixels = np.asarray(image.convert("L" if image.mode in ("1", "L") else "RGBA"))
     if pixels.ndim == 3:
-        pixels = pixels[..., :3] * (pixels[..., 3:] > 0)  # what is painted on a clear layer stands on black
+        pixels = pixels[..., :3] * (pixels[..., 3:] > 0)  # transparent pixels become black
         if (pixels[..., 0] != pixels[..., 1]).any() or (pixels[..., 1] != pixels[..., 2]).any():
             return MaskFile(pack_rgb(pixels), None, True, is_lossy)
         pixels = pixels[..., 0]
@@ -72,7 +72,7 @@ def read(path: str | Path) -> MaskFile:
 
 
 def align_to_image(codes: np.ndarray, size: images.Size, orientation: int, paths: dict[str, str]) -> np.ndarray:
-    """The mask, laid over the upright image of `size`. One drawn on a photo's stored pixels is turned with it."""
+    """Aligns the mask with the upright image of `size`. One drawn before EXIF rotation is rotated to match."""
     own = (codes.shape[1], codes.shape[0])
     if own == size:
         return codes
@@ -93,13 +93,13 @@ def unpack_rgb(code: int) -> list[int]:
 
 
 def distinct(codes: np.ndarray) -> np.ndarray:
-    """Sorted. Masks are mostly long runs, so only the first code of each run is looked at."""
+    """The sorted unique codes. Masks are mostly long runs, so only the first code of each run is read."""
     flat = codes.ravel()
     return np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))
 
 
 def solid(codes: np.ndarray) -> np.ndarray:
-    """The codes that fill a patch somewhere. One that blur made up lies only in threads along the edges."""
+    """The codes that survive a 4-neighbour erosion. Codes made by blur occur only in thin lines along edges."""
     centre = codes[1:-1, 1:-1]
     around = (codes[:-2, 1:-1], codes[2:, 1:-1], codes[1:-1, :-2], codes[1:-1, 2:])
     inside = centre[np.logical_and.reduce([centre == side for side in around])]
@@ -107,7 +107,7 @@ def solid(codes: np.ndarray) -> np.ndarray:
 
 
 def is_blurred(mask: MaskFile, values: np.ndarray) -> bool:
-    """`values` are its distinct ones."""
+    """`values` are the mask's unique values."""
     if mask.is_lossy or len(values) <= FEW_VALUES:
         return mask.is_lossy
     return len(solid(mask.values)) < len(values) / 2

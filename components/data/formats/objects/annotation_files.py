@@ -1,4 +1,4 @@
-"""What the formats that label many images in one file have in common."""
+"""Shared code for formats that annotate many images in one file."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -9,15 +9,15 @@ from striate.configs.errors import InputError
 
 
 def merge_files(by_file: dict[Path, list[Example]], log: ReadLog) -> list[Example]:
-    """A file of everything often lies beside the files of its splits, and gives way to them."""
+    """Merges annotation files. Per-split files take precedence over a file that covers the whole data set."""
     examples = []
     first_seen: dict[str, tuple[Path, Example]] = {}
-    passed_over = defaultdict(list)
+    overridden = defaultdict(list)
     for path, labelled in sorted(by_file.items(), key=lambda item: not any(example.split for example in item[1])):
         for example in labelled:
             first_path, first = first_seen.setdefault(example.path, (path, example))
             if first_path != path and first.split and not example.split:
-                passed_over[path].append(example.path)
+                overridden[path].append(example.path)
             elif first_path != path and (not first.split or _label_of(first) != _label_of(example)):
                 raise InputError(
                     f"{first_path} and {path} both label {example.path}.",
@@ -25,7 +25,7 @@ def merge_files(by_file: dict[Path, list[Example]], log: ReadLog) -> list[Exampl
                 )
             else:
                 examples.append(example)
-    for path, images in passed_over.items():
+    for path, images in overridden.items():
         log.choose(f"{path} gives way to the files of the splits, for the {len(images)} images that they share.")
     return examples
 

@@ -1,4 +1,4 @@
-"""Whether a box's last two numbers are its size or its far corner. Converters mix the two up, for a whole data set."""
+"""Infers whether boxes are xywh or xyxy. Converters mix the two up, always for a whole data set."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +16,7 @@ NAMES = {"xywh": "a corner, a width and a height", "xyxy": "two corners"}
 
 
 def settle(examples: list[Example], place: Place, usual: str, source: object) -> None:
-    """Turns each object's four `numbers` into its `box`. `usual` is what the format's documentation says."""
+    """Converts each object's four `numbers` to an xyxy `box`. `usual` is the format's documented convention."""
     boxed = [(obj, example) for example in examples for obj in example.target["objects"] if "numbers" in obj]
     if not boxed:
         return
@@ -73,7 +73,7 @@ def _inferred(
 
 
 def _bounds(outline: Any) -> list[float]:
-    """NaN unless it is made of polygons. A malformed one is reported later."""
+    """The polygons' bounding box, or NaN for any other segmentation. A malformed one is reported later."""
     try:
         return [*map(float, segmentation.bounding_box(outline, (0, 0)))] if isinstance(outline, list) else [np.nan] * 4
     except (ValueError, TypeError):

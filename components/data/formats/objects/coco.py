@@ -86,7 +86,7 @@ def _examples(path: Path, document: dict[str, Any], place: Place, finder: ImageF
 
 
 def _categories(path: Path, listed: list[dict[str, Any]]) -> dict[str, tuple[str, Any]]:
-    """Each name and id, by `_key`."""
+    """Each category's name and id, indexed by `_key` of the id."""
     categories: dict[str, tuple[str, Any]] = {}
     for category in listed:
         name = str("" if category["name"] is None else category["name"]).strip()
@@ -114,11 +114,11 @@ def _object(annotation: dict[str, Any]) -> dict[str, Any]:
 def _settle_crowds(examples: list[Example], place: Place) -> None:
     """In COCO, iscrowd marks a region to ignore. CVAT also sets it on every mask that was painted with a brush."""
     objects = [obj for example in examples for obj in example.target["objects"]]
-    painted = [obj for obj in objects if isinstance(obj["segmentation"], dict)]
-    is_brush_work = bool(painted) and all(obj["iscrowd"] and obj["is_from_cvat"] for obj in painted)
+    rle_objects = [obj for obj in objects if isinstance(obj["segmentation"], dict)]
+    is_brush_work = bool(rle_objects) and all(obj["iscrowd"] and obj["is_from_cvat"] for obj in rle_objects)
     if is_brush_work and not place.data.crowds:
         place.log.choose(
-            f"The {len(painted)} masks with iscrowd=1 are single objects, as CVAT marks all brush work so. "
+            f"The {len(rle_objects)} masks with iscrowd=1 are single objects, as CVAT marks all brush work so. "
             "If they are crowds, add data.crowds=ignore."
         )
     is_single_by_class = defaultdict(list)

@@ -115,5 +115,5 @@ def _shape(node: Element, size: Size) -> shapes.Shape | None:
     shapes.require_sane((width, height))
     if sum(runs) != width * height or min(runs) < 0:
         raise ValueError("a mask's runs do not fill its box")
-    covered = np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width)
-    return shapes.patch(covered, left, top, size)
+    mask = np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width)
+    return shapes.patch(mask, left, top, size)

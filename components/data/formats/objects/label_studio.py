@@ -126,7 +126,7 @@ def _from_minimal(task: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _shape(value: dict[str, Any], size: Size | None) -> shapes.Shape | None:
-    """Places are in percent. A rectangle turns about its first corner, and an ellipse about its centre."""
+    """Coordinates are in percent. A rectangle rotates about its first corner, and an ellipse about its centre."""
     scale = np.divide(size or (1, 1), 100)
     degrees = float(value.get("rotation") or 0)
     if (degrees or "rle" in value) and not size:

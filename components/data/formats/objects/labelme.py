@@ -93,6 +93,6 @@ def _shape(drawn: dict[str, Any], size: images.Size) -> shapes.Shape | None:
         centre, edge = points.tolist()
         return shapes.ellipse(centre, [math.dist(centre, edge)] * 2)
     if kind == "mask":
-        covered = images.load_pixels(images.open_image(base64.b64decode(drawn["mask"]))).convert("L")
-        return shapes.patch(np.asarray(covered), int(points[0, 0]), int(points[0, 1]), size)
+        mask = images.load_pixels(images.open_image(base64.b64decode(drawn["mask"]))).convert("L")
+        return shapes.patch(np.asarray(mask), int(points[0, 0]), int(points[0, 1]), size)
     return shapes.polygon(points) if kind in ("polygon", "oriented_rectangle", "rotation") else None

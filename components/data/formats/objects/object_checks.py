@@ -1,8 +1,8 @@
-"""Brings objects from any format into the upright image's pixels, repairing what has only one reading.
+"""Converts objects from any format to the upright image's pixel coordinates, and repairs unambiguous errors.
 
 A checked target is {"size": [width, height], "objects": [...]}. An object has a `label`, a `box` (x1, y1, x2, y2),
 `crowd`, `area`, and a `segmentation` that may be None. One with a higher `layer` was drawn on top.
-Sound annotations pass through unchanged.
+Valid annotations pass through unchanged.
 """
 
 import math
@@ -23,7 +23,7 @@ from striate.components.data.formats.read_log import ReadLog
 from striate.components.data.renaming import Renaming
 from striate.configs.errors import InputError
 
-SLACK = 2  # pixels by which a box may pass the edge without being worth a word
+SLACK = 2  # pixels by which a box may exceed the image without a warning
 
 
 def check_all(examples: list[Example], renaming: Renaming, log: ReadLog) -> None:
@@ -36,7 +36,7 @@ def check_all(examples: list[Example], renaming: Renaming, log: ReadLog) -> None
     headers = list(parallel.parallel_map(lambda example: images.header(example.path), examples))
     unsure = []
     for example, header in zip(examples, headers, strict=True):
-        if header is None:  # preprocessing sets it aside
+        if header is None:  # unreadable; preprocessing skips it
             example.target = {"size": [0, 0], "objects": []}
             continue
         checker = Checker(example, *header, findings)
@@ -81,7 +81,7 @@ class Checker:
         box = obj.get("box")
         is_crowd = obj.get("crowd", False)
         try:
-            outline = self._outline(obj.get("segmentation"), name)
+            shape = self._outline(obj.get("segmentation"), name)
             if (
                 obj["label"] == ""
                 or tables.is_error(obj["label"] or "")
@@ -98,23 +98,23 @@ class Checker:
                 self._note(f"the corners of {name} are the wrong way round; swapped them")
             corners = np.reshape(self._moved(box), (2, 2))
             box = [*corners.min(0).tolist(), *corners.max(0).tolist()]
-        if outline and not (box and self._is_visible(box)):
+        if shape and not (box and self._is_visible(box)):
             if box:
                 self._note(f"the box of {name} is empty or outside the image; took the outline's")
-            box = segmentation.bounding_box(outline, self.size)
+            box = segmentation.bounding_box(shape, self.size)
         if not box or not self._is_visible(box):
             self._note(f"left out {name}, which is empty or outside the image")
             return None
         if min(box[:2]) < -SLACK or box[2] > self.size[0] + SLACK or box[3] > self.size[1] + SLACK:
             self._note(f"the box of {name} passes the image's edge; clipped it")
             box = clip_box(box, self.size)
-        if obj.get("segmentation") and not outline:
+        if obj.get("segmentation") and not shape:
             self._note(f"{name} has no outline left, so its box counts as neither object nor background")
             is_crowd = True
         area = obj.get("area") if self.stated == self.size else None
         if not (area and math.isfinite(area)):
-            area = segmentation.area(outline, self.size) if outline else (box[2] - box[0]) * (box[3] - box[1])
-        checked = {"label": obj["label"], "box": box, "crowd": is_crowd, "area": area, "segmentation": outline}
+            area = segmentation.area(shape, self.size) if shape else (box[2] - box[0]) * (box[3] - box[1])
+        checked = {"label": obj["label"], "box": box, "crowd": is_crowd, "area": area, "segmentation": shape}
         return checked | ({"layer": obj["layer"]} if obj.get("layer") else {})
 
     def _outline(self, outline: segmentation.Segmentation, name: str) -> segmentation.Segmentation:
@@ -144,8 +144,8 @@ class Checker:
             rle.decode(outline)  # refuses runs that overflow, which would hang pycocotools later
         if (width, height) == self.size and not self.is_turned:
             return outline
-        covered = images.upright(Image.fromarray(rle.decode(outline)), self.orientation if self.is_turned else 1)
-        return segmentation.from_mask(np.asarray(covered.resize(self.size, Image.Resampling.NEAREST)))
+        mask = images.upright(Image.fromarray(rle.decode(outline)), self.orientation if self.is_turned else 1)
+        return segmentation.from_mask(np.asarray(mask.resize(self.size, Image.Resampling.NEAREST)))
 
     def _moved(self, coordinates: list[float]) -> list[float]:
         if self.stated == self.size:
@@ -169,5 +169,5 @@ def clip_box(box: list[float], size: images.Size) -> list[float]:
 
 
 def _has_shape(size: images.Size, other: images.Size) -> bool:
-    """Whether one could be a resized copy of the other."""
+    """Whether the two sizes have the same aspect ratio, up to rounding."""
     return min(size) > 0 and abs(size[0] * other[1] - size[1] * other[0]) <= max(*size, *other)

@@ -1,4 +1,4 @@
-"""What labelling tools draw, as objects: a box, a polygon or run lengths, in pixels."""
+"""Converts the shapes that labelling tools draw to boxes, polygons or RLE masks, in pixels."""
 
 import math
 from collections import Counter, defaultdict
@@ -30,14 +30,14 @@ def is_crowd(attributes: dict[str, Any]) -> bool:
 
 
 def rotate_points(points: Any, degrees: float, pivot: Sequence[float]) -> np.ndarray:
-    """[N, 2], turned clockwise as the image is seen."""
+    """Points [N, 2], rotated clockwise on screen."""
     cos = math.cos(math.radians(degrees))
     sin = math.sin(math.radians(degrees))
     return (np.reshape(points, (-1, 2)) - pivot) @ [[cos, sin], [-sin, cos]] + pivot
 
 
 def box(corners: list[float], degrees: float = 0, pivot: Sequence[float] | None = None) -> Shape:
-    """The upright box round a rectangle that is turned about its centre, or about `pivot`."""
+    """The axis-aligned box around a rectangle that is rotated about its centre, or about `pivot`."""
     if not degrees:
         return {"box": corners}
     points = rotate_points(
@@ -57,7 +57,7 @@ def ellipse(centre: Sequence[float], radii: Sequence[float], degrees: float = 0)
 
 
 def patch(covered: np.ndarray, left: int, top: int, size: Size) -> Shape:
-    """A mask that covers part of an image of `size`."""
+    """Pastes a mask at (left, top) into an image of `size`, and encodes it as RLE."""
     require_sane(size)
     whole = np.zeros(size[::-1], np.uint8, order="F")
     target = whole[max(top, 0) : max(top + covered.shape[0], 0), max(left, 0) : max(left + covered.shape[1], 0)]
@@ -71,7 +71,7 @@ def require_sane(size: Size) -> None:
 
 
 def merge_groups(objects: list[dict[str, Any]], groups: Sequence[Hashable], size: Size) -> list[dict[str, Any]]:
-    """Shapes of one label and one group are parts of one object. None is no group."""
+    """Merges shapes with the same label and group into one object. A group of None means ungrouped."""
     parts = defaultdict(list)
     for number, (obj, group) in enumerate(zip(objects, groups, strict=True)):
         parts[number if group is None else (obj["label"], group)].append(obj)
@@ -81,12 +81,12 @@ def merge_groups(objects: list[dict[str, Any]], groups: Sequence[Hashable], size
 def _merge(members: list[dict[str, Any]], size: Size) -> dict[str, Any]:
     merged = {key: value for key, value in members[0].items() if key not in ("box", "segmentation", "region")}
     merged["crowd"] = any(member.get("crowd") for member in members)
-    if not (drawn := [member["segmentation"] for member in members if member.get("segmentation")]):
+    if not (segmentations := [member["segmentation"] for member in members if member.get("segmentation")]):
         corners = np.reshape([member["box"] for member in members], (-1, 2))
         regions = [part for member in members for part in member.get("region", ())]
         return merged | {"box": [*corners.min(0).tolist(), *corners.max(0).tolist()], "region": regions}
-    polygons = [part for outline in drawn if isinstance(outline, list) for part in outline]
-    if not (masks := [outline for outline in drawn if isinstance(outline, dict)]):
+    polygons = [part for shape in segmentations if isinstance(shape, list) for part in shape]
+    if not (masks := [shape for shape in segmentations if isinstance(shape, dict)]):
         return merged | {"segmentation": polygons}
     clipped = [np.clip(part, 0, max(size)).tolist() for part in polygons if len(part) >= 6]
     masks += [segmentation.to_rle(clipped, size)] if clipped else []

@@ -23,7 +23,7 @@ CLASSES = [
 
 
 def colour(index: int) -> list[int]:
-    """VOC's palette deals an index's bits out to red, green and blue, from the top bit down."""
+    """VOC's palette spreads an index's bits over red, green and blue, from the top bit down."""
     return [sum(((index >> (3 * bit + channel)) & 1) << (7 - bit) for bit in range(3)) for channel in range(3)]
 
 
@@ -107,7 +107,7 @@ def _target(path: Path, place: Place) -> dict[str, Any] | None:
 
 
 def _object(node: ElementTree.Element) -> dict[str, Any]:
-    """VOC neither rewards nor punishes a `difficult` object. The attributes are CVAT's, and the polygon Roboflow's."""
+    """A `difficult` object is ignored in scoring. The attributes are from CVAT, and the polygon from Roboflow."""
     attributes = {one.findtext("name", ""): one.findtext("value") for one in node.findall("attributes/attribute")}
     points = [float(one.text or "") for one in node.findall("polygon/*") if re.fullmatch(r"[xy]\d+", one.tag)]
     return {

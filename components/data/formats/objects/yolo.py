@@ -1,4 +1,4 @@
-"""YOLO: a text file for each image, with a class number and a box or polygon in fractions on each line."""
+"""YOLO: a text file for each image, with a class number and a normalised box or polygon on each line."""
 
 import functools
 import math
@@ -28,7 +28,7 @@ def read(place: Place) -> list[Example]:
     configs = yolo_config.configs_in(place)
     if not configs and place.is_file:
         return []
-    if not configs and place.split:  # a split that is named outright has its names above it
+    if not configs and place.split:  # for a split given by its own path, look for data.yaml above it
         above = (folder / name for folder in place.root.parents[:2] for name in ("data.yaml", "data.yml"))
         if path := next(filter(place.log.is_file, above), None):
             return _undeclared(place, place.root, YoloConfig.read(path, place))
@@ -68,7 +68,7 @@ def _labels_folder(images: Path) -> Path:
 
 
 def _undeclared(place: Place, root: Path, config: YoloConfig | None) -> list[Example]:
-    """Every folder that has labels, in the splits that lists such as Darknet's train.txt, or the folders, give."""
+    """Reads every folder that has labels. Splits come from lists such as Darknet's train.txt, or from folder names."""
     files = place.below(root)
     beside = pairing.counterparts(root, place.log) if place.split and not _texts(files) else []
     texts = _texts([*files, *(path for folder in beside for path in place.below(folder))])
@@ -103,7 +103,7 @@ def _texts(files: list[str]) -> list[str]:
 
 
 def _report_spare(texts: list[str], pairs: dict[str, str], place: Place) -> None:
-    """A label whose image is there, but was not listed, is not spare."""
+    """Reports label files without an image. One whose image exists but is not listed is not reported."""
     unpaired = set(texts) - set(pairs.values())
     if unpaired:
         folders = {Path(image).parent for image in pairs}
@@ -148,7 +148,7 @@ def _examples(
 
 
 def _refuse_keypoints(examples: list[Example]) -> None:
-    """A box with keypoints can pass for a polygon. Its flags of visibility give it away."""
+    """A box with keypoints can look like a polygon, but is recognised by its visibility flags."""
     rows = [
         (obj["segmentation"][0], example)
         for example in examples

@@ -64,7 +64,7 @@ class YoloConfig:
 
 
 def configs_in(place: Place) -> list[YoloConfig]:
-    """The outermost ones. Each speaks for its own folder, and those of old training runs lie further in."""
+    """The outermost config files. Each covers its own folder; deeper ones are left by old training runs."""
     if place.is_file:
         return [YoloConfig.read(path, place) for path in place.with_suffix(".yaml", ".yml")]
     by_folder: dict[Path, list[Path]] = {}
@@ -106,7 +106,7 @@ def _root(config: YoloConfig, place: Place) -> Path:
     path = Path(written.strip().replace("\\", "/")).expanduser()
     if place.log.is_dir(declared := _joined(folder, path)):
         return declared
-    if path.name != folder.name:  # or it only says how Ultralytics gets here from its own folder
+    if path.name != folder.name:  # otherwise it is just this folder, relative to Ultralytics' datasets folder
         message = f"{config.path} has path: {written}, which does not exist, so the data is looked for beside it."
         place.log.report("moved_data", message, [config.path])
     return folder
@@ -139,13 +139,13 @@ def listed_images(path: Path, split: str | None, root: Path, place: Place) -> li
 
 
 def _located(entry: str, root: Path, place: Place) -> Path | None:
-    """As written; or without the start of another machine's path, or Roboflow's `../`. Only the latter stays inside."""
+    """Tries the path as written, then below the root without another machine's prefix or Roboflow's `../`."""
     parts = [part for part in entry.split("/") if part not in ("", ".", "..")]
-    telling = [index for index, part in enumerate(parts) if not pairing.IMAGE_FOLDER.fullmatch(part)]
-    inside = [root.joinpath(*parts[start:]) for start in range(telling[-1] + 1 if telling else 1)]
+    specific = [index for index, part in enumerate(parts) if not pairing.IMAGE_FOLDER.fullmatch(part)]
+    inside = [root.joinpath(*parts[start:]) for start in range(specific[-1] + 1 if specific else 1)]
     written = _joined(root, Path(entry))
-    # Roboflow's ../train/images means the folder beside the file, even if there is a namesake above.
-    candidates = [inside[0], written, *inside[1:]] if entry.startswith("../") and telling else [written, *inside]
+    # Roboflow's ../train/images means the folder beside the file, even if there is one of that name above.
+    candidates = [inside[0], written, *inside[1:]] if entry.startswith("../") and specific else [written, *inside]
     return next((path for path in candidates if place.log.is_dir(path) or place.log.is_file(path)), None)
 
 
