@@ -82,7 +82,7 @@ class DilatedHead(keras.Layer):
 
 
 class LightHead(keras.Layer):
-    """A top-down decoder to stride 4. It narrows as the maps grow, so that each level costs about the same."""
+    """A top-down decoder to stride 4. Channels shrink as resolution grows, so each level costs about the same."""
 
     stride = 4
     WIDTHS = ((4, 96, 64), (3, 64, 32), (2, 32, 32))  # level, width of the sum, width after mixing

@@ -1,6 +1,6 @@
-"""Classifiers of fixed features, whose weights are fitted outright instead of by the training loop.
+"""Classifiers on fixed features, whose weights are fitted directly instead of by the training loop.
 
-B batch, D features, C classes, N remembered examples.
+B batch, D features, C classes, N stored examples.
 """
 
 from typing import Any
@@ -55,9 +55,9 @@ class ShallowHead(WeightedLayer):
         scores = self._linear("scores", tf.nn.relu(x) if self.kind == "mlp" else x)
         if self.kind != "knn":
             return scores
-        # Here the scores are [B, N], and fall with the distance from each remembered example.
+        # Here the scores are [B, N], and fall with the distance from each stored example.
         count = min(NEIGHBOURS, scores.shape[1])
         labels = tf.gather(self.parts["labels"].value, tf.math.top_k(scores, count).indices)
         votes = tf.cast(tf.equal(labels[..., None], np.arange(self.classes, dtype=np.float32)), tf.float32)
-        nearness = 1 + 1e-2 * 0.5 ** np.arange(count, dtype=np.float32)[:, None]  # settles ties
+        nearness = 1 + 1e-2 * 0.5 ** np.arange(count, dtype=np.float32)[:, None]  # breaks ties
         return tf.math.log(tf.reduce_sum(votes * nearness, 1) + 1e-2)

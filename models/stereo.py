@@ -1,9 +1,9 @@
 """Disparity regression after GC-Net (Kendall and others, 2017), made small enough to train on a CPU.
 
 Shared 2D features, a cost volume, a 3D encoder and decoder, and a soft argmin. Three things differ from the paper. The
-volume holds correlations, not features side by side, so matching need not be learnt from scratch. A backbone looks at
-the left view and gates the 3D features. And the soft argmin spans only the best match's neighbours, since the mean
-of a bimodal distribution fits neither mode.
+volume holds correlations, not concatenated features, so matching need not be learnt from scratch. A backbone on the
+left view gates the 3D features. And the soft argmin spans only the best match's neighbours, since the mean of a
+bimodal distribution fits neither mode.
 
 B batch, H W pixels, h w cells at `STRIDE`, D levels of disparity, C channels.
 """
@@ -27,7 +27,7 @@ from striate.models.network import Network, named_inputs, serializable
 STRIDE = 2
 DISPARITY_STEP = 32  # a search range is a multiple of this, so that the volume halves evenly
 FEATURES = 32
-WIDTHS = (8, 16, 32, 48)  # of the volume, as it halves
+WIDTHS = (8, 16, 32, 48)  # the cost volume's channels at each scale
 
 
 @serializable
@@ -95,7 +95,7 @@ class StereoNetwork(Network):
 
 
 def cost_volume(left: tf.Tensor, right: tf.Tensor, levels: int, groups: int) -> tf.Tensor:
-    """[B, h, w, D, groups]: at level d, the products of left[x] and right[x + levels - d], summed by group."""
+    """Group-wise correlation [B, h, w, D, groups]: level d pairs left[x] with right[x + levels - d]."""
     count, height, width, depth = shape_of(left)
     sums = tf.cast(np.repeat(groups * np.eye(groups, dtype=np.float32), depth // groups, 0), left.dtype)
     left, right = (tf.reshape(x, (count * height, -1)) for x in (left, right))  # slices of a matrix cost far less

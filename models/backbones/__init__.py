@@ -16,7 +16,7 @@ class Entry:
     arguments: dict[str, Any] = field(default_factory=dict)
     quantises: bool = False  # whether int8 is worth trying by default
     has_pyramid: bool = True
-    activation: str = "relu"  # that its published weights were trained with
+    activation: str = "relu"  # the activation that its published weights were trained with
 
 
 BACKBONES = {
@@ -39,9 +39,8 @@ BACKBONES = {
     "vgg16": Entry("striate.models.backbones.classic.vgg", "timm/vgg16.tv_in1k", {"depth": 16}),
     "vgg19": Entry("striate.models.backbones.classic.vgg", "timm/vgg19.tv_in1k", {"depth": 19}),
 }
-IMPORT_PATH = re.compile(
-    r"(?P<module>\w+(\.\w+)*):(?P<function>\w+)"
-)  # MODULE:FUNCTION, of a user's own network or loss
+# MODULE:FUNCTION, for a custom network or loss.
+IMPORT_PATH = re.compile(r"(?P<module>\w+(\.\w+)*):(?P<function>\w+)")
 
 
 class BackboneError(Exception):

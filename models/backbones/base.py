@@ -1,4 +1,4 @@
-"""The contract between a backbone and the heads that sit on it."""
+"""The interface between a backbone and its heads."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -33,7 +33,7 @@ class BackboneOptions:
 
     @property
     def relu_or_override(self) -> str:
-        """The activation of a network whose own is ReLU."""
+        """The activation for a network whose default is ReLU."""
         return self.activation or "relu"
 
     def conv(self, name: str, inputs: int, outputs: int, size: int = 1, **more: Any) -> Conv:
@@ -112,7 +112,7 @@ class Backbone(WeightedLayer):
         self.std.assign(std)
 
     def freeze(self, stages: int) -> None:
-        """Stops the layers up to the stride 2**stages from learning, or at `FREEZE_ALL` the whole backbone."""
+        """Freezes the layers up to the stride 2**stages, or at `FREEZE_ALL` the whole backbone."""
         raise NotImplementedError
 
     def convert_published(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -17,7 +17,7 @@ GROWTH = 32
 
 
 class DenseLayer(keras.Layer):
-    """Adds `GROWTH` channels to all those before it."""
+    """Concatenates `GROWTH` new channels to its input."""
 
     def __init__(self, name: str, inputs: int, dilation: int, options: BackboneOptions) -> None:
         super().__init__(name=name)

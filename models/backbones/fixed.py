@@ -1,4 +1,4 @@
-"""Features that learn nothing, for baselines: the pixels themselves, and a bank of classic filters."""
+"""Fixed features for baselines: raw pixels, and a bank of classic filters."""
 
 import functools
 
@@ -45,20 +45,20 @@ def kernels() -> np.ndarray:
         for length in WAVELENGTHS
         for angle in np.arange(WAVE_DIRECTIONS) * np.pi / WAVE_DIRECTIONS
     ]
-    gabors = np.array([(wave - np.sum(wave * window)) * window for wave, window in waves])  # blind to plain brightness
+    gabors = np.array([(wave - np.sum(wave * window)) * window for wave, window in waves])  # zero DC response
     grey = np.stack([sobel, sobel.T, *gabors.real, *gabors.imag], 2)[:, :, None].repeat(3, 2) / 3
     return np.concatenate([gaussian(1.0)[..., None, None] * np.eye(3), grey], 3).astype(np.float32)
 
 
 def responses(pixels: tf.Tensor) -> tf.Tensor:
-    """By cell: blurred colour, edge strength across and down, Gabor energy, and a histogram of gradient directions."""
+    """Per cell: blurred colour, x and y edge magnitude, Gabor energy, and a histogram of oriented gradients."""
     padded = tf.pad(tf.cast(pixels, tf.float32), [[0, 0], [RADIUS, RADIUS], [RADIUS, RADIUS], [0, 0]], "REFLECT")
     gabors = len(WAVELENGTHS) * WAVE_DIRECTIONS
     colour, gradient, even, odd = tf.split(tf.nn.conv2d(padded, kernels(), 1, "VALID"), [3, 2, gabors, gabors], 3)
     angles = np.arange(BINS) * np.pi / BINS
     edge = float(np.cos(np.pi / BINS))
     along = tf.abs(tf.nn.conv2d(gradient, np.array([[[np.cos(angles), np.sin(angles)]]], np.float32), 1, "VALID"))
-    # A gradient votes by its strength, for the bins within one bin's width of its direction.
+    # Each gradient votes, weighted by its magnitude, for the bins within one bin width of its orientation.
     votes = tf.nn.relu(along - edge * tf.sqrt(tf.reduce_sum(gradient * gradient, 3, keepdims=True) + 1e-12))
     histograms = adaptive_avg_pool(votes, CELLS, CELLS) / (1 - edge)
     histograms *= tf.math.rsqrt(tf.reduce_sum(histograms * histograms, 3, keepdims=True) + 1e-3)

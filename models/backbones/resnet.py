@@ -45,7 +45,7 @@ def _block(
     """`shape` gives the width and kernel size of each convolution."""
     convs = []
     width = inputs
-    striding = [size for _, size in shape].index(3) + 1
+    strided_conv = [size for _, size in shape].index(3) + 1
     for number, (outputs, size) in enumerate(shape, 1):
         convs.append(
             options.conv(
@@ -53,7 +53,7 @@ def _block(
                 width,
                 outputs,
                 size,
-                stride=stride if number == striding else 1,
+                stride=stride if number == strided_conv else 1,
                 dilation=dilation if size > 1 else 1,
                 norm=f"{name}.bn{number}",
                 **({"activation": None, "gamma": 0.0} if number == len(shape) else {}),  # starts as the identity
@@ -62,6 +62,6 @@ def _block(
         width = outputs
     shortcut = None
     if stride > 1 or inputs != width:
-        place = f"{name}.downsample"
-        shortcut = options.conv(f"{place}.0", inputs, width, stride=stride, norm=f"{place}.1", activation=None)
+        prefix = f"{name}.downsample"
+        shortcut = options.conv(f"{prefix}.0", inputs, width, stride=stride, norm=f"{prefix}.1", activation=None)
     return Residual(Sequential(*convs), shortcut, activations.standalone(options.relu_or_override, name, width))

@@ -10,7 +10,7 @@ Activation = Callable[[tf.Tensor], tf.Tensor]
 
 
 def hard_sigmoid(x: tf.Tensor) -> tf.Tensor:
-    # Not `x + 3`: tf2onnx takes a number added to a convolution for its bias, and crashes.
+    # Not `x + 3`: tf2onnx mistakes a scalar added to a convolution for its bias, and crashes.
     return tf.nn.relu6(x - -3.0) * (1 / 6)
 
 
@@ -48,7 +48,7 @@ FIXED: dict[str, Activation] = {
 
 
 def resolve(kind: Activation | str | None, name: str, width: int) -> Activation | None:
-    """The activation of the layer `name`. A function stands for itself."""
+    """Resolves the activation of the layer `name`. A function is returned unchanged."""
     if not isinstance(kind, str):
         return kind
     return PReLU(name, width) if kind == "prelu" else FIXED[kind]
@@ -60,10 +60,10 @@ def outputs_per_unit(kind: Activation | str | None) -> int:
 
 
 def standalone(kind: str, name: str, width: int) -> Activation | None:
-    """For a place that no linear layer precedes, such as after a residual sum. Maxout has nothing to choose there."""
+    """An activation with no linear layer before it, as after a residual sum. Maxout becomes the identity there."""
     return None if kind == "maxout" else resolve(kind, name, width)
 
 
 def he_gain(kind: Activation | str | None) -> float:
-    """He's factor of two makes up for the half of the signal that a rectifier drops."""
+    """The variance gain of He initialisation: 2 compensates for the half of the signal that a rectifier drops."""
     return 1.0 if kind in ("tanh", "maxout") else 2.0

@@ -14,7 +14,7 @@ MOMENTUM = 0.9
 
 
 class BatchNormLayer(WeightedLayer):
-    """The batch norm of a layer that has one."""
+    """A base class for layers that may include batch norm."""
 
     norm_mode: NormMode | None = None
 
@@ -29,23 +29,23 @@ class BatchNormLayer(WeightedLayer):
         return training and self.trainable and self.norm_mode in ("train", "sync")
 
     def fold_norm(self) -> tuple[tf.Tensor, tf.Tensor]:
-        """The scale and offset that the norm comes to while its statistics stand still."""
+        """The scale and offset that the norm reduces to with its running statistics."""
         scale = self.gamma.value * tf.math.rsqrt(self.variance.value + EPSILON)
         return scale, self.bias.value - self.mean.value * scale
 
     def normalise(self, x: tf.Tensor) -> tf.Tensor:
-        """By the statistics of this batch, [B, H, W, C]."""
+        """Normalises [B, H, W, C] with batch statistics, and updates the running ones."""
         gamma = self.gamma.value
         bias = self.bias.value
         if self.norm_mode == "sync":
             replica = tf.distribute.get_replica_context()
-            wide = tf.cast(x, tf.float32)
-            mean = replica.all_reduce("MEAN", tf.reduce_mean(wide, (0, 1, 2)))
-            variance = replica.all_reduce("MEAN", tf.reduce_mean(tf.square(wide - mean), (0, 1, 2)))
-            y = tf.cast(tf.nn.batch_normalization(wide, mean, variance, bias, gamma, EPSILON), x.dtype)
+            x_float32 = tf.cast(x, tf.float32)
+            mean = replica.all_reduce("MEAN", tf.reduce_mean(x_float32, (0, 1, 2)))
+            variance = replica.all_reduce("MEAN", tf.reduce_mean(tf.square(x_float32 - mean), (0, 1, 2)))
+            y = tf.cast(tf.nn.batch_normalization(x_float32, mean, variance, bias, gamma, EPSILON), x.dtype)
             count = tf.cast(tf.reduce_prod(tf.shape(x)[:3]) * replica.num_replicas_in_sync, tf.float32)
-            variance *= count / tf.maximum(count - 1, 1)  # as the fused kernel reports it
-        else:  # Keras's own layer does not reach the fused kernel
+            variance *= count / tf.maximum(count - 1, 1)  # Bessel's correction, as in the fused kernel
+        else:  # Keras's own layer does not use the fused kernel
             y, mean, variance = tf.compat.v1.nn.fused_batch_norm(x, gamma, bias, epsilon=EPSILON)
         for running, value in ((self.mean.value, mean), (self.variance.value, variance)):
             assign_here(running, MOMENTUM * running + (1 - MOMENTUM) * value)

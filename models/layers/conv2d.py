@@ -15,7 +15,7 @@ from striate.models.layers.convolution import conv2d
 class Conv(BatchNormLayer):
     """A convolution with symmetric padding, then batch norm (named by `norm`) or a bias, then an activation.
 
-    Unless batch statistics are being learnt, the norm is folded into the kernel, which saves a pass over the
+    Unless batch statistics are in use, the norm is folded into the kernel, which saves a pass over the
     feature map in each direction. Gradients still reach the norm's scale and offset through the fold.
     """
 
@@ -69,5 +69,5 @@ class Conv(BatchNormLayer):
         return self.activation(x) if self.activation else x
 
     def _convolve(self, x: tf.Tensor, kernel: tf.Tensor, is_learning: bool) -> tf.Tensor:
-        way = {"depthwise": self.depthwise, "on_cpu": "CPU" in self.kernel.value.device, "is_learning": is_learning}
-        return conv2d(x, kernel, self.stride, self.dilation, self.padding, **way)
+        options = {"depthwise": self.depthwise, "on_cpu": "CPU" in self.kernel.value.device, "is_learning": is_learning}
+        return conv2d(x, kernel, self.stride, self.dilation, self.padding, **options)

@@ -45,9 +45,9 @@ def _conv3d(x: tf.Tensor, kernel: tf.Tensor, stride: int, shape: list | None = N
 
 
 def _with_planar_gradient(convolve: functools.partial, stride: int, up: bool) -> functools.partial:
-    """oneDNN finds a 3D kernel's gradient with its reference code, which makes a whole step over ten times slower.
+    """Computes the kernel gradient as a 2D convolution's, by stacking three neighbouring rows as channels.
 
-    So three neighbouring rows are stacked as channels, which leaves a 2D problem.
+    oneDNN uses its reference code for a 3D kernel's gradient, which makes a whole step over ten times slower.
     """
 
     @tf.custom_gradient

@@ -1,4 +1,4 @@
-"""A 2D convolution, computed in whichever way is fastest for its shape and device. Every way gives the same result.
+"""A 2D convolution that picks the fastest implementation for its shape and device. All give the same result.
 
 B batch, H W input cells, h w output cells, K the kernel's side, C input channels, O output channels.
 """
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-MIN_PATCH_DEPTH = 32  # gathering narrower cells costs more than it saves
+MIN_PATCH_DEPTH = 32  # with fewer channels, im2col costs more than it saves
 MAX_PATCH_NUMBERS = 2**25
 
 
@@ -23,7 +23,7 @@ def conv2d(
     on_cpu: bool = True,
     is_learning: bool = False,
 ) -> tf.Tensor:
-    """Of [B, H, W, C] with `padding` zeros on every side. The margin is none, or the one that keeps the size."""
+    """Convolves [B, H, W, C] with `padding` zeros on every side. `padding` is 0, or the amount that keeps the size."""
     if x.shape[0] == 1 and on_cpu:
         # On AVX2, oneDNN gives a batch of one to its reference kernel, which is over 100 times slower.
         pair = tf.concat([x, x], 0)
@@ -35,7 +35,7 @@ def conv2d(
         # As a matrix product, the gradients need none of the layout changes that oneDNN's convolutions do.
         product = tf.reshape(x, (-1, x.shape[3])) @ tf.reshape(kernel, kernel.shape[2:])
         return tf.reshape(product, (*x.shape[:3], kernel.shape[3]))
-    if depthwise and dilation > 1:  # TensorFlow's CPU kernel cannot dilate, so spread the taps out
+    if depthwise and dilation > 1:  # TensorFlow's CPU kernel cannot dilate, so insert zeros in the kernel
         dilate = np.eye(2 * padding + 1, dtype=np.float32)[:, ::dilation]
         kernel = tf.einsum("ai,bj,ijcm->abcm", *[tf.cast(dilate, x.dtype)] * 2, kernel)
         dilation = 1
@@ -53,7 +53,7 @@ def conv2d(
 
     @tf.custom_gradient
     def with_patch_gradient(x: tf.Tensor, kernel: tf.Tensor) -> tuple:
-        """oneDNN takes up to twice as long over a kernel's gradient as one product of gathered patches does."""
+        """Computes the kernel gradient by im2col and one matmul. oneDNN's takes up to twice as long."""
 
         def gradients(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             patches = _patches(_zero_pad(x, padding), size, stride, dilation)
@@ -71,7 +71,7 @@ def _zero_pad(x: tf.Tensor, padding: int) -> tf.Tensor:
 
 
 def _patches(x: tf.Tensor, size: int, stride: int, dilation: int) -> tf.Tensor:
-    """[B h w, K K C]: what each output cell sees."""
+    """im2col: the input patch of each output cell, as [B h w, K K C]."""
     count, height, width, depth = x.shape
     offsets = dilation * np.arange(size, dtype=np.int32)
     rows, columns = (np.arange(0, n - offsets[-1], stride, dtype=np.int32)[:, None] + offsets for n in (height, width))

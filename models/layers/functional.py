@@ -11,12 +11,12 @@ def resize_like(x: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
 
 
 def upsample2x(x: tf.Tensor, training: bool) -> tf.Tensor:
-    """Nearest-neighbour upsampling. XLA has no gradient for the operator, which is the better one to export."""
+    """Nearest-neighbour upsampling. The resize op exports better, but XLA has no gradient for it."""
     _, height, width, depth = x.shape
     if not training:
         # The version 1 operator, because tf2onnx gives the other a mode that opset 13 withdrew.
-        wide = tf.compat.v1.image.resize_nearest_neighbor(tf.cast(x, tf.float32), (2 * height, 2 * width))
-        return tf.cast(wide, x.dtype)
+        upsampled = tf.compat.v1.image.resize_nearest_neighbor(tf.cast(x, tf.float32), (2 * height, 2 * width))
+        return tf.cast(upsampled, x.dtype)
     rows = tf.reshape(tf.concat([x, x], 3), (-1, 2 * width * depth))
     return tf.reshape(tf.concat([rows, rows], 1), (-1, 2 * height, 2 * width, depth))
 
@@ -26,12 +26,12 @@ def max_pool(x: tf.Tensor) -> tf.Tensor:
 
 
 def max_pool_3x3(x: tf.Tensor) -> tf.Tensor:
-    """3 x 3, halving. Zeros never win over what a ReLU gives, so they serve as padding."""
+    """3 x 3 max pooling with stride 2. Zero padding is safe, since inputs come from a ReLU and are not negative."""
     return tf.nn.max_pool2d(tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]]), 3, 2, "VALID")
 
 
 def adaptive_avg_pool(x: tf.Tensor, rows: int, columns: int) -> tf.Tensor:
-    """Averages a map of any static size onto so many cells, as PyTorch's adaptive pooling does."""
+    """Averages a map of any static size to `rows` x `columns`, as PyTorch's adaptive pooling does."""
     for axis, cells in ((1, rows), (2, columns)):
         if (side := x.shape[axis]) != cells:
             edges = np.arange(cells + 1) * side / cells
@@ -47,7 +47,7 @@ def adaptive_avg_pool(x: tf.Tensor, rows: int, columns: int) -> tf.Tensor:
 
 
 def shape_of(x: tf.Tensor) -> list:
-    """Its shape: numbers where they are known, and tensors elsewhere."""
+    """The shape, with ints for static dimensions and tensors for dynamic ones."""
     return [side or tf.shape(x)[axis] for axis, side in enumerate(x.shape)]
 
 

@@ -28,8 +28,8 @@ def pad_to_multiple(pixels: tf.Tensor, multiple: int, left: int = 0) -> tf.Tenso
     """Float [B, H, W, 3], zero-padded below and to the right up to a multiple, and by `left` columns on the left."""
     size = pixels.shape[1:3]
     size = np.array(size) if size.is_fully_defined() else tf.shape(pixels)[1:3]  # a static size stays static
-    spare = (multiple - size % multiple) % multiple
-    return tf.pad(tf.cast(pixels, tf.float32), [[0, 0], [0, spare[0]], [left, spare[1]], [0, 0]])
+    padding = (multiple - size % multiple) % multiple
+    return tf.pad(tf.cast(pixels, tf.float32), [[0, 0], [0, padding[0]], [left, padding[1]], [0, 0]])
 
 
 def resize_nearest(values: tf.Tensor, image: tf.Tensor) -> tf.Tensor:

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 
 def key_of(weight: keras.Variable) -> str:
-    """A variable's key in a weights file. Those of a user's own network are given one, as their names repeat."""
+    """A variable's key in a weights file. A custom backbone's variables get explicit keys, as their names repeat."""
     return getattr(weight, "key", weight.name)
 
 

@@ -13,7 +13,7 @@ class AnchorPlan:
 
 
 def plan(sizes: np.ndarray, finest_level: int, coarsest_level: int) -> AnchorPlan:
-    """From the heights and widths [N, 2] of the training objects on the canvas: two scales a level, three shapes."""
+    """Plans two scales per level and three aspect ratios, from the objects' sizes [N, 2] on the canvas."""
     sizes = np.maximum(sizes, 1)
     scales = np.sqrt(sizes.prod(1))
     aspects = sizes[:, 0] / sizes[:, 1]

@@ -1,4 +1,4 @@
-"""The head that names each region and corrects its box."""
+"""The box head: classifies each region and regresses its box."""
 
 import keras
 import numpy as np
@@ -13,7 +13,7 @@ WEIGHTS = (10.0, 10.0, 5.0, 5.0)
 
 
 class BoxHead(keras.Layer):
-    """One box correction serves all classes, which learns faster from little data. The background is class C."""
+    """Box regression is class-agnostic, which learns faster from little data. The background is class C."""
 
     def __init__(self, preset: Preset, classes: int, scene_width: int, canvas: tuple[int, int]) -> None:
         super().__init__(autocast=False)
@@ -37,8 +37,8 @@ class BoxHead(keras.Layer):
         x = self.first(tf.reshape(pooled, (-1, SIZE * SIZE * self.preset.width)))
         if self.preset.has_context:
             corners = regions / np.array(self.canvas * 2, np.float32)
-            place = tf.concat([4 * corners - 2, tf.math.log(boxes.sizes(corners) + 0.01) + 1.5], 2)
-            x += self.place(tf.cast(tf.reshape(place, (-1, 6)), x.dtype))
+            position = tf.concat([4 * corners - 2, tf.math.log(boxes.sizes(corners) + 0.01) + 1.5], 2)
+            x += self.place(tf.cast(tf.reshape(position, (-1, 6)), x.dtype))
             x = tf.reshape(tf.reshape(x, (-1, count, width)) + self.scene(scene)[:, None], (-1, width))
         x = self._activated(self.second(self._activated(x)))
         logits, deltas = (tf.cast(layer(x), tf.float32) for layer in (self.logits, self.deltas))
@@ -46,8 +46,8 @@ class BoxHead(keras.Layer):
 
     def _activated(self, x: tf.Tensor) -> tf.Tensor:
         if self.preset.is_normalised:
-            wide = tf.cast(x, tf.float32)
-            centred = wide - tf.reduce_mean(wide, 1, keepdims=True)
+            x_float32 = tf.cast(x, tf.float32)
+            centred = x_float32 - tf.reduce_mean(x_float32, 1, keepdims=True)
             x = tf.cast(centred * tf.math.rsqrt(tf.reduce_mean(centred * centred, 1, keepdims=True) + 1e-5), x.dtype)
         return tf.nn.relu(x)
 
@@ -63,8 +63,8 @@ class BoxHead(keras.Layer):
         is_positive = tf.cast(sampled.is_positive, tf.float32)
         classes = tf.where(sampled.is_positive, tf.gather(targets.classes, sampled.match, batch_dims=1), self.classes)
         cross_entropy = -tf.reduce_sum(tf.one_hot(classes, self.classes + 1) * tf.nn.log_softmax(logits), 2)
-        expected = boxes.encode(tf.gather(targets.boxes, sampled.match, batch_dims=1), regions, WEIGHTS)
-        error = tf.reduce_sum(tf.abs(deltas - expected), 2)
+        target_deltas = boxes.encode(tf.gather(targets.boxes, sampled.match, batch_dims=1), regions, WEIGHTS)
+        error = tf.reduce_sum(tf.abs(deltas - target_deltas), 2)
         used = tf.maximum(tf.reduce_sum(is_used, 1), 1)
         return {
             "class": tf.reduce_sum(cross_entropy * is_used, 1) / used,

@@ -31,7 +31,7 @@ def pairwise_iou(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
 
 
 def encode(boxes: tf.Tensor, references: tf.Tensor, weights: tuple[float, ...]) -> tf.Tensor:
-    """The shift of the centre, in reference sizes, and the log of the growth."""
+    """Box deltas: the centre offset in units of the reference's size, and the log size ratio."""
     size = tf.maximum(sizes(boxes), TINY)
     base = tf.maximum(sizes(references), TINY)
     shift = (boxes[..., :2] + size / 2 - references[..., :2] - base / 2) / base

@@ -1,4 +1,4 @@
-"""The head that outlines an object within its box."""
+"""The mask head: predicts an object's mask within its box."""
 
 import keras
 import numpy as np
@@ -25,7 +25,7 @@ class MaskHead(keras.Layer):
         # A 2 x 2 transposed convolution of stride 2 is a 1 x 1 convolution to four pixels' worth of channels.
         self.body = Sequential(*convs, Conv("mask.up", width, 4 * self.fine_width, activation=tf.nn.relu))
         self.logits = Conv("mask.logits", self.fine_width, classes, kernel=keras.initializers.RandomNormal(stddev=0.01))
-        # What all classes' masks have in common is learnt from every object, however rare its class.
+        # A class-agnostic term, added to every class's logits, so that rare classes learn from all objects.
         self.shared = Conv("mask.shared", self.fine_width, 1, kernel=keras.initializers.RandomNormal(stddev=0.01))
         self.built = True
 
@@ -39,7 +39,7 @@ class MaskHead(keras.Layer):
 
 
 def mask_targets(masks: tf.Tensor, whole_boxes: tf.Tensor, regions: tf.Tensor) -> tf.Tensor:
-    """True masks [N, m, m], each stretched over its own box, as the regions [N, 4] see them: [N, 28, 28], 0 to 1."""
+    """Resamples masks [N, m, m], each relative to its own box, onto the regions [N, 4]: [N, 28, 28] from 0 to 1."""
     stored = masks.shape[1]
     points = regions[:, :2, None] + boxes.sizes(regions)[..., None] * ((np.arange(SIDE, dtype=np.float32) + 0.5) / SIDE)
     points = (points - whole_boxes[:, :2, None]) / tf.maximum(boxes.sizes(whole_boxes), boxes.TINY)[..., None]

@@ -1,4 +1,4 @@
-"""Which anchors and regions stand for which objects, and which of them are trained on."""
+"""Matches anchors and regions to ground-truth objects, and samples those to train on."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ class Targets(NamedTuple):
     classes: tf.Tensor  # [B, G]
     is_object: tf.Tensor  # [B, G]; false for padding and ignore regions
     is_ignored: tf.Tensor  # [B, G]; crowds, and objects that a crop has mostly cut away
-    masks: tf.Tensor | None = None  # [B, G, m, m] from 0 to 255, each stretched over its entry of `whole_boxes`
+    masks: tf.Tensor | None = None  # [B, G, m, m] from 0 to 255, each relative to its entry of `whole_boxes`
     whole_boxes: tf.Tensor | None = None
 
 
@@ -20,7 +20,7 @@ class Sample(NamedTuple):
     """[B, N] each. Positives come first."""
 
     index: tf.Tensor  # into the candidates
-    match: tf.Tensor  # into the true objects
+    match: tf.Tensor  # into the ground-truth objects
     is_positive: tf.Tensor
     is_used: tf.Tensor
 
@@ -28,24 +28,24 @@ class Sample(NamedTuple):
 def match(
     candidates: tf.Tensor, targets: Targets, low: float, high: float, keep_best: bool = False
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """For candidates [B or 1, N, 4]: the best object of each, whether it is a positive, and whether a negative."""
+    """For candidates [B or 1, N, 4]: the index of each one's best object, and the positive and negative masks."""
     intersection = geometry.intersections(targets.boxes, candidates)  # [B, G, N], so that the long axis is innermost
     own_areas = tf.maximum(geometry.areas(candidates), geometry.TINY**2)[:, None]
     # Padding overlaps nothing, so it would tie as every candidate's best match.
-    overlap = (
+    iou = (
         intersection
         * tf.cast(targets.is_object, tf.float32)[..., None]
         / (geometry.areas(targets.boxes)[..., None] + own_areas - intersection)
     )
-    best = tf.reduce_max(overlap, 1)
+    best = tf.reduce_max(iou, 1)
     is_positive = best >= high
-    if keep_best:  # an object that no anchor fits well still gets the ones that fit it best
-        top = tf.maximum(tf.reduce_max(overlap, 2, keepdims=True), 1e-6)
-        is_positive |= tf.reduce_max(overlap - top, 1) >= 0
+    if keep_best:  # low-quality matches: every object gets its highest-IoU anchors
+        top = tf.maximum(tf.reduce_max(iou, 2, keepdims=True), 1e-6)
+        is_positive |= tf.reduce_max(iou - top, 1) >= 0
     in_ignored = (
         tf.reduce_max(intersection * tf.cast(targets.is_ignored, tf.float32)[..., None], 1) > 0.5 * own_areas[:, 0]
     )
-    return tf.argmax(overlap, 1, tf.int32), is_positive, (best < low) & ~is_positive & ~in_ignored
+    return tf.argmax(iou, 1, tf.int32), is_positive, (best < low) & ~is_positive & ~in_ignored
 
 
 def sample(

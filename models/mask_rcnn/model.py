@@ -21,7 +21,7 @@ from striate.models.network import Network, serializable
 REGION_IOU = 0.5
 NMS_IOU = 0.5
 MIN_SCORE = 0.05
-JITTER = np.array([0.15, 0.15, 0.3, 0.3], np.float32)  # the largest shift in box sizes, and log growth
+JITTER = np.array([0.15, 0.15, 0.3, 0.3], np.float32)  # the largest box deltas: centre offset and log scale
 
 XY = [1, 0, 3, 2]  # swaps (y1, x1, y2, x2) and (x1, y1, x2, y2)
 Tensors = dict[str, tf.Tensor]
@@ -72,8 +72,8 @@ class MaskRCNN(Network):
         """Detections for images of any size. Their boxes are (x1, y1, x2, y2), in the input's own pixels."""
         size = tf.cast(tf.shape(pixels)[1:3], tf.float32)
         extent = fit_size(size, self.canvas)
-        spare = np.array(self.canvas, np.int32) - tf.cast(extent, tf.int32)
-        padded = tf.pad(resize(pixels, tf.cast(extent, tf.int32)), [[0, 0], [0, spare[0]], [0, spare[1]], [0, 0]])
+        padding = np.array(self.canvas, np.int32) - tf.cast(extent, tf.int32)
+        padded = tf.pad(resize(pixels, tf.cast(extent, tf.int32)), [[0, 0], [0, padding[0]], [0, padding[1]], [0, 0]])
         detections = self.detect(tf.reshape(padded, (-1, *self.canvas, 3)), extent, min_score=min_score)
         return detections | {"boxes": tf.gather(detections["boxes"] * tf.tile(size / extent, [2]), XY, axis=2)}
 
@@ -115,7 +115,7 @@ class MaskRCNN(Network):
         return losses
 
     def _given_regions(self, targets: matching.Targets, uniform: Callable[..., tf.Tensor]) -> tf.Tensor:
-        """The true boxes, and jittered copies of random ones among them."""
+        """Extra proposals: the ground-truth boxes, and jittered copies of random ones among them."""
         exact = targets.boxes * tf.cast(targets.is_object, tf.float32)[..., None]
         if not self.preset.jittered:
             return exact
@@ -134,11 +134,11 @@ class MaskRCNN(Network):
 
         pooled = roi_align.roi_align(features, regions, self._levels(regions), mask_head.SIZE, self.preset.samples)
         logits = self.mask_head(pooled, matched(targets.classes), training=True)
-        expected = mask_head.mask_targets(
+        target_masks = mask_head.mask_targets(
             matched(targets.masks), matched(targets.whole_boxes), tf.reshape(regions, (-1, 4))
         )
         errors = tf.reshape(
-            tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(expected, logits), (1, 2)), regions.shape[:2]
+            tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(target_masks, logits), (1, 2)), regions.shape[:2]
         )
         # An object that has only a box has a blank mask, and adds nothing to this loss.
         has_mask = tf.reshape(tf.reduce_max(tf.cast(matched(targets.masks), tf.float32), (1, 2)) > 0, regions.shape[:2])

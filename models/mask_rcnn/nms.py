@@ -7,9 +7,9 @@ from striate.models.mask_rcnn.boxes import pairwise_iou
 
 
 def nms(boxes: tf.Tensor, threshold: float) -> tf.Tensor:
-    """Which of the boxes [B, N, 4], sorted best first, no better survivor overlaps by more than the threshold.
+    """A keep mask for boxes [B, N, 4], sorted by score: true unless a kept, higher-scoring box exceeds the IoU.
 
-    Each pass settles at least one more box, and in practice a handful of passes settle all.
+    It iterates to a fixed point. Each pass decides at least one more box, and in practice a few decide all.
     """
     order = np.arange(boxes.shape[1])
     suppresses = tf.cast((pairwise_iou(boxes, boxes) > threshold) & (tf.constant(order)[:, None] < order), tf.float32)

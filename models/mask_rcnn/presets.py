@@ -19,18 +19,18 @@ class Preset:
     width: int  # of the pyramid
     is_normalised: bool  # norm layers in the pyramid and box head, which allow a much higher learning rate
     smooths_finest: bool  # a 3 x 3 convolution at stride 4 costs more than the rest of the pyramid together
-    anchor_levels: tuple[int, int]  # the finest and coarsest that propose
+    anchor_levels: tuple[int, int]  # the finest and coarsest levels that have anchors
     anchor_iou: tuple[float, float]  # background below the first, object from the second
     anchors_sampled: int
     train_proposals: ProposalLimits
     test_proposals: ProposalLimits
-    jittered: int  # jittered copies of true boxes added to the proposals, so that the heads learn from the first step
+    jittered: int  # jittered ground-truth boxes added to the proposals, so that the heads learn from the first step
     regions: int  # sampled in each image for the box head
     positives: int  # at most, among them
     masked: int  # at most, among those, for the mask head
-    samples: int  # RoIAlign's samples along a bin
+    samples: int  # RoIAlign's sampling ratio
     box_width: int
-    box_weight: float  # of the box loss beside the class loss
+    box_weight: float  # the weight of the box loss relative to the class loss
     mask_convs: int
     has_context: bool  # the box head also sees the whole image's features and where the box lies
     passes: int  # of the box head in inference; a second pass rescores the refined box

@@ -1,7 +1,7 @@
 """Aligned RoIAlign across the pyramid's levels.
 
-Training gathers the four neighbours of each sample, which XLA compiles. Inference lays the levels out in one map
-and crops it, which exports as a single native RoiAlign node. The tests hold the two equal.
+Training gathers the four neighbours of each sample, which XLA compiles. Inference packs the levels into one map
+and crops it, which exports as a single native RoiAlign node. Tests check that the two agree.
 """
 
 import numpy as np
@@ -58,7 +58,7 @@ def roi_align(features: Pyramid, boxes: tf.Tensor, level: tf.Tensor, size: int, 
 
 
 class PackedPyramid:
-    """The levels one below another, each with its edge repeated once so that no sample sees its neighbour."""
+    """The levels stacked vertically, each padded by one replicated cell so that no sample reads another level."""
 
     def __init__(self, features: Pyramid) -> None:
         maps = [features[key] for key in sorted(features)]
@@ -67,9 +67,9 @@ class PackedPyramid:
         self.tops = np.cumsum([1, *(x.shape[1] + 2 for x in maps[:-1])]).astype(np.float32)
         strips = []
         for x in maps:
-            spare = maps[0].shape[2] - x.shape[2]
+            padding = maps[0].shape[2] - x.shape[2]
             x = tf.concat([x[:, :1], x, x[:, -1:]], 1)
-            strips.append(tf.pad(tf.concat([x[:, :, :1], x, x[:, :, -1:]], 2), [[0, 0], [0, 0], [0, spare], [0, 0]]))
+            strips.append(tf.pad(tf.concat([x[:, :, :1], x, x[:, :, -1:]], 2), [[0, 0], [0, 0], [0, padding], [0, 0]]))
         self.map = tf.cast(tf.concat(strips, 1), tf.float32)
 
     def roi_align(self, boxes: tf.Tensor, level: tf.Tensor, image: tf.Tensor, size: int, samples: int) -> tf.Tensor:

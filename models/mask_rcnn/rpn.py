@@ -50,13 +50,13 @@ class RegionProposalNetwork(keras.Layer):
         sampled = matching.sample(*matches, draws, count, count // 2)
         rpn_outputs = tf.gather(rpn_outputs, sampled.index, batch_dims=1)
         is_positive = tf.cast(sampled.is_positive, tf.float32)
-        expected = boxes.encode(
+        target_deltas = boxes.encode(
             tf.gather(targets.boxes, sampled.match, batch_dims=1), tf.gather(self.anchors, sampled.index), WEIGHTS
         )
         objectness = tf.nn.sigmoid_cross_entropy_with_logits(is_positive, rpn_outputs[..., 0]) * tf.cast(
             sampled.is_used, tf.float32
         )
-        error = tf.reduce_sum(tf.abs(rpn_outputs[..., 1:] - expected), 2) * is_positive
+        error = tf.reduce_sum(tf.abs(rpn_outputs[..., 1:] - target_deltas), 2) * is_positive
         return {"objectness": tf.reduce_sum(objectness, 1) / count, "anchor_box": tf.reduce_sum(error, 1) / count}
 
     def proposals(self, rpn_outputs: tf.Tensor, training: bool) -> tf.Tensor:

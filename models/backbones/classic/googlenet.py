@@ -12,7 +12,7 @@ from striate.models.layers.containers import Sequential
 from striate.models.layers.dense import Dense
 from striate.models.layers.functional import adaptive_avg_pool, flatten, global_avg_pool, max_pool_3x3
 
-# By pyramid level, the paper's widths: 1 x 1; before and of 3 x 3; before and of 5 x 5; after the pool.
+# By pyramid level, the paper's widths: 1 x 1, 3 x 3 reduce, 3 x 3, 5 x 5 reduce, 5 x 5, pool projection.
 MODULES = {
     3: {"3a": (64, 96, 128, 16, 32, 32), "3b": (128, 128, 192, 32, 96, 64)},
     4: {
@@ -33,15 +33,15 @@ class Inception(keras.Layer):
     ) -> None:
         super().__init__(name=name)
         conv = options.conv
-        direct, to_three, three, to_five, five, pooled = widths
-        self.branches = [conv(f"{name}.1x1", inputs, direct)]
-        for size, narrow, wide in ((3, to_three, three), (5, to_five, five)):
+        width_1x1, reduce_3x3, width_3x3, reduce_5x5, width_5x5, pool_projection = widths
+        self.branches = [conv(f"{name}.1x1", inputs, width_1x1)]
+        for size, narrow, wide in ((3, reduce_3x3, width_3x3), (5, reduce_5x5, width_5x5)):
             reduce = conv(f"{name}.reduce{size}", inputs, narrow)
             self.branches.append(
                 Sequential(reduce, conv(f"{name}.{size}x{size}", narrow, wide, size, dilation=dilation))
             )
-        self.branches.append(Sequential(_pool_in_place, conv(f"{name}.pool", inputs, pooled)))
-        self.outputs = direct + three + five + pooled
+        self.branches.append(Sequential(_pool_in_place, conv(f"{name}.pool", inputs, pool_projection)))
+        self.outputs = width_1x1 + width_3x3 + width_5x5 + pool_projection
         self.built = True
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
