@@ -1,4 +1,4 @@
-"""The command's verbs as functions, with `create_model` and `load_model`. Each is imported on first use."""
+"""The CLI's commands as functions, with `create_model` and `load_model`. Each is imported on first use."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -15,7 +15,7 @@ from striate.pipeline.cli.arguments import build_parser
 def main(argv: list[str] | None = None) -> int:
     if argv is None:  # run as a command, not called from Python
         os.environ["KERAS_BACKEND"] = "tensorflow"
-        # The libraries hold millions of objects. Searching them for cycles takes seconds, at work and again at exit.
+        # The libraries hold millions of objects, so garbage collection takes seconds, both while running and at exit.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
     parser = build_parser()
@@ -35,7 +35,7 @@ def main(argv: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted. The same command goes on from the last checkpoint.", file=sys.stderr)
         return 130
-    except BrokenPipeError:  # the reader, such as `head`, has had enough
+    except BrokenPipeError:  # the reader, such as `head`, closed the pipe
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (StriateError, OSError) as error:

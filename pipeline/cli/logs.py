@@ -1,4 +1,4 @@
-"""What the libraries may print while the command runs. In Python, that is left to the caller."""
+"""Configures the libraries' logging for the CLI. The Python API leaves that to the caller."""
 
 import logging
 import os
@@ -21,7 +21,7 @@ def configure_logs(verbose: bool) -> None:
 
 
 class _SafeRecord(logging.LogRecord):
-    """Without the credentials of any URI that a library logs, in its message or its traceback."""
+    """A log record that redacts URI credentials from its message and traceback."""
 
     def getMessage(self) -> str:
         if self.exc_info and not self.exc_text:

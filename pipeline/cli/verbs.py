@@ -32,7 +32,7 @@ def ensemble(arguments: argparse.Namespace) -> int:
 
 
 def _execute(arguments: argparse.Namespace, prepare: Callable[[Any], Any]) -> int:
-    """`prepare` makes the run that fills in a result, which --json prints however the run ends."""
+    """`prepare` creates the run from an empty result. With --json, the result is printed even if the run fails."""
     from striate.pipeline.cli.summaries import summary
     from striate.pipeline.engine.result import Result
     from striate.pipeline.tracking.secrets import redact

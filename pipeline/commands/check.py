@@ -31,7 +31,7 @@ SHOWN = 24  # samples in the report
 
 
 def nothing_read(findings: list[Finding]) -> dict[str, Any]:
-    """The result's keys, for when there is no data to describe."""
+    """An empty result with every key, for when no data could be read."""
     return {
         "layout": None,
         "choices": [],
@@ -47,9 +47,9 @@ def nothing_read(findings: list[Finding]) -> dict[str, Any]:
 def check(
     config: str | Path | Config, *overrides: str, embeddings: bool = True, out: str | Path | None = None
 ) -> dict[str, Any]:
-    """Says how the data was read and what is wrong with it. What would stop a run is a finding of the kind `error`.
+    """Reports how the data was read and what is wrong with it. Fatal problems are findings of the kind `error`.
 
-    `out` receives the data as read.
+    The data as read is exported to `out`.
     """
     run = Run(load_config(config, overrides), until="preprocess", notifies=False, shows_findings=False)
     findings = run.findings
@@ -112,7 +112,7 @@ def _from_embeddings(run: Run, data: IngestArtifact, records: PreprocessArtifact
 
 
 def _class_counts(examples: list[Example], task: str, labels: Labels) -> dict[str, dict[str, int]]:
-    """The images of each split that show a class."""
+    """For each class, the number of images in each split."""
     reader = tasks.reader_for(task)
     counts = Counter((name, x.split or "train") for x in examples for name in data_as_read.labels_of(x, reader))
     names = dict.fromkeys([*labels.classes, *sorted(name for name, _ in counts)])
@@ -143,7 +143,7 @@ def _page(name: str, result: dict[str, Any], findings: list[Finding], samples: S
 
 
 def _against_champion(run: Run, data: IngestArtifact, records: PreprocessArtifact) -> list[Finding]:
-    """What the gate would refuse in this data, whatever model was trained on it."""
+    """The gate's data checks that would fail, whatever model was trained on this data."""
     name = run.config.name
     try:
         champion = champions.champion(run.steps.registry, name)

@@ -80,8 +80,8 @@ def embed(
     with sheet(written["table"], ["file", "cluster", "x", "y"]) as table:
         for path, group, (x, y) in zip(paths, groups.tolist(), points.tolist(), strict=True):
             table.writerow({"file": escape_formula(path), "cluster": group, "x": x, "y": y})
-    facts = {"images": len(paths), "dimensions": vectors.shape[1], "clusters": np.bincount(groups).tolist()}
-    return facts | {"neighbours": near, "unreadable": unreadable} | {key: str(path) for key, path in written.items()}
+    summary = {"images": len(paths), "dimensions": vectors.shape[1], "clusters": np.bincount(groups).tolist()}
+    return summary | {"neighbours": near, "unreadable": unreadable} | {key: str(path) for key, path in written.items()}
 
 
 def _page(

@@ -84,20 +84,22 @@ class EnsembleSteps(Steps):
     def _check_member(
         self, title: str, folder: Path, data: IngestArtifact, records: PreprocessArtifact
     ) -> dict[str, str]:
-        """Refuses a member that cannot be averaged or fairly scored. Returns the hashes of any code of the user's."""
+        """Rejects a member that cannot be averaged or was trained on test images. Returns hashes of any user code."""
         code: dict[str, str] = {}
         for path in version_files.all_weights(folder):
             setup = version_files.setup_of(path)
             if setup["task"] != self.config.task:
                 raise InputError(f"{title} does {setup['task']}, not {self.config.task}.", "Leave it out.")
-            if odd := set(setup["classes"]) ^ set(data.result.labels.classes):
-                raise InputError(f"{title} and the data differ in the classes {some(sorted(odd))}.", "Train it again.")
+            if differing := set(setup["classes"]) ^ set(data.result.labels.classes):
+                raise InputError(
+                    f"{title} and the data differ in the classes {some(sorted(differing))}.", "Train it again."
+                )
             if setup["label_encoding"].get("pixels") != records.result.labels.encoding.get("pixels"):
                 raise InputError(f"{title} learnt from another pixel range or other bands.", "Train it again.")
             code |= user_code.make_importable(setup["model"]["backbone"])
         tested = list(read_examples(data, "test"))
-        fair = {example.id for example in Lineage.of_folder(folder).unseen(tested, read_copy_groups(data))}
-        if leaked := [example.path for example in tested if example.id not in fair]:
+        unseen_ids = {example.id for example in Lineage.of_folder(folder).unseen(tested, read_copy_groups(data))}
+        if leaked := [example.path for example in tested if example.id not in unseen_ids]:
             raise InputError(
                 f"{title} learnt from the test images {some(leaked)}, which would flatter the ensemble.",
                 "Leave it out, or name other test images with data.test=PATH.",

@@ -62,7 +62,7 @@ def gc(workspace: str | Path = DEFAULT, tracking_uri: str | None = None, dry_run
 
 
 def _is_registered(workspace: Workspace, manifest: dict[str, Any]) -> bool:
-    """True when in doubt: a version in a store other than the one at hand cannot be asked about."""
+    """True when in doubt, since a version in another MLflow store cannot be queried."""
     registry = Registry(workspace)
     if manifest["inputs"]["the MLflow store"] != registry.store_key:
         return True

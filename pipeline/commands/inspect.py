@@ -1,4 +1,4 @@
-"""`striate inspect`: is this network trained well?"""
+"""`striate inspect`: a layer summary, filters, feature maps and Grad-CAM for a trained network."""
 
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ def inspect(
     workspace: str | Path = DEFAULT,
     tracking_uri: str | None = None,
 ) -> dict[str, Any]:
-    """Shows the network the images named, or else its test images. `out` receives the page."""
+    """Runs the network on the given images, or else on its test images. The HTML page is written to `out`."""
     path = model_path(model, Workspace(workspace, tracking_uri))
     predictor = open_predictor(path)
     files = version_files.weights_beside(path)
@@ -50,7 +50,7 @@ def inspect(
     layers = model_summary.layers(learner, views)
     heat_maps = []
     if isinstance(learner.model, Classifier) and (heats := grad_cam(learner.model, views[0][:EXPLAINED])) is not None:
-        # The captions are this network's own answers, which an ensemble's file would not give.
+        # The captions are this network's own predictions, which an ensemble's ONNX file would not give.
         probabilities = learner.serve(views[0][:EXPLAINED])["probabilities"].numpy()
         for (file, photo), heat, row in zip(photos.items(), heats, probabilities, strict=False):
             answer = f"{learner.labels.classes[row.argmax()]} ({row.max():.1%})"
@@ -90,7 +90,7 @@ def table(summary: dict[str, Any]) -> list[list[str]]:
 
 
 def _photos(predictor: Predictor, inputs: tuple[str | Path, ...]) -> dict[str, images.Photo]:
-    """By file, spread evenly over those there are."""
+    """Up to `IMAGES` photos by file name, sampled evenly."""
     results = predictor.model.path.with_name(version_files.RESULTS)
     if inputs:
         inputs_found = predictor.group_views(list(image_files(inputs, None)))

@@ -40,7 +40,7 @@ def _open_cached(path: Path, _stamp: str, threads: int) -> Predictor:
 
 
 def image_files(inputs: Iterable[str | Path], out: Path | None) -> dict[str, Path]:
-    """Each image among the files and folders, and a stem of its own for results below `out`."""
+    """Each image among the files and folders, with a unique stem for its results below `out`."""
     files = {}
     taken: set[Path] = set()
     for given in map(Path, inputs):
@@ -71,9 +71,9 @@ class PredictionJob:
         self.files = image_files(inputs, self.out)
         if self.out:
             self._protect(self.out)
-        # With many images, one on each core beats all cores on one.
+        # With many images, one thread per image is faster than all cores on each. 0 threads means all cores.
         path = model_path(model, workspace).resolve()
-        threads = int(len(self.files) > parallel.THREADS)
+        threads = 1 if len(self.files) > parallel.THREADS else 0
         self.predictor = _open_cached(path, stamp(str(path)), threads)
 
     def _protect(self, out: Path) -> None:

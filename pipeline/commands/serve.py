@@ -27,14 +27,14 @@ def serve(
     max_pixels: int = Limits.max_pixels,
     max_queue: int = Limits.max_queue,
 ) -> None:
-    """Serves until interrupted. If STRIATE_TOKEN is set, requests must bear it. `threads` work on each request."""
+    """Serves until interrupted. If STRIATE_TOKEN is set, it is required as a bearer token. `threads` is per request."""
     slot = Slot(model, Workspace(workspace, tracking_uri), threads)
     limits = Limits(max_bytes, max_pixels, max_queue, os.environ.get("STRIATE_TOKEN"), host in LOOPBACK)
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
         raise InputError(f"Cannot listen on {host} port {port}: {error}.", "Choose another with --port.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each small answer waits 40 ms
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # otherwise each small response waits 40 ms
     address = f"http://{host}:{listener.getsockname()[1]}"
     print(f"Serving {slot.current.name} version {slot.current.version} at {address}", file=sys.stderr, flush=True)
     with polling(slot.refresh, poll_seconds):

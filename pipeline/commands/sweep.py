@@ -52,7 +52,7 @@ def sweep(config: str | Path | Config, *overrides: str, vary: Iterable[str], tri
             pruner=optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=2),
             load_if_exists=True,
         )
-        for interrupted in study.get_trials(states=[TrialState.RUNNING]):  # it goes on from its checkpoint
+        for interrupted in study.get_trials(states=[TrialState.RUNNING]):  # it resumes from its checkpoint
             study.tell(interrupted.number, state=TrialState.FAIL)
             study.enqueue_trial(interrupted.params)
         parent = _parent_run(registry, base.config.name, study)

@@ -19,7 +19,7 @@ CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """File and class names must not carry control codes to the terminal."""
+    """Redacts credentials and replaces control codes, which file and class names could send to the terminal."""
     return CONTROL.sub("?", redact(text)).encode(errors="replace").decode()
 
 
@@ -66,7 +66,7 @@ class Console(Observer):
 
     def progress(self, done: float, total: float, detail: str = "") -> None:
         if self._bars:
-            if total != self._total:  # another phase: the old pace says nothing of the time left
+            if total != self._total:  # a new phase: reset the estimate of the time left
                 self._bars.remove_task(self._bars.task_ids[0])
                 self._bars.add_task("", total=total or None, completed=done, detail=detail)
             self._bars.update(self._bars.task_ids[0], completed=done, detail=detail)

@@ -1,4 +1,4 @@
-"""How a multi-worker job's chief tells the others what to do, through the workspace that they share.
+"""Coordinates the chief and the workers of a multi-worker job, through their shared workspace.
 
 The chief rewrites one file as a heartbeat. A worker acts on it only after seeing it change, so a file left by an
 earlier job is ignored. The chief waits until every worker has acknowledged.
@@ -50,7 +50,7 @@ class Coordinator:
             self._stop({"error": None})
 
     def start(self, records_key: str, excluded_val_ids: set[str]) -> None:
-        """Has the workers join in training, with the chief's own settings."""
+        """Tells the workers to start training, with the chief's settings."""
         settings = self.config.model_dump(mode="json", include={"task", "seed", "model", "augment", "train"})
         if absent := self._broadcast(
             {"records": records_key, "settings": settings, "excluded_val_ids": sorted(excluded_val_ids)}
@@ -75,7 +75,7 @@ class Coordinator:
             time.sleep(HEARTBEAT_SECONDS)
 
     def as_worker(self, console: Console) -> None:
-        """All that a worker other than the chief does: wait, and train its share if there is training to do."""
+        """The main loop of a non-chief worker: wait for the chief, then train if there is training to do."""
         console.say(f"Worker {self.cluster.rank} of {self.cluster.size} is waiting for the chief.")
         last = self.store.read("message")
         heard = time.monotonic()

@@ -1,4 +1,4 @@
-"""The checks of a config that need the tables or the disk. They run before any work."""
+"""Config checks that need the task or backbone table, or the disk. They run before any work."""
 
 from pathlib import Path
 

@@ -37,7 +37,7 @@ class _WouldRun(Exception):
 
 
 class Run:
-    """Fills in `result` as it goes, so a caller that catches a failure still sees how far it came."""
+    """Fills in `result` step by step, so a caller that catches a failure still sees the partial result."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class Run:
         on_history: Callable[[History], None] | None = None,
         make_steps: Callable[[Context], Steps] = Steps,
     ) -> None:
-        """A run that is part of another command, such as a sweep's trial, `notifies` no webhook."""
+        """`notifies` is false for a run inside another command, such as a sweep's trial, so no webhook is called."""
         if until and until not in NAMES:
             raise InputError(f"{until} is not a step.", f"Use one of {', '.join(NAMES)}.")
         if baselines and not TASKS[config.task].has_baselines:
@@ -156,7 +156,7 @@ class Run:
         version = registered.result.version
         verdict = registered.result.verdict
         status = registered.result.status
-        # A rejection stands when repeated, or a scheduler's retry would turn it into a success.
+        # A cached rejection stays a rejection, or a scheduler's retry would turn it into a success.
         if status == "promoted" and result.steps[-1].cached:
             status = "unchanged"
         result.status = status
@@ -229,7 +229,7 @@ class Run:
             self._notify()
 
     def _look_up_champion(self) -> None:
-        """For a run that did not reach the gate. It did not need the store, so an outage does not fail it."""
+        """For a run that did not reach the gate. Store errors are ignored, since the run did not need the store."""
         if self.notifies:
             with contextlib.suppress(StriateError, OSError):
                 self.result.champion = champions.champion(self.steps.registry, self.config.name)

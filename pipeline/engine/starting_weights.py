@@ -1,4 +1,4 @@
-"""What `model.weights` stands for."""
+"""Resolves `model.weights` to a file, and to its part of the cache key."""
 
 from pathlib import Path
 
@@ -11,9 +11,9 @@ from striate.pipeline.tracking.registry import CANDIDATE, CHAMPION, Registry
 
 
 class StartingWeights:
-    """`identity` is for the cache key: a file's content, or the version that a reference now names.
+    """`identity` is for the cache key: a file's hash, or the version that a reference currently resolves to.
 
-    The model's own champion and candidate are the exception. Its runs move those, so each would cause the next.
+    The model's own champion and candidate are left out: its runs move them, so each run would trigger another.
     """
 
     def __init__(self, config: Config, registry: Registry) -> None:

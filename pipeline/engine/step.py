@@ -21,7 +21,7 @@ class Step(Generic[ResultType]):
     key: CacheKey
     build: Callable[[Path], ResultType]  # given an empty output folder
     is_current: Callable[[Artifact[ResultType]], bool] = lambda _: True  # a check beyond the key
-    resumes: bool = False  # it finds what its last attempt left in the folder
+    resumes: bool = False  # the build continues from what its last attempt left in the folder
     uses_tensorflow: bool = False
 
     @property

@@ -49,7 +49,7 @@ class Context:
 
 @dataclass
 class TrainingObserver(Observer):
-    """Passes the training's progress to the console, and its curves and checkpoints to whoever keeps them."""
+    """Forwards training progress to the console, curves to the listeners, and checkpoints to the cache."""
 
     console: Console
     listeners: list[Callable[[History], None]]
@@ -147,7 +147,7 @@ class Steps:
 
             weights = start.file(self.console)
             lineage = self._record_lineage(data, weights, out)
-            lineage.held_out(data, records, "test")  # if none is left, say so before training
+            lineage.held_out(data, records, "test")  # raises before training if no test image is left
             excluded_val_ids = {example.id for example in readable(data, records, "val")}
             excluded_val_ids -= {example.id for example in lineage.held_out(data, records, "val")}
             observer = TrainingObserver(self.console, listeners, self.cache)
@@ -241,7 +241,7 @@ class Steps:
         return Step(BaselinesResult, key, build, lambda cached: cached.result.is_complete, uses_tensorflow=True)
 
     def _network_modules(self) -> list[str]:
-        """The task's and the backbone's, which are imported by name."""
+        """The task's and the backbone's modules. They are imported dynamically, so the import scan misses them."""
         return [tasks.module_name(self.config.task, "training"), entry_for(self.config.model.backbone).module]
 
     def _start_tracker(
@@ -254,9 +254,9 @@ class Steps:
         return self.tracker
 
     def _record_lineage(self, data: IngestArtifact, weights: Path | None, out: Path) -> Lineage:
-        """Records in `out` what the model will have learnt from, before it learns anything.
+        """Writes the model's lineage to `out` before training starts.
 
-        What is there already stays: a checkpoint may have started from a champion that has since been replaced.
+        An existing lineage is kept: a checkpoint may have started from a champion that has since been replaced.
         """
         lineage = Lineage.of_folder(out) | Lineage.of_data(data)
         if weights:

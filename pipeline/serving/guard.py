@@ -1,4 +1,4 @@
-"""What every request passes through first: the token, the size limit, the queue limit and the metrics."""
+"""Middleware for every request: token authentication, the size and queue limits, and metrics."""
 
 import hmac
 import time
@@ -59,11 +59,13 @@ class Guard:
 
         if refusal := self._refusal(scope, is_work):
             return await refusal(scope, receive, counted_send)
-        self.waiting += is_work
+        if is_work:
+            self.waiting += 1
         try:
             await self.app(scope, counted_receive, counted_send)
         finally:
-            self.waiting -= is_work
+            if is_work:
+                self.waiting -= 1
 
     def _too_large(self) -> str:
         return f"The body is larger than {self.limits.max_bytes:,} bytes."
@@ -71,7 +73,7 @@ class Guard:
     def _refusal(self, scope: Scope, is_work: bool) -> JSONResponse | None:
         headers = Headers(scope=scope)
         limits = self.limits
-        # A web page can point a name of its own at 127.0.0.1, and would then be allowed to read the answers.
+        # Blocks DNS rebinding: a web page could point its own host name at 127.0.0.1 and read the responses.
         if limits.loopback_only and not limits.token and _host(headers.get("host", "")) not in LOOPBACK:
             return JSONResponse({"error": "Address this server as localhost, or start it with --host."}, 400)
         offered = headers.get("authorization", "").encode("latin-1")

@@ -50,9 +50,8 @@ def infer(served: Served, body: bytes, header_length: str | None, max_pixels: in
         if unknown := wanted.keys() - set(model.output_names):
             raise ValueError(f"there is no output {min(unknown)}; there are {', '.join(model.output_names)}")
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-        raise HTTPException(
-            400, f"The request is not valid: {'it lacks ' * isinstance(error, KeyError)}{error}"
-        ) from None
+        prefix = "it lacks " if isinstance(error, KeyError) else ""
+        raise HTTPException(400, f"The request is not valid: {prefix}{error}") from None
     results = model.run(*views)
     outputs = []
     blobs = []

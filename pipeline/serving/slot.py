@@ -1,4 +1,4 @@
-"""The model being served, and its replacement when the alias or file moves on."""
+"""The model being served, and hot reloading when its alias or file changes."""
 
 import sys
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Served:
 
 
 class Slot:
-    """A request takes `current` once and keeps it, so a swap never affects one that is under way."""
+    """A request reads `current` once, so a swap never affects a request in flight."""
 
     def __init__(self, model: str | Path, workspace: Workspace, threads: int) -> None:
         self.model = str(model)
@@ -37,7 +37,7 @@ class Slot:
         try:
             latest = self._latest(self.current)
             self.problem = ""
-        except Exception as error:  # whatever is wrong with the new model or the registry, the old one goes on
+        except Exception as error:  # on any failure of the new model or the registry, keep serving the old one
             if str(error) != self.problem:
                 print(printable(f"Still serving version {self.current.version}: {error}"), file=sys.stderr, flush=True)
             self.problem = str(error)
@@ -54,7 +54,7 @@ class Slot:
         predictor = open_predictor(
             self.registry.folder(version) / version_files.MODEL if version else Path(self.model), self.threads
         )
-        # This proves that it runs, before any request depends on it.
+        # A warm-up call checks that the model runs before any request uses it.
         predictor.model.run(*[np.zeros((1, 64, 64, 3), np.uint8)] * len(predictor.model.input_names))
         if version:
             return Served(predictor, version.name, str(version.version), source)

@@ -1,4 +1,4 @@
-"""Finished steps, found again by everything that went into them."""
+"""The cache of finished steps, keyed by their settings, inputs, code and library versions."""
 
 import os
 import shutil
@@ -37,7 +37,7 @@ class CacheKey:
 
     @property
     def method(self) -> str:
-        """Equal for two runs of a step that differ in their inputs at most."""
+        """A digest of the key without its inputs: settings, code and libraries."""
         return digest([self.settings, self.code, self.libraries])
 
     def changes_since(self, before: "CacheKey") -> str:
@@ -58,7 +58,7 @@ class Cache:
         self.latest = (self.remote.read(self.record) if self.remote else _readable(self.root / self.record)) or {}
 
     def find(self, kind: type[ResultType], key: str) -> Artifact[ResultType] | None:
-        """An artifact counts only while every file of it is there, at its full size."""
+        """An artifact is valid only if all of its files exist with their recorded sizes."""
         name = f"artifacts/{kind.step}/{key}"
         if (cached := _complete(self.root / name, kind)) or not (
             self.remote and self.remote.read(f"{name}/{MANIFEST}")
@@ -133,7 +133,7 @@ class Cache:
 
 
 def model_names(workspace: Workspace) -> list[str]:
-    """Those that have run in a workspace."""
+    """The names of the models that have run in a workspace."""
     files = (
         workspace.remote.listing("latest") if workspace.remote else [path.name for path in workspace.latest.glob("*")]
     )

@@ -30,7 +30,7 @@ def code_and_libraries(modules: Iterable[str]) -> tuple[dict[str, str], dict[str
 
 
 def _content(path: Path) -> bytes:
-    """A module's source with its HTML template. The schema's is without its settings' descriptions."""
+    """A module's source and HTML template. For configs/, its syntax tree without the settings' descriptions."""
     source = path.read_bytes()
     if path.parent.name == "configs":
         return _without_descriptions(source)
@@ -76,7 +76,7 @@ def _imports(source: bytes) -> list[str]:
 
 @functools.cache
 def _version(package: str) -> str:
-    """Of every distribution that provides the import name. An extra that is not installed has none."""
+    """The versions of all distributions that provide the import name, or "absent" if none is installed."""
     names = sorted(set(_distributions().get(package, ())))
     return " ".join(map(importlib.metadata.version, names)) or "absent"
 

@@ -32,7 +32,7 @@ def lease(store: Store) -> Iterator[None]:
     holder = uuid.uuid4().hex
     held = store.read(name)
     if held and held["until"] < time.time():
-        # Of several runs that find the same lapsed lease, only one can create this.
+        # Of several runs that find the same expired lease, only one can create this file.
         with contextlib.suppress(FileExistsError):
             store.write(f"leases/{held['holder']}", holder, "create")
             store.remove(name)

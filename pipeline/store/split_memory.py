@@ -1,4 +1,4 @@
-"""Opens a workspace's image history, and fills it with the splits that were drawn before it was there."""
+"""Opens a workspace's image history. A new one is filled with the splits of earlier ingest steps."""
 
 import contextlib
 from collections.abc import Iterator
@@ -66,7 +66,7 @@ def _drawn_in(data: IngestArtifact) -> Iterator[KnownImage]:
 
 
 def adopt_champions_splits(history: ImageHistory, registry: Registry, name: str, observer: Observer) -> None:
-    """So that a new workspace draws as the one that made a shared store's champion did. An outage stops no training."""
+    """Copies the splits of a shared store's champion into a new workspace. An MLflow outage is not an error."""
     try:
         with registry.reachable():
             champion = registry.by_alias(name)

@@ -1,4 +1,4 @@
-"""Finds the source of a user's own backbone or loss, so that it can be imported and a change to it is noticed."""
+"""Finds the source of a custom backbone or loss, so that it can be imported and hashed for the cache key."""
 
 import contextlib
 import importlib.util
@@ -14,7 +14,7 @@ from striate.pipeline.store.code_key import imports_of
 
 WEIGHTS_PROBE = "striate.models.backbones.weights_probe"
 
-_imported: dict[Path, dict[str, str]] = {}  # the hashes of each top level, when it was last looked at
+_imported: dict[Path, dict[str, str]] = {}  # the last hashes of each top-level package
 
 
 def make_importable(backbone: str, loss: str | None = None) -> dict[str, str]:
@@ -23,7 +23,7 @@ def make_importable(backbone: str, loss: str | None = None) -> dict[str, str]:
 
 
 def locate(module: str, key: str) -> Path:
-    """The file or folder of the module's top level. It is looked for in the current folder too, last.
+    """The file or folder of the module's top-level package. The current folder is searched last.
 
     `key` is the setting that names it.
     """
@@ -40,7 +40,7 @@ def locate(module: str, key: str) -> Path:
 
 
 def hashes(key: str, import_path: str | None) -> dict[str, str]:
-    """Of the module's package, and of what that imports from beside it. Empty unless the setting is MODULE:FUNCTION.
+    """Hashes the module's package and the sibling modules that it imports. Empty unless given MODULE:FUNCTION.
 
     The next import then gives the code that was hashed, even if this process has imported an older one.
     """
@@ -67,7 +67,7 @@ def hashes(key: str, import_path: str | None) -> dict[str, str]:
 
 
 def _forget(sources: set[Path]) -> None:
-    """Byte code goes too: Python takes it as current if an edit keeps the file's size and falls in the same second."""
+    """Unloads the modules and deletes their bytecode, which Python would reuse after a same-size, same-second edit."""
     files = set(map(str, sources))
     for name, module in list(sys.modules.items()):
         if name != "__main__" and getattr(module, "__dict__", {}).get("__file__") in files:
@@ -91,6 +91,6 @@ def initial_weights(backbone: str) -> dict[str, str]:
     }
     command = [sys.executable, "-P", "-m", WEIGHTS_PROBE, own["module"], own["function"]]
     probe = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
-    # If it cannot be built, training says why. No earlier result may stand in for that.
+    # If the build fails, a random digest forces a cache miss, and training then reports the error.
     weights_digest = probe.stdout.split()[-1] if probe.returncode == 0 else os.urandom(8).hex()
     return {f"the weights that {backbone} loads": weights_digest}

@@ -16,7 +16,7 @@ DEFAULT = Path("striate-runs")
 
 
 class Workspace:
-    """On object storage, `root` is a local working copy, and `remote` holds what lasts."""
+    """On object storage, `root` is a local working copy, and `remote` is the persistent store."""
 
     def __init__(self, location: str | Path = DEFAULT, tracking_uri: str | None = None) -> None:
         self.remote = Store(str(location)) if is_url(location) else None
@@ -47,7 +47,7 @@ class Workspace:
 
     @property
     def has_store(self) -> bool:
-        """False until the first run has created the workspace's own."""
+        """False until the first run has created the workspace's own MLflow database."""
         return not self.owns_store or self.database.exists()
 
     def require_store(self) -> None:

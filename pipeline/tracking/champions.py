@@ -1,4 +1,4 @@
-"""Who a model's champion is, and which versions the gate must set a new model against."""
+"""Looks up a model's champion, and the earlier versions that the gate compares a new model with."""
 
 import json
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ from striate.pipeline.tracking.registry import IDENTITY_TAG, Registry
 
 @dataclass(frozen=True)
 class Summary:
-    """What an unchanged run needs to know of the registry."""
+    """The registry state that a fully cached run needs."""
 
     identities: list[str]  # of all versions
     champion: int | None
     candidate: int | None
-    moves: int  # of the champion's alias, so far
+    moves: int  # how many times the champion alias has moved
 
 
 def summary(registry: Registry, name: str) -> Summary:
@@ -40,7 +40,7 @@ def champion(registry: Registry, name: str) -> dict[str, Any] | None:
 
 
 def earlier_champions(now: Standing, versions: dict[int, Any], metric: str, direction: int) -> list[int]:
-    """Those that the present champion has not matched."""
+    """The earlier champions that scored higher than the current one."""
     promotion = now.last_promotion(now.champion) if now.champion else None
     if not promotion or promotion.by == "mlflow":
         return []
@@ -67,9 +67,9 @@ def rolled_back_weights(registry: Registry, now: Standing, versions: dict[int, A
 
 
 def carried_over(version: Any, now: Standing) -> list[int]:
-    """The earlier champions that stay in force when a person promotes a version.
+    """The earlier champions that later models must still match after a manual promotion.
 
-    Approving the candidate keeps them. Overruling the gate accepts the version as the new standard.
+    Approving the candidate keeps them. Overriding the gate makes the version the new baseline.
     """
     has_passed = version.tags.get(promotions.STATUS_TAG) == "candidate"
     if has_passed and version.tags.get(promotions.JUDGED_AGAINST_TAG) == str(now.champion or "none"):

@@ -1,4 +1,4 @@
-"""Writes the files of a registered version: an MLflow model folder, with what Striate knows of the model."""
+"""Writes the files of a registered version: an MLflow model folder, plus Striate's weights, results and lineage."""
 
 import importlib.metadata
 import shutil

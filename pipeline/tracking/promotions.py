@@ -1,7 +1,7 @@
-"""The `champion` alias: who has held it, and how it moves.
+"""The `champion` alias: its history, and how it is moved safely.
 
 MLflow has neither transactions nor compare-and-set. So a move is first written as a pending tag, which is both a
-write-ahead log and a claim that other workspaces wait for. Then the alias is set, and then the tag becomes history.
+write-ahead log and a lock that other workspaces wait for. Then the alias is set, and then the tag becomes history.
 """
 
 import json
@@ -43,8 +43,8 @@ class Move:
     previous: int | None
     reason: str
     by: Mover
-    weights: str | None = None  # their digest, which outlasts the version being deleted
-    earlier_champions: list[int] | None = None  # that its successors must match too; None if not recorded
+    weights: str | None = None  # their digest, which survives deletion of the version
+    earlier_champions: list[int] | None = None  # versions that later models must match too; None if not recorded
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Standing:
     history: list[Move]  # oldest first
 
     def rolled_back(self) -> set[int]:
-        """The champions that a person went back from, and has not brought back."""
+        """The champions that were rolled back manually, and not restored since."""
         versions: set[int] = set()
         for index, move in enumerate(self.history):
             if move.previous and (move.by == "rollback" or (move.by != "gate" and move.version < move.previous)):
@@ -85,7 +85,7 @@ def _standing_of(model: Any) -> Standing:
     ]
     last = history[-1].version if history else None
     if champion and champion != last:
-        # A kill came between the alias and its history, or someone moved the alias in MLflow itself.
+        # A crash came between setting the alias and recording it, or someone moved the alias in MLflow itself.
         landed = [move for move in _pending(model).values() if move.version == champion]
         history.append(landed[0] if landed else Move(_time_after(history), champion, last, "set in MLflow", "mlflow"))
     return Standing(champion, candidate, history)
@@ -101,7 +101,7 @@ def _pending(model: Any) -> dict[str, Move]:
 
 
 def _time_after(history: list[Move]) -> str:
-    """Now, unless another machine's clock was ahead: the history is ordered by these times."""
+    """The current time, or just after the last move if another machine's clock was ahead. History sorts by it."""
     now = datetime.now(UTC).replace(tzinfo=None)
     earliest = datetime.strptime(history[-1].time, TIME_FORMAT) + timedelta(microseconds=1) if history else now
     return max(now, earliest).strftime(TIME_FORMAT)
@@ -110,7 +110,7 @@ def _time_after(history: list[Move]) -> str:
 def move(
     registry: Registry, version: Any, before: Standing, by: Mover, reason: str, earlier_champions: Iterable[int] = ()
 ) -> None:
-    """Makes a version the champion. Raises ChampionChanged unless things still stand as `before`."""
+    """Makes a version the champion. Raises ChampionChanged if the champion or history differs from `before`."""
     client = registry.client
     name = version.name
     number = int(version.version)
@@ -126,7 +126,7 @@ def move(
         _record(registry, name, before.history[-1])
     for finished in _pending(model).keys() - {claim}:
         client.delete_registered_model_tag(name, finished)
-    if now.candidate:  # it was judged against the champion that is going
+    if now.candidate:  # it was judged against the outgoing champion
         client.delete_registered_model_alias(name, CANDIDATE)
     client.set_registered_model_alias(name, CHAMPION, str(number))
     _record(registry, name, entry)
@@ -134,10 +134,10 @@ def move(
 
 
 def _claimed(registry: Registry, name: str, claim: str, entry: Move) -> Any:
-    """Returns the registered model once `claim` is the only move under way.
+    """Acquires the lock: returns the registered model once `claim` is the only pending move.
 
-    Each mover writes its claim before it reads the others', so of two at least one sees the other. The later one then
-    steps back until the earlier one is done.
+    Each process writes its claim before it reads the others', so of any two at least one sees the other. The later
+    one then backs off until the earlier one is done.
     """
     client = registry.client
     first_seen: dict[str, float] = {}
@@ -165,7 +165,7 @@ def _record(registry: Registry, name: str, entry: Move) -> None:
 
 
 def promote_command(name: str, version: int, workspace: Workspace) -> str:
-    """What a person types to accept a version, from any folder."""
+    """The shell command that promotes a version manually, from any folder."""
     words = ["striate", "promote", f"{name}/{version}", "--workspace", workspace.location]
     if not workspace.owns_store:
         words += ["--tracking-uri", redact(workspace.tracking_uri)]

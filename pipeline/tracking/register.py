@@ -1,4 +1,4 @@
-"""The register step: have the gate judge the model, make it an MLflow model version, and act on the verdict."""
+"""The register step: runs the gate, creates an MLflow model version, and acts on the verdict."""
 
 import json
 import re
@@ -31,13 +31,13 @@ from striate.pipeline.tracking.tracker import Tracker, public_settings
 
 MAX_CLASS_METRICS = 200
 MAX_DESCRIPTION = 5000
-ATTEMPTS = 3  # at a verdict, while other workspaces keep promoting
+ATTEMPTS = 3  # the gate is run again if another workspace promotes meanwhile
 
 
 def register(
     run: RunArtifacts, findings: list[Finding], tracker: Tracker, out: Path, observer: Observer
 ) -> RegisterResult:
-    """May be repeated after any interruption. The model is registered once, but judged against the champion of now."""
+    """Safe to repeat after an interruption. The model is registered once, but judged against the current champion."""
     tracker.record(run.trained.result.history)
     tracker.deliver()
     registration = Registration(run, findings, tracker, out, observer)
@@ -84,7 +84,7 @@ class Registration:
         number = int(version.version)
         self._write_outputs(version, verdict, status, evaluation)
 
-        # Nothing is left that could show the model to be unfit, so only now does an alias move.
+        # Aliases move last, after everything that could still fail the model.
         moves = len(before.history)
         if status == "promoted" and number != before.champion:
             promotions.move(self.registry, version, before, "gate", verdict.merit, verdict.earlier_champions)
@@ -128,8 +128,8 @@ class Registration:
         profile = drift.profile(run.data.result, run.records.result)
         try:
             verdict = Judge(self.config.gate, run, self.observer).verdict(incumbents)
-            moved = drift.section(champion.evaluation.data, profile, champion.number) if champion else None
-        except Exception as error:  # whatever it is, it says nothing about the model
+            drift_section = drift.section(champion.evaluation.data, profile, champion.number) if champion else None
+        except Exception as error:  # a failure of the gate is not a rejection of the model
             for incumbent in filter(None, [champion, *incumbents.earlier]):
                 shutil.rmtree(incumbent.folder, ignore_errors=True)  # in case the copy is at fault
             cause = str(error).partition("\n")[0]
@@ -142,7 +142,7 @@ class Registration:
             **evaluation.as_json(),
             labels=run.data.result.labels,
             data=profile,
-            drift=moved,
+            drift=drift_section,
             is_sample=run.data.result.is_sample,
             diagnosis=diagnosis(history) if history else [],
             checks=[StoredCheck(**asdict(check)) for check in verdict.checks],
@@ -162,7 +162,7 @@ class Registration:
         return client.create_model_version(self.name, f"{self.tracker.run.info.artifact_uri}/{place}", run_id, tags)
 
     def _write_outputs(self, version: Any, verdict: Verdict, status: Status, evaluation: EvaluationFile) -> None:
-        """The model comes back from the store, which proves that the store has it."""
+        """The model is downloaded back from the store, which verifies the upload."""
         number = int(version.version)
         out = self.out
         settings = public_settings(self.config)
@@ -180,8 +180,8 @@ class Registration:
             + [f"Passed: {check.text}" for check in verdict.checks if check.passed],
         )
         decision = verdict.sentence(self.name, number, status)
-        moved = [evaluation.drift] if evaluation.drift else []
-        report = run_report(self.name, decision, gate, dotted(settings), self.run, self.findings, moved)
+        drift_sections = [evaluation.drift] if evaluation.drift else []
+        report = run_report(self.name, decision, gate, dotted(settings), self.run, self.findings, drift_sections)
         (out / "report.html").write_bytes(report)
         self._log_metrics()
 
@@ -196,7 +196,7 @@ class Registration:
         metrics |= {name: rate for name, rate in rates.items() if rate is not None}
         kind = evaluation.class_metric
         for name, figures in list(evaluation.by_class.items())[:MAX_CLASS_METRICS]:
-            safe = re.sub(r"[^\w -]", "_", name)[:100]  # MLflow allows few marks in a metric's name
+            safe = re.sub(r"[^\w -]", "_", name)[:100]  # MLflow allows little punctuation in a metric's name
             metrics[f"class_{kind}/{safe}{'' if safe == name else f'-{digest(name)[:4]}'}"] = figures[kind]
         self.tracker.log([(name, value, 0) for name, value in metrics.items()])
 

@@ -71,7 +71,7 @@ class Registry:
         return sorted(existing, key=lambda version: int(version.version))
 
     def create_model(self, name: str) -> None:
-        """Unless it is there, or another workspace gets there first."""
+        """Creates the registered model. It is not an error if it exists, as when another workspace was first."""
         from mlflow.exceptions import MlflowException
 
         try:
@@ -81,7 +81,7 @@ class Registry:
                 raise
 
     def cached(self, question: str, ask: Callable[[], Any]) -> Any:
-        """Importing MLflow takes seconds, so the workspace's own store is not asked again until its file changes."""
+        """Caches a query of the workspace's own store until its file changes, since importing MLflow takes seconds."""
         if not self.workspace.owns_store:
             return ask()
         path = self.workspace.models / f"answer-{digest(question)}.json"

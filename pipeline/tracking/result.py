@@ -15,7 +15,7 @@ class RegisterResult(StepResult):
     identity: str | None  # the version's tag, by which it is found again
     status: Status
     verdict: Verdict
-    # The verdict holds for as long as these two do.
+    # The cached verdict is valid while these two are unchanged.
     champion: int | None
     moves: int  # of the champion's alias
 

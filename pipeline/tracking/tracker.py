@@ -1,4 +1,4 @@
-"""One MLflow run: its params, tags and curves. Every call may be repeated, so an interrupted run just goes on."""
+"""One MLflow run: its params, tags and curves. Every call is idempotent, so an interrupted run can resume."""
 
 import contextlib
 import importlib.metadata
@@ -26,7 +26,7 @@ BATCH = 100  # the most params or tags that MLflow takes in a call
 def public_settings(config: Config) -> dict[str, Any]:
     """The resolved config by section, without credentials."""
     tree = config.model_dump(mode="json")
-    tree["tracking"]["webhook"] = None  # knowing such a URL is all it takes to post to it
+    tree["tracking"]["webhook"] = None  # the URL is itself a credential
     return _without_secrets(tree)
 
 
@@ -99,7 +99,7 @@ class Tracker:
 
     @contextlib.contextmanager
     def live(self, observer: Observer) -> Iterator[None]:
-        """Delivers in the background. An outage never stops training: the history keeps what is still owed."""
+        """Logs in the background. An outage never stops training: unsent points stay in the history for later."""
         was_down = False
 
         def attempt() -> None:

@@ -14,10 +14,9 @@ def notify(url: str, result: Result) -> str | None:
     text = result.decision or f"{result.name} failed: {result.error}"
     if result.promote_command:
         text += f"\nTo make it the champion, run: {result.promote_command}"
-    inert = (
-        text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    )  # <!channel> in a file name pings no one
-    body = {**result.as_json(), "findings": len(result.findings), "text": inert}
+    # Escaped so that <!channel> in a file name does not notify a whole chat channel.
+    escaped = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    body = {**result.as_json(), "findings": len(result.findings), "text": escaped}
     try:
         request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
         urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS).close()

@@ -22,7 +22,7 @@ from striate.configs.errors import InputError
 from striate.pipeline.store.workspace import DEFAULT, Workspace
 from striate.pipeline.tracking.registry import REFERENCE, Registry
 
-LATEST = 4  # versions that a bare name stands for
+LATEST = 4  # the number of latest versions that a bare name selects
 SHOWN = 12
 CURVES = {"loss": "Training loss", "val_score": "Validation score"}
 
@@ -83,8 +83,8 @@ def table(result: dict[str, Any]) -> list[list[str]]:
     for key, values in result["metrics"].items():
         cells = []
         for value, main, interval in zip(values, result["main_metrics"], result["intervals"], strict=True):
-            spread = f" ({interval[0]:.3f} to {interval[1]:.3f})" if key == f"test_{main}" else ""
-            cells.append("-" if value is None else f"{value:.3f}{spread}")
+            interval_text = f" ({interval[0]:.3f} to {interval[1]:.3f})" if key == f"test_{main}" else ""
+            cells.append("-" if value is None else f"{value:.3f}{interval_text}")
         rows.append([key, *cells])
     return rows + [[key, *map(str, values)] for key, values in result["settings"].items()]
 
@@ -160,7 +160,7 @@ def _pair(base: ComparedRun, other: ComparedRun) -> dict[str, Any]:
 
 
 def _by_image(first: list[Row], second: list[Row]) -> list[dict[Any, Row]]:
-    """Each list's rows by image and label. Those of releases up to 0.3.0 know an image only by its file's bytes."""
+    """Indexes each list's rows by image and label. Rows of releases up to 0.3.0 have only a file-based id."""
     has_pixels = all("pixel_hash" in row for row in first[:1] + second[:1])
     return [
         {(row["pixel_hash"], row["label_hash"]) if has_pixels else row["id"]: row for row in rows}
@@ -169,7 +169,7 @@ def _by_image(first: list[Row], second: list[Row]) -> list[dict[Any, Row]]:
 
 
 def _breaches(base: ComparedRun, other: ComparedRun) -> list[str]:
-    """Why the two do not mean the same by their classes. The images whose labels agree would hide that."""
+    """How the two runs' labels differ in meaning. Comparing only images whose labels agree would hide that."""
     if not (base.folder and other.folder):
         return []
     before, after = (labelled_images.of_version(folder) for folder in (base.folder, other.folder))

@@ -1,4 +1,4 @@
-"""`striate promote`: a person makes a version the champion."""
+"""`striate promote`: makes a version the champion manually."""
 
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,7 @@ def make_champion(registry: Registry, version: Any, now: Standing, by: Mover, re
 
     if int(version.version) == now.champion:
         return
-    ModelFile(registry.folder(version) / version_files.MODEL)  # what cannot be loaded must not be served
+    ModelFile(registry.folder(version) / version_files.MODEL)  # raises if the model cannot be loaded
     promotions.move(registry, version, now, by, reason, champions.carried_over(version, now))
     registry.client.set_model_version_tag(version.name, version.version, promotions.STATUS_TAG, "promoted")
     registry.client.set_tag(version.run_id, promotions.STATUS_TAG, "promoted")

@@ -23,7 +23,7 @@ def ui(workspace: str | Path = DEFAULT, tracking_uri: str | None = None, port: i
     if is_remote:
         return 0
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    # By the environment, since a command line with a password in it is visible to everyone on the machine.
+    # Passed in the environment, since a password on a command line is visible to everyone on the machine.
     settings = {"MLFLOW_BACKEND_STORE_URI": place.tracking_uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     command += [
         "--no-serve-artifacts",
