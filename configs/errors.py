@@ -2,7 +2,7 @@
 
 
 class StriateError(Exception):
-    """Says what went wrong, naming the file where there is one, and then how to put it right."""
+    """The message gives the cause, naming the file where there is one, and then the fix."""
 
     exit_code = 1
 
@@ -17,7 +17,7 @@ class InputError(StriateError):
 
 
 class ReadFault(StriateError):
-    """A file is there, but the machine or the store would not give it. That says nothing about the data."""
+    """A file exists but an I/O error prevented reading it. The data itself may be fine."""
 
     def __init__(self, path: object, error: OSError) -> None:
         self.cause = error.strerror or str(error) or type(error).__name__
@@ -35,8 +35,8 @@ class WorkspaceBusy(StriateError):
 
 
 class Diverged(StriateError):
-    """The loss is no longer a number."""
+    """The loss or its gradient is not finite."""
 
 
 class Pruned(StriateError):
-    """A sweep has given up on this trial."""
+    """A sweep stopped this trial early."""

@@ -13,7 +13,7 @@ Place = Annotated[Annotated[str, Field(pattern=r"^\w+://")] | Path, Field(union_
 
 
 def setting(default: Any, meaning: str, **limits: Any) -> Any:
-    """A documented field. Cache keys leave `meaning` out, so rewording it trains nothing again."""
+    """A documented field. Cache keys leave `meaning` out, so rewording it causes no retraining."""
     return Field(default, description=meaning, **limits)
 
 

@@ -10,22 +10,22 @@ class Task:
     settings: tuple[str, ...]
     # The exported file's inputs, each with the role of the example's file that feeds it.
     inputs: dict[str, str] = field(default_factory=lambda: {"image": "image"})
-    has_classes: bool = True  # that the user names
+    has_classes: bool = True  # whether the labels have user-named classes
     needs_pyramid: bool = True  # rather than one embedding
     has_baselines: bool = False
 
     @property
     def views(self) -> list[str]:
-        """The roles of the files that a model is shown."""
+        """The roles of the files that are the model's inputs."""
         return list(self.inputs.values())
 
     @property
     def can_be_averaged(self) -> bool:
-        """Over models and over mirrored views."""
+        """Whether outputs can be averaged over models and over horizontal flips."""
         return "export.flip" in self.settings
 
 
-# `striate init` asks the tasks whether they recognise the data from the last to the first.
+# `striate init` tries the tasks from last to first, to find one that recognises the data.
 TASKS = {
     "classification": Task(
         recipe="classify",

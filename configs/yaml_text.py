@@ -1,4 +1,4 @@
-"""YAML in and out. Every scalar is read as text and typed by whoever reads it, so `007` and `no` stay as typed."""
+"""Reads and writes YAML. Scalars are read as strings and typed by the caller, so `007` and `no` stay as written."""
 
 import io
 from pathlib import Path
