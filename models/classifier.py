@@ -44,10 +44,11 @@ class Classifier(Network):
 
     def forward(self, pixels: tf.Tensor, keep: tf.Tensor | None = None, training: bool = False) -> ClassifierOutputs:
         """Every output. The training loop passes its own scaled dropout mask, `keep` [B, D], so that it can resume."""
-        pyramid = self.backbone(pixels, training=training)
-        embedding = self._embed(pyramid, training)
-        logits = self.logits(embedding if keep is None else embedding * tf.cast(keep, embedding.dtype))
-        auxiliary = [head(pyramid[-1 - index]) for index, head in enumerate(self.auxiliaries) if training]
+        with self.scope():
+            pyramid = self.backbone(pixels, training=training)
+            embedding = self._embed(pyramid, training)
+            logits = self.logits(embedding if keep is None else embedding * tf.cast(keep, embedding.dtype))
+            auxiliary = [head(pyramid[-1 - index]) for index, head in enumerate(self.auxiliaries) if training]
         return ClassifierOutputs(
             tf.cast(logits, tf.float32), tf.cast(embedding, tf.float32), [tf.cast(x, tf.float32) for x in auxiliary]
         )

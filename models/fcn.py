@@ -139,4 +139,5 @@ class Segmenter(Network):
 
     def cell_logits(self, pixels: tf.Tensor, training: bool = False) -> tf.Tensor:
         """Float32 logits at the head's stride, for sides that are multiples of the backbone's `size_multiple`."""
-        return tf.cast(self.head(self.backbone(pixels, training=training), training=training), tf.float32)
+        with self.scope():
+            return tf.cast(self.head(self.backbone(pixels, training=training), training=training), tf.float32)

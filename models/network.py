@@ -23,6 +23,13 @@ class Network(keras.Model):
         """What `__init__` needs to build the same network again: JSON values and serializable layers."""
         raise NotImplementedError
 
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        """Names the operations of a method other than `call` as Keras would.
+
+        TensorFlow's graph optimiser orders the terms of a sum by name, so the names decide how gradients are rounded.
+        """
+        return tf.name_scope(self.name)
+
     def get_config(self) -> dict[str, Any]:
         frozen = [index for index, layer in enumerate(all_layers(self)) if not layer.trainable]
         return {"arguments": self.arguments(), "dtype": self.dtype_policy.name, "frozen_layers": frozen}

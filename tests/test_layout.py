@@ -30,7 +30,7 @@ def test_no_folder_has_more_than_twelve_modules():
 
 def test_every_source_file_that_the_docs_name_exists():
     pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
-    pattern = rf"(?<![\w/])(?:{'|'.join(MAY_IMPORT)}|tests|benchmarks)/[\w/]+\.py"
+    pattern = rf"(?<![\w/])(?:{'|'.join(MAY_IMPORT)}|tests|benchmarks)/[a-z0-9_/]+\.py"
     named = {path for page in pages for path in re.findall(pattern, page.read_text())}
     assert named and [path for path in named if not (ROOT / path).exists()] == []
 

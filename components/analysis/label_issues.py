@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from striate.components.core.sampling import stratified_sample
 from striate.components.data.dataset import Example, Finding
-from striate.components.data.sampling import stratified_sample
 
 NEIGHBOURS = 10
 DIMENSIONS = 64

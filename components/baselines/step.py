@@ -9,8 +9,8 @@ from sklearn.metrics import f1_score
 from striate.components.analysis.features import embed_records
 from striate.components.baselines.result import Baseline, BaselinesResult
 from striate.components.core.observer import Observer
+from striate.components.core.sampling import stratified_sample
 from striate.components.data import records as shards
-from striate.components.data.sampling import stratified_sample
 from striate.components.preprocess.result import PreprocessArtifact
 from striate.components.tasks.classification import shallow
 from striate.components.tasks.learner import WARM_START_EXAMPLES

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from striate.components.core import parallel
+from striate.components.core.sampling import stratified_sample
 from striate.components.core.spreadsheets import escape_formula, sheet
 from striate.components.data import images
 from striate.components.data.dataset import Example
 from striate.components.data.labels import Labels
-from striate.components.data.sampling import stratified_sample
 from striate.components.tasks.reader import Reader
 from striate.configs.errors import InputError
 

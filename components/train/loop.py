@@ -150,7 +150,8 @@ class Loop:
         must_stop = False
         for step, result in enumerate(self._unread, progress.step - len(self._unread)):
             losses = {name: values.numpy() for name, values in result.items()}
-            must_stop = must_stop or bool(losses.pop("stop"))
+            if losses.pop("stop"):
+                must_stop = True
             is_usable = losses.pop("is_usable")
             total = np.sum(list(losses.values()), axis=0)
             if not is_usable or not np.isfinite(total).all():

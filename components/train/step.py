@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from striate.components.core import version_files
 from striate.components.core.observer import SILENT, Observer
+from striate.components.core.sampling import stratified_sample
 from striate.components.data import records as shards
-from striate.components.data.sampling import stratified_sample
 from striate.components.preprocess.result import PreprocessArtifact
 from striate.components.tasks.learner import WARM_START_EXAMPLES, Learner, Tensors
 from striate.components.train import inputs, weights

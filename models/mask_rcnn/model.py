@@ -82,10 +82,11 @@ class MaskRCNN(Network):
 
     def _first_stage(self, pixels: tf.Tensor, training: bool) -> tuple[Pyramid, tf.Tensor, tf.Tensor]:
         """The FPN's maps, the whole image's pooled features, and the RPN's outputs."""
-        pyramid = self.backbone(pixels, training=training)
-        features = self.fpn(pyramid, training=training)
-        scene = global_avg_pool(pyramid[self.backbone.coarsest_level])
-        return features, scene, self.rpn(features, training=training)
+        with self.scope():
+            pyramid = self.backbone(pixels, training=training)
+            features = self.fpn(pyramid, training=training)
+            scene = global_avg_pool(pyramid[self.backbone.coarsest_level])
+            return features, scene, self.rpn(features, training=training)
 
     def _levels(self, regions: tf.Tensor) -> tf.Tensor:
         return roi_align.assign_levels(regions, self.canvas, list(self.fpn.levels))

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from striate.components.tasks.classification import shallow
+from striate.components.tasks.custom_loss import custom_loss
 from striate.components.tasks.learner import (
     WARM_START_EXAMPLES,
     Arrays,
@@ -20,7 +21,6 @@ from striate.components.tasks.learner import (
     Tensors,
 )
 from striate.components.train import augment
-from striate.components.train.custom_loss import custom_loss
 from striate.models.backbones.base import Backbone, BackboneOptions
 from striate.models.classifier import Classifier
 from striate.models.layers.batch_norm import NormMode

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from pydantic import Field
 
+from striate.components.tasks.custom_loss import custom_loss
 from striate.components.tasks.learner import (
     Arrays,
     AveragingLearner,
@@ -21,7 +22,6 @@ from striate.components.tasks.learner import (
 from striate.components.tasks.semantic import UNLABELLED, SemanticLabels
 from striate.components.tasks.semantic.iou import mean_iou
 from striate.components.train import augment
-from striate.components.train.custom_loss import custom_loss
 from striate.models.backbones.base import Backbone, BackboneOptions
 from striate.models.fcn import Segmenter
 from striate.models.layers.batch_norm import NormMode

@@ -75,7 +75,7 @@ def test_a_training_copy_of_a_test_image_is_left_out(tmp_path, photos, ingested)
     copy = shutil.copy(tmp_path / "test/red/1-0.png", tmp_path / "train/red/copy.png")
     data = ingested(tmp_path)
     assert str(copy) not in [example.path for example in read_examples(data)]
-    assert [finding["kind"] for finding in data.result.findings if str(copy) in finding["files"]] == ["leak"]
+    assert [finding.kind for finding in data.result.findings if str(copy) in finding.files] == ["leak"]
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_one_class_is_an_obstacle(tmp_path, photos, ingested):
 
 def test_a_class_that_only_the_test_split_has_is_reported(tmp_path, photos, ingested):
     photos(tmp_path / "train"), photos(tmp_path / "test", 1, ["grey"], seed=1)
-    assert [finding["kind"] for finding in ingested(tmp_path).result.findings] == ["untrained_class"]
+    assert [finding.kind for finding in ingested(tmp_path).result.findings] == ["untrained_class"]
 
 
 def test_photos_that_are_shrunk_and_recompressed_in_place_keep_their_splits(tmp_path, real_data):

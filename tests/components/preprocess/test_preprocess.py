@@ -25,9 +25,9 @@ def test_tfds_opens_the_shards_and_beams_pca_equals_numpys(tmp_path, photos, ing
     pixels = np.concatenate([np.reshape(images.read(example.path).image, (-1, 3)) for example in originals]) / 255
     values, vectors = np.linalg.eigh(np.cov(pixels.T, bias=True))
     found = shards.result.colour
-    np.testing.assert_allclose(found["mean"], pixels.mean(0), atol=1e-12)
-    np.testing.assert_allclose(found["eigenvalues"], values[::-1], atol=1e-12)
-    np.testing.assert_allclose(np.abs(found["eigenvectors"] @ vectors[:, ::-1]), np.eye(3), atol=1e-6)
+    np.testing.assert_allclose(found.mean, pixels.mean(0), atol=1e-12)
+    np.testing.assert_allclose(found.eigenvalues, values[::-1], atol=1e-12)
+    np.testing.assert_allclose(np.abs(found.eigenvectors @ vectors[:, ::-1]), np.eye(3), atol=1e-6)
 
 
 @given(st.integers(0, 1000), st.integers(1, 299))

@@ -39,7 +39,7 @@ def test_smoothly_resized_black_and_white_masks_are_cut_at_mid_grey(tmp_path, in
     data = ingested(tmp_path, "semantic")
     assert data.result.labels.classes == ["background", "foreground"]
     assert sum(len(example.target) == 2 for example in read_examples(data)) == 10 - blank
-    assert data.result.findings[0]["kind"] == "blurred_mask"
+    assert data.result.findings[0].kind == "blurred_mask"
 
 
 @pytest.mark.parametrize("is_prepared", [False, True])
@@ -50,7 +50,7 @@ def test_cityscapes_is_read_by_its_train_ids_and_its_void_test_masks_are_not_sco
             write(tmp_path, stripes(*train_ids), split, "{}_gtFine_labelTrainIds.png", 8)
     data = ingested(tmp_path, "semantic")
     assert names_down(data, "test") == (["10", "0", "13", None] if is_prepared else ["23", "7", "26", "1"])
-    assert sum(data.result.examples.values()) == len(data.result.findings[0]["files"]) == 8
+    assert sum(data.result.examples.values()) == len(data.result.findings[0].files) == 8
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def test_kitti_folders_give_the_same_examples_as_middleburys(pairs, tmp_path, in
 
 def test_augmented_views_still_match_at_the_given_disparity_and_share_their_colours(learner_for, pairs):
     learner, entries = learner_for("stereo", pairs, "data.image_size=96")
-    assert learner.range == 32  # the nearest card is at 23 pixels
+    assert learner.model.max_disparity == 32  # the nearest card is at 23 pixels
     errors = {0: [], 3: []}
     for example in inputs.train_dataset(learner, inputs.Order(entries, 0), 0, 24, range(24)).take(24):
         left, right, truth = (example[name].numpy().astype(float) for name in ("image", "right", "disparity"))

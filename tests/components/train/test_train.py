@@ -53,6 +53,24 @@ def test_resumed_run_ends_with_the_same_weights(trained, tmp_path):
         assert resumed.history == result.history
 
 
+def test_a_signal_saves_a_checkpoint_when_steps_are_read_ten_at_a_time_as_on_a_gpu(trained, monkeypatch, tmp_path):
+    class TerminatorAtTen(Observer):
+        def progress(self, done, total, detail=""):
+            if done == 10:
+                os.kill(os.getpid(), signal.SIGTERM)
+
+    set_up = Loop.__init__
+
+    def as_on_a_gpu(loop, *arguments):
+        set_up(loop, *arguments)
+        loop.devices.on_gpu = True
+
+    monkeypatch.setattr(Loop, "__init__", as_on_a_gpu)
+    with pytest.raises(StriateError, match="signal at step 20"):
+        trained("train.steps=40", observer=TerminatorAtTen())
+    assert list(tmp_path.glob("a/checkpoint-*20*"))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["segment", "instances", "stereo", "autoencode"])
 def test_every_task_resumes_exactly(recipe, scenes, pairs, ingested, preprocessed, quick, tmp_path):

@@ -49,7 +49,7 @@ def test_a_failed_formula_is_no_class(tmp_path, ingested):
     labels = ["a", "b"] * 5 + ["#N/A", "#REF!", "#WERT!", "#1"]
     data = ingested(write(tmp_path, [f"{n}.png" for n in range(14)], [f"{n}.png,{x}" for n, x in enumerate(labels)]))
     assert data.result.labels.classes == ["#1", "a", "b"]
-    assert len(data.result.findings[0]["files"]) == 3
+    assert len(data.result.findings[0].files) == 3
 
 
 def test_lists_of_classes_are_refused_as_multi_label_unless_they_are_named(tmp_path, ingested):

@@ -110,7 +110,7 @@ def test_validating_on_the_training_images_draws_a_split_instead(tmp_path, inges
     write(tmp_path, ["all"], count=12)
     data = ingested(put(tmp_path / "data.yaml", "train: images/all\nval: images/all\nnames: [cat]"), "instances")
     assert len(list(read_examples(data))) == 12 and data.result.examples["train"] > 6
-    assert [finding["kind"] for finding in data.result.findings] == ["same_split"]
+    assert [finding.kind for finding in data.result.findings] == ["same_split"]
 
 
 def test_a_folder_of_photos_may_be_named_like_masks(tmp_path):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from striate.components.train.custom_loss import custom_loss
+from striate.components.tasks.custom_loss import custom_loss
 from striate.configs.errors import InputError
 from striate.pipeline import run
 
@@ -56,7 +56,7 @@ def test_a_loss_that_cannot_be_used_is_named(name, message):
 
 
 def test_a_classifier_learns_what_its_loss_asks_and_an_edit_retrains_it(project):
-    settings = ["train.loss=own_losses:contrary", "train.validations=1", "train.head_warmup=false"]
+    settings = ["train.loss=own_losses:contrary", "train.validations=1", "train.steps=60"]
     assert project(*settings, until="evaluate").metrics["accuracy"] == 0
     Path("own_losses.py").write_text(LOSSES.replace("tf.roll(targets, 1, -1)", "targets"))
     result = project(*settings, until="evaluate")
