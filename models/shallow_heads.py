@@ -13,7 +13,7 @@ from striate.models.network import serializable
 
 HIDDEN_UNITS = 100
 NEIGHBOURS = 5
-KEPT_DIRECTIONS = 128
+PCA_COMPONENTS = 128
 
 
 @serializable
@@ -23,7 +23,7 @@ class ShallowHead(WeightedLayer):
     def __init__(self, kind: str, features: int, classes: int, examples: int) -> None:
         super().__init__(name="head", dtype="float32")
         self.kind = kind
-        inner = {"mlp": HIDDEN_UNITS, "knn": min(KEPT_DIRECTIONS, features)}.get(kind)
+        inner = {"mlp": HIDDEN_UNITS, "knn": min(PCA_COMPONENTS, features)}.get(kind)
         widths = {"hidden": (features, inner)} if inner else {}
         widths["scores"] = (inner or features, examples if kind == "knn" else classes)
         shapes: dict[str, tuple[int, ...]] = {f"{name}.weight": pair for name, pair in widths.items()}

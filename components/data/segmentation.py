@@ -13,39 +13,39 @@ Segmentation = Any
 warnings.filterwarnings("ignore", "__array__ implementation", DeprecationWarning)  # pycocotools under NumPy 2
 
 
-def to_rle(outline: Segmentation, size: Size) -> dict[str, Any]:
+def to_rle(shape: Segmentation, size: Size) -> dict[str, Any]:
     """Compressed RLE that can be serialised as JSON."""
-    if isinstance(outline, list):
-        outline = rle.merge(rle.frPyObjects(outline, size[1], size[0]))
-    elif isinstance(outline["counts"], list):
-        outline = rle.frPyObjects(outline, *outline["size"])
-    counts = outline["counts"]
+    if isinstance(shape, list):
+        shape = rle.merge(rle.frPyObjects(shape, size[1], size[0]))
+    elif isinstance(shape["counts"], list):
+        shape = rle.frPyObjects(shape, *shape["size"])
+    counts = shape["counts"]
     return {
-        "size": [int(side) for side in outline["size"]],
+        "size": [int(side) for side in shape["size"]],
         "counts": counts if isinstance(counts, str) else counts.decode(),
     }
 
 
-def to_mask(outline: Segmentation, size: Size) -> np.ndarray:
+def to_mask(shape: Segmentation, size: Size) -> np.ndarray:
     """uint8 [H, W] of 0 and 1."""
-    return rle.decode(to_rle(outline, size))
+    return rle.decode(to_rle(shape, size))
 
 
 def from_mask(covered: np.ndarray) -> dict[str, Any]:
     return to_rle(rle.encode(np.asfortranarray(covered, np.uint8)), covered.shape[::-1])
 
 
-def bounding_box(outline: Segmentation, size: Size) -> list[float]:
+def bounding_box(shape: Segmentation, size: Size) -> list[float]:
     """x1, y1, x2, y2."""
-    if isinstance(outline, list):
-        points = np.concatenate(outline).reshape(-1, 2)
+    if isinstance(shape, list):
+        points = np.concatenate(shape).reshape(-1, 2)
         return [*points.min(0).tolist(), *points.max(0).tolist()]
-    x, y, width, height = rle.toBbox(to_rle(outline, size)).tolist()
+    x, y, width, height = rle.toBbox(to_rle(shape, size)).tolist()
     return [x, y, x + width, y + height]
 
 
-def area(outline: Segmentation, size: Size) -> float:
-    return float(rle.area(to_rle(outline, size)))
+def area(shape: Segmentation, size: Size) -> float:
+    return float(rle.area(to_rle(shape, size)))
 
 
 def rectangle(box: list[float]) -> Segmentation:

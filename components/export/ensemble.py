@@ -10,7 +10,7 @@ import tensorflow as tf
 from striate.components.data.flip_pairs import flipped_classes
 from striate.components.tasks.learner import AveragingLearner, Learner, Tensors
 
-CROP_MARGIN = 16  # a crop keeps 14/16 of each side
+CROP_PARTS = 16  # a crop keeps 14/16 of each side
 
 
 class Ensemble:
@@ -53,7 +53,7 @@ class Ensemble:
 def _crops(image: tf.Tensor) -> list[tf.Tensor]:
     """The whole image, its centre and its four corners."""
     size = tf.shape(image)[1:3]
-    step = size // CROP_MARGIN
+    step = size // CROP_PARTS
     corners = [step * np.array(corner, np.int32) for corner in ((1, 1), (0, 0), (0, 2), (2, 0), (2, 2))]
     ends = [corner + size - 2 * step for corner in corners]
     return [image, *(image[:, a[0] : b[0], a[1] : b[1]] for a, b in zip(corners, ends, strict=True))]

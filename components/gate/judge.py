@@ -104,7 +104,7 @@ class Judge:
 
         more_checks, unmatched = self._against_earlier(earlier)
         # An earlier champion with the same classes already sets a higher bar than this one would.
-        if comparison.gain() < 0 and not any(version.classes == champion.classes for version in unmatched):
+        if comparison.improvement() < 0 and not any(version.classes == champion.classes for version in unmatched):
             unmatched.append(champion)
         numbers = [version.number for version in unmatched]
         return Verdict(checks + more_checks, champion.number, overall.text, earlier_champions=numbers)
@@ -122,7 +122,7 @@ class Judge:
                 checks.append(
                     quality.no_collapse(comparison, version.number, quality.FALSE_ALARMS_EARLIER / len(earlier))
                 )
-                if comparison.gain() < 0:
+                if comparison.improvement() < 0:
                     unmatched.append(version)
         return checks, unmatched
 

@@ -16,13 +16,13 @@ from striate.components.tasks.evaluator import Evaluator, Row
 from striate.configs.schema import Gate
 
 ROUNDING = 1e-9
-CLEARLY = 0.975  # the confidence at which a model is called worse, rather than not better
+WORSE_CONFIDENCE = 0.975  # the confidence at which a model is called worse, rather than not better
 COLLAPSE = 0.3  # a class has collapsed when its score falls by this much, or by half
 WIPED_OUT = 0.9  # the fraction of its score that a class must lose to count as wiped out
 # False positive rates of the per-class check: against the champion, and against all earlier champions together.
 FALSE_ALARMS = 0.02
 FALSE_ALARMS_EARLIER = 0.005
-HARDNESS = 4  # how many times the usual loss rate a class may have, if the champion finds it hard
+HARD_CLASS_FACTOR = 4  # how many times the usual loss rate a class may have, if the champion finds it hard
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Comparison:
         )
         return own, champion
 
-    def gain(self) -> float:
+    def improvement(self) -> float:
         """The change in the main metric, signed so that more is better."""
         own, champion = self.scores()
         return self.evaluator.direction * (own - champion)
@@ -68,16 +68,16 @@ def no_worse(settings: Gate, comparison: Comparison) -> Check:
             "no test image of the champion's classes is new to both models, so there is no fair comparison.",
         )
     change, changes = paired_change(evaluator, comparison.rows, comparison.champion_rows, comparison.labels)
-    gain = evaluator.direction * change
-    gains = evaluator.direction * changes
+    improvement = evaluator.direction * change
+    improvements = evaluator.direction * changes
     worst_score = evaluator.worst_score(comparison.rows, comparison.labels)
     failure = max(abs(score - worst_score) for score in comparison.scores())
-    weights = _weight_of_one_more(np.linspace(0, 1, len(gains) + 2)[1:-1], images)
-    bound = float(np.quantile((1 - weights) * gains - weights * failure, 1 - settings.confidence))
+    weights = _weight_of_one_more(np.linspace(0, 1, len(improvements) + 2)[1:-1], images)
+    bound = float(np.quantile((1 - weights) * improvements - weights * failure, 1 - settings.confidence))
     kind: Kind = "not_better"
-    if np.quantile((1 - weights) * gains + weights * failure, CLEARLY) < -settings.tolerance:
+    if np.quantile((1 - weights) * improvements + weights * failure, WORSE_CONFIDENCE) < -settings.tolerance:
         kind = "worse"
-    elif failure * _weight_of_one_more(np.array(settings.confidence), images) > max(settings.tolerance, -gain):
+    elif failure * _weight_of_one_more(np.array(settings.confidence), images) > max(settings.tolerance, -improvement):
         kind = "too_little_evidence"  # the champion itself would not pass on so few
     passed = bound >= -settings.tolerance - ROUNDING
     opening = {
@@ -102,13 +102,13 @@ def _weight_of_one_more(quantiles: np.ndarray, images: int) -> np.ndarray:
 
 def no_creep(settings: Gate, comparison: Comparison, version: int) -> Check:
     """Compares the point estimate with an earlier champion's. A second confidence bound would only add noise."""
-    gain = comparison.gain()
+    improvement = comparison.improvement()
     evaluator = comparison.evaluator
     return Check(
         "below_earlier_champion",
-        gain >= -settings.tolerance - ROUNDING,
+        improvement >= -settings.tolerance - ROUNDING,
         f"against the earlier champion, version {version}, {evaluator.main_metric} changes by "
-        f"{evaluator.direction * gain:+.3f} on {comparison.images} test images; "
+        f"{evaluator.direction * improvement:+.3f} on {comparison.images} test images; "
         f"the limit is {-evaluator.direction * settings.tolerance:+.3f}.",
     )
 
@@ -138,7 +138,7 @@ def no_collapse(comparison: Comparison, version: int, false_alarms: float = FALS
 
     def chance(name: str, lost: np.ndarray) -> np.ndarray:
         """The p-value of losing at least `lost` images. Equally good models differ most on hard classes."""
-        own_rate = max(rate, min(HARDNESS * rate, 1 - before[name]))
+        own_rate = max(rate, min(HARD_CLASS_FACTOR * rate, 1 - before[name]))
         return special.betainc(lost, held[name] - lost + 1, own_rate)
 
     def beyond_chance(least_drops: dict[str, float], level: float) -> Iterator[str]:

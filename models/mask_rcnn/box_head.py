@@ -40,11 +40,11 @@ class BoxHead(keras.Layer):
             position = tf.concat([4 * corners - 2, tf.math.log(boxes.sizes(corners) + 0.01) + 1.5], 2)
             x += self.place(tf.cast(tf.reshape(position, (-1, 6)), x.dtype))
             x = tf.reshape(tf.reshape(x, (-1, count, width)) + self.scene(scene)[:, None], (-1, width))
-        x = self._activated(self.second(self._activated(x)))
+        x = self._norm_relu(self.second(self._norm_relu(x)))
         logits, deltas = (tf.cast(layer(x), tf.float32) for layer in (self.logits, self.deltas))
         return tf.reshape(logits, (-1, count, self.classes + 1)), tf.reshape(deltas, (-1, count, 4))
 
-    def _activated(self, x: tf.Tensor) -> tf.Tensor:
+    def _norm_relu(self, x: tf.Tensor) -> tf.Tensor:
         if self.preset.is_normalised:
             x_float32 = tf.cast(x, tf.float32)
             centred = x_float32 - tf.reduce_mean(x_float32, 1, keepdims=True)

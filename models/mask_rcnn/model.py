@@ -99,7 +99,7 @@ class MaskRCNN(Network):
         features, scene, rpn_outputs = self._first_stage(pixels, training=True)
         losses = self.rpn.compute_losses(rpn_outputs, targets, uniform(rpn_outputs.shape[1]))
         candidates = tf.concat(
-            [self.rpn.proposals(rpn_outputs, training=True), self._given_regions(targets, uniform)], 1
+            [self.rpn.proposals(rpn_outputs, training=True), self._target_proposals(targets, uniform)], 1
         )
         matched, is_positive, is_negative = matching.match(candidates, targets, REGION_IOU, REGION_IOU)
         is_negative &= boxes.areas(candidates) > 0
@@ -115,7 +115,7 @@ class MaskRCNN(Network):
             losses["mask"] = self._mask_loss(features, regions[:, : preset.masked], first, targets)
         return losses
 
-    def _given_regions(self, targets: matching.Targets, uniform: Callable[..., tf.Tensor]) -> tf.Tensor:
+    def _target_proposals(self, targets: matching.Targets, uniform: Callable[..., tf.Tensor]) -> tf.Tensor:
         """Extra proposals: the ground-truth boxes, and jittered copies of random ones among them."""
         exact = targets.boxes * tf.cast(targets.is_object, tf.float32)[..., None]
         if not self.preset.jittered:

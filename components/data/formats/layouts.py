@@ -44,8 +44,8 @@ def read(place: Place, layouts: list[Layout], wanted: str, cure: str) -> list[Ex
     return chosen.examples
 
 
-def any_fits(place: Place, layouts: list[Layout], is_telling: Callable[[Example], bool] = bool) -> bool:
-    return any(is_telling(example) for reading in _try_each(place, layouts)[0] for example in reading.examples)
+def any_fits(place: Place, layouts: list[Layout], is_evidence: Callable[[Example], bool] = bool) -> bool:
+    return any(is_evidence(example) for reading in _try_each(place, layouts)[0] for example in reading.examples)
 
 
 def _try_each(place: Place, layouts: list[Layout]) -> tuple[list[_Reading], list[InputError]]:

@@ -19,7 +19,7 @@ BLOCK = 8
 ROWS = 256
 COSINES = np.cos(np.pi * np.outer(np.arange(BLOCK), np.arange(BLOCK) + 0.5) / BLOCK).astype(np.float32) / 2
 COSINES[0] /= np.sqrt(2)
-TURNS = [None, *Image.Transpose]
+ORIENTATIONS = [None, *Image.Transpose]
 FILTERS = [Image.Resampling[name] for name in ("BICUBIC", "LANCZOS", "BILINEAR", "BOX", "NEAREST", "HAMMING")]
 # In grey levels. A coefficient's rounding error has a standard deviation of about 0.45.
 ROUNDING = 1.6
@@ -79,7 +79,7 @@ def _best_turn(source: Image.Image, target: Image.Image) -> Image.Image:
     def error(turn: Image.Transpose | None) -> float:
         return float(np.square(np.asarray(small if turn is None else small.transpose(turn), float) - wanted).mean())
 
-    turn = min(TURNS, key=error)
+    turn = min(ORIENTATIONS, key=error)
     return source if turn is None else source.transpose(turn)
 
 

@@ -23,7 +23,7 @@ from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
 SAMPLED_MASKS = 9
-ROUNDING_MARGIN = 31  # pixels: the network rounds its input's side up to its size multiple
+MAX_ROUNDING = 31  # pixels: the network rounds its input's side up to its size multiple
 NORMAL_FOLDER = re.compile(r"good|normal|ok|(defect|anomaly|fault)[_ -]?(free|less)", re.IGNORECASE)
 ODD_FOLDER = re.compile(r"bad|ng|nok|abnormal|defect(s|ive)?|anomal(y|ies|ous)|fault[sy]?", re.IGNORECASE)
 
@@ -85,7 +85,7 @@ class AutoencoderReader(Reader[AutoencoderLabels]):
         self, example: Example, contents: dict[str, bytes], labels: AutoencoderLabels, image_size: int
     ) -> list[RecordData]:
         photo = images.decode(
-            contents["image"], lambda size: images.for_square(size, image_size + ROUNDING_MARGIN), pixels=labels.pixels
+            contents["image"], lambda size: images.for_square(size, image_size + MAX_ROUNDING), pixels=labels.pixels
         )
         return [RecordData(photo, {"is_normal": [int(example.target == NORMAL)]}, max(photo.size))]
 

@@ -4,10 +4,10 @@ import warnings
 
 import numpy as np
 
-from striate.models.shallow_heads import HIDDEN_UNITS, KEPT_DIRECTIONS
+from striate.models.shallow_heads import HIDDEN_UNITS, PCA_COMPONENTS
 
 Arrays = dict[str, np.ndarray]
-NEVER = -20.0  # the logit of a class that has no training image
+ABSENT_CLASS_LOGIT = -20.0  # the logit of a class that has no training image
 TEMPLATE_SHARPNESS = 20.0  # logits for a correlation of 1
 
 
@@ -33,7 +33,10 @@ def fit(kind: str, features: np.ndarray, labels: np.ndarray, classes: int, slots
         kernel = kernel * [-0.5, 0.5]
         bias = bias * [-0.5, 0.5]
     one_hot = np.eye(classes)[np.unique(labels)]
-    scores = {"scores.weight": kernel @ one_hot, "scores.bias": bias @ one_hot + NEVER * (1 - one_hot.sum(0))}
+    scores = {
+        "scores.weight": kernel @ one_hot,
+        "scores.bias": bias @ one_hot + ABSENT_CLASS_LOGIT * (1 - one_hot.sum(0)),
+    }
     return scores | {"hidden.weight": kernels[0], "hidden.bias": biases[0]}
 
 
@@ -63,7 +66,7 @@ def _neighbours(features: np.ndarray, labels: np.ndarray, slots: int, seed: int)
     """Distances are Euclidean, along the leading principal components. |x - p|^2 ranks as |p|^2 / 2 - x.p does."""
     from sklearn.decomposition import PCA
 
-    width = min(KEPT_DIRECTIONS, features.shape[1])
+    width = min(PCA_COMPONENTS, features.shape[1])
     empty = slots - len(labels)
     components = PCA(min(width, len(labels)), svd_solver="randomized", random_state=seed).fit(features).components_
     projection = np.pad(components.T, [(0, 0), (0, width - len(components))])
@@ -84,5 +87,7 @@ def _templates(features: np.ndarray, labels: np.ndarray, classes: int) -> Arrays
     is_absent = ~members.any(0)
     return {
         "scores.weight": TEMPLATE_SHARPNESS * sums / np.linalg.norm(sums, axis=0).clip(1e-12),
-        "scores.bias": 2 * NEVER * is_absent,  # a mask: classes without training images get a very low logit
+        "scores.bias": 2
+        * ABSENT_CLASS_LOGIT
+        * is_absent,  # a mask: classes without training images get a very low logit
     }

@@ -23,7 +23,7 @@ from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
 TINY = 4  # pixels of the input: the finest stride
-MARGIN = 1.6  # stored images may be this much larger than the input, so that zooming in stays sharp
+ZOOM_HEADROOM = 1.6  # stored images may be this much larger than the input, so that zooming in stays sharp
 MAX_OBJECTS = 2000
 
 
@@ -101,7 +101,7 @@ class InstancesReader(Reader[InstancesLabels]):
         self, example: Example, contents: dict[str, bytes], labels: InstancesLabels, image_size: int
     ) -> list[RecordData]:
         photo = images.decode(
-            contents["image"], lambda size: images.within(size, round(MARGIN * image_size)), pixels=labels.pixels
+            contents["image"], lambda size: images.within(size, round(ZOOM_HEADROOM * image_size)), pixels=labels.pixels
         )
         objects = example.target["objects"]
         width, height = photo.size
@@ -142,18 +142,18 @@ class InstancesReader(Reader[InstancesLabels]):
         return True
 
 
-def _within_box(outline: segmentation.Segmentation, box: list[float], size: images.Size) -> np.ndarray:
+def _within_box(shape: segmentation.Segmentation, box: list[float], size: images.Size) -> np.ndarray:
     """Crops a segmentation to its box and resizes it to MASK_SIDE, as coverage from 0 to 255."""
-    if isinstance(outline, list):
+    if isinstance(shape, list):
         # Drawing at the image's own size would cost a full image for every object.
         side = 4 * MASK_SIDE
         scale = 4 * MASK_SIDE / np.maximum(np.subtract(box[2:], box[:2]), 1e-3)
         moved = [
             ((np.reshape(part, (-1, 2)) - box[:2]) * scale).clip(-50 * side, 50 * side).ravel().tolist()
-            for part in outline
+            for part in shape
         ]
         return np.asarray(Image.fromarray(255 * segmentation.to_mask(moved, (side, side))).reduce(4))
-    mask = Image.fromarray(255 * segmentation.to_mask(outline, size))
+    mask = Image.fromarray(255 * segmentation.to_mask(shape, size))
     return np.asarray(
         mask.resize((MASK_SIDE, MASK_SIDE), Image.Resampling.BILINEAR, box=(box[0], box[1], box[2], box[3]))
     )

@@ -35,7 +35,7 @@ def _masks(place: Place) -> list[Example]:
     return mask_folders.read(place, OTHER_MASKS)
 
 
-def _with_outlines(read_objects: Callable[[Place], list[Example]]) -> Callable[[Place], list[Example]]:
+def _requiring_masks(read_objects: Callable[[Place], list[Example]]) -> Callable[[Place], list[Example]]:
     def read_outlines(place: Place) -> list[Example]:
         examples = read_objects(place)
         place.log.findings = [obj for obj in place.log.findings if obj.kind != "all_crowd"]  # crowds still label pixels
@@ -51,10 +51,10 @@ def _with_outlines(read_objects: Callable[[Place], list[Example]]) -> Callable[[
 
 
 LAYOUTS = [
-    Layout("coco", _with_outlines(coco.read)),
-    Layout("cvat", _with_outlines(cvat.read_objects)),
-    Layout("label_studio", _with_outlines(label_studio.read_objects)),
-    Layout("labelme", _with_outlines(labelme.read_objects)),
+    Layout("coco", _requiring_masks(coco.read)),
+    Layout("cvat", _requiring_masks(cvat.read_objects)),
+    Layout("label_studio", _requiring_masks(label_studio.read_objects)),
+    Layout("labelme", _requiring_masks(labelme.read_objects)),
     Layout("masks", _masks, is_guess=True),
 ]
 

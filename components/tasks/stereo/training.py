@@ -21,7 +21,7 @@ from striate.models.layers.resizing import resize, resize_nearest, shrink_to_sid
 from striate.models.stereo import DISPARITY_STEP, STRIDE, StereoNetwork
 
 WINDOW = 64
-RANGE_MARGIN = 1.2  # times the largest disparity in the training data
+RANGE_HEADROOM = 1.2  # times the largest disparity in the training data
 BORDER_SHARE = 0.12  # the share of crops at the left border, where the right view ends
 MAX_VALIDATION_WIDTH = 768
 MAX_RANGE = 512
@@ -48,7 +48,7 @@ class StereoLearner(Learner):
     @staticmethod
     def dataset_stats(summaries: list[Any], setup: Setup, backbone: Backbone) -> StereoStats:
         height, width = np.median([summary["size"] for summary in summaries], axis=0)
-        largest = setup.model.max_disparity or RANGE_MARGIN * max(summary["largest"] for summary in summaries)
+        largest = setup.model.max_disparity or RANGE_HEADROOM * max(summary["largest"] for summary in summaries)
 
         def canvas(height: float, width: float) -> tuple[int, int]:
             return round_up(height, backbone.size_multiple), round_up(width, backbone.size_multiple)

@@ -24,7 +24,7 @@ MODULES = {
     },
     5: {"5a": (256, 160, 320, 32, 128, 128), "5b": (384, 192, 384, 48, 128, 128)},
 }
-TAPPED = ("4a", "4d")
+AUXILIARY_BLOCKS = ("4a", "4d")
 
 
 class Inception(keras.Layer):
@@ -40,7 +40,7 @@ class Inception(keras.Layer):
             self.branches.append(
                 Sequential(reduce, conv(f"{name}.{size}x{size}", narrow, wide, size, dilation=dilation))
             )
-        self.branches.append(Sequential(_pool_in_place, conv(f"{name}.pool", inputs, pool_projection)))
+        self.branches.append(Sequential(_max_pool_same, conv(f"{name}.pool", inputs, pool_projection)))
         self.outputs = width_1x1 + width_3x3 + width_5x5 + pool_projection
         self.built = True
 
@@ -61,7 +61,7 @@ def build(options: BackboneOptions) -> Backbone:
         for name, widths in modules.items():
             steps.append(Inception(f"inception{name}", width, widths, dilation, options))
             width = steps[-1].outputs
-            if options.top and name in TAPPED:
+            if options.top and name in AUXILIARY_BLOCKS:
                 grid = functools.partial(adaptive_avg_pool, rows=4, columns=4)
                 connected = Dense(f"aux{name}.fc", 2048, 1024, activation=options.relu_or_override)
                 steps.append(
@@ -71,5 +71,5 @@ def build(options: BackboneOptions) -> Backbone:
     return StagedBackbone(options, stages, Sequential(global_avg_pool) if options.top else None, width)
 
 
-def _pool_in_place(x: tf.Tensor) -> tf.Tensor:
+def _max_pool_same(x: tf.Tensor) -> tf.Tensor:
     return tf.nn.max_pool2d(x, 3, 1, "SAME")

@@ -23,7 +23,7 @@ BORDERS = (255, 65535, mask_files.NO_DATA)
 @dataclass(frozen=True)
 class _Scan:
     size: images.Size
-    outlines: dict[int, segmentation.Segmentation]  # by value
+    masks: dict[int, segmentation.Segmentation]  # by value
     is_colour: bool
     classes: dict[int, int] | None  # by value, from VOC's class mask
 
@@ -41,12 +41,12 @@ def read(place: Place) -> list[Example]:
             example.files.pop("classes", None)
     scans = list(parallel.parallel_map(_scan, examples))
     meaning, ignored = _meaning(examples, scans, place)
-    object_classes = {value // CLASS_STEP for scan in scans for value in scan.outlines if value >= CLASS_STEP}
+    object_classes = {value // CLASS_STEP for scan in scans for value in scan.masks if value >= CLASS_STEP}
     label_maps = label_map.of_masks(examples, place.data, place.log)
     for example, scan, known in zip(examples, scans, label_maps, strict=True):
         names = known.names if known else None
         objects = []
-        for value, encoded_mask in scan.outlines.items():
+        for value, encoded_mask in scan.masks.items():
             obj = {"id": value, "segmentation": encoded_mask}
             if value in ignored:
                 continue
@@ -95,7 +95,7 @@ def _mask(path: str) -> mask_files.MaskFile:
 
 def _meaning(examples: list[Example], scans: list[_Scan], place: Place) -> tuple[str, set[int]]:
     """The value encoding, as `data.mask_values` names it, and the values that mark object borders."""
-    values = {value for scan in scans for value in scan.outlines}
+    values = {value for scan in scans for value in scan.masks}
     is_colour = any(scan.is_colour for scan in scans)
     ids = values - set(BORDERS)
     ignored = {border for border in values - ids if ids and not is_colour and not ids & set(range(border - 64, border))}
@@ -115,7 +115,7 @@ def _meaning(examples: list[Example], scans: list[_Scan], place: Place) -> tuple
         return "class_and_id", ignored
     if len(values - ignored) == 1:
         for example, scan in zip(examples, scans, strict=True):
-            if any(len(_regions(scan.outlines[value], scan.size)) > 1 for value in scan.outlines.keys() - ignored):
+            if any(len(_regions(scan.masks[value], scan.size)) > 1 for value in scan.masks.keys() - ignored):
                 raise InputError(
                     f"The masks have one value, and in {example.files['mask']} it covers several separate regions.",
                     "If each region is an object, add data.mask_values=class. If they are one, data.mask_values=id.",
@@ -124,11 +124,11 @@ def _meaning(examples: list[Example], scans: list[_Scan], place: Place) -> tuple
     return "id", ignored
 
 
-def _regions(outline: segmentation.Segmentation, size: images.Size) -> list[segmentation.Segmentation]:
+def _regions(shape: segmentation.Segmentation, size: images.Size) -> list[segmentation.Segmentation]:
     """The connected components of a segmentation."""
     from scipy import ndimage
 
-    numbered, count = ndimage.label(segmentation.to_mask(outline, size), np.ones((3, 3)))
+    numbered, count = ndimage.label(segmentation.to_mask(shape, size), np.ones((3, 3)))
     return [segmentation.from_mask(numbered == number) for number in range(1, min(count, MAX_OBJECTS) + 1)]
 
 

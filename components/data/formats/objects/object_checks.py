@@ -81,7 +81,7 @@ class Checker:
         box = obj.get("box")
         is_crowd = obj.get("crowd", False)
         try:
-            shape = self._outline(obj.get("segmentation"), name)
+            shape = self._check_segmentation(obj.get("segmentation"), name)
             if (
                 obj["label"] == ""
                 or tables.is_error(obj["label"] or "")
@@ -117,14 +117,12 @@ class Checker:
         checked = {"label": obj["label"], "box": box, "crowd": is_crowd, "area": area, "segmentation": shape}
         return checked | ({"layer": obj["layer"]} if obj.get("layer") else {})
 
-    def _outline(self, outline: segmentation.Segmentation, name: str) -> segmentation.Segmentation:
-        if not outline:
+    def _check_segmentation(self, shape: segmentation.Segmentation, name: str) -> segmentation.Segmentation:
+        if not shape:
             return None
-        if isinstance(outline, dict):
-            return self._runs(outline)
-        polygons = [
-            [float(value) for value in part] for part in (outline if isinstance(outline[0], list) else [outline])
-        ]
+        if isinstance(shape, dict):
+            return self._check_rle(shape)
+        polygons = [[float(value) for value in part] for part in (shape if isinstance(shape[0], list) else [shape])]
         # pycocotools allocates by a polygon's perimeter.
         if any(len(part) % 2 or not all(abs(value) <= 10 * max(self.stated) for value in part) for part in polygons):
             raise ValueError("a polygon has an odd number of coordinates, or one far outside the image")
@@ -132,19 +130,19 @@ class Checker:
             self._note(f"dropped a polygon of {name} that has fewer than three points")
         return [self._moved(part) for part in polygons if len(part) >= 6] or None
 
-    def _runs(self, outline: dict[str, Any]) -> segmentation.Segmentation:
-        height, width = outline["size"]
-        counts = outline["counts"]
+    def _check_rle(self, shape: dict[str, Any]) -> segmentation.Segmentation:
+        height, width = shape["size"]
+        counts = shape["counts"]
         if not _has_shape((width, height), self.stated) or width * height > images.MAX_PIXELS:
             raise ValueError(f"its mask is {width} x {height}, unlike its image")
         if isinstance(counts, list) and (sum(counts) > width * height or min(counts, default=0) < 0):
             raise ValueError("its run lengths do not fit its size")
-        outline = segmentation.to_rle(outline, (width, height))
+        shape = segmentation.to_rle(shape, (width, height))
         if isinstance(counts, str):
-            rle.decode(outline)  # refuses runs that overflow, which would hang pycocotools later
+            rle.decode(shape)  # refuses runs that overflow, which would hang pycocotools later
         if (width, height) == self.size and not self.is_turned:
-            return outline
-        mask = images.upright(Image.fromarray(rle.decode(outline)), self.orientation if self.is_turned else 1)
+            return shape
+        mask = images.upright(Image.fromarray(rle.decode(shape)), self.orientation if self.is_turned else 1)
         return segmentation.from_mask(np.asarray(mask.resize(self.size, Image.Resampling.NEAREST)))
 
     def _moved(self, coordinates: list[float]) -> list[float]:
