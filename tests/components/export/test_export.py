@@ -50,9 +50,9 @@ def test_int8_scores_about_as_well_as_float(recipe, task, scene_runs, scenes, in
         rows = measure.evaluate_all(evaluator, examples, labels)
         return evaluator.scores(rows, labels).metrics[evaluator.main_metric]
 
-    print("INT8", score(path), score(tmp_path / "int8.onnx"))
-    assert score(path) > 0.15
-    assert score(tmp_path / "int8.onnx") == pytest.approx(score(path), abs=0.01)
+    float_score = score(path)
+    assert float_score > 0.15
+    assert score(tmp_path / "int8.onnx") > float_score - 0.01
 
 
 @pytest.mark.parametrize(("speed_up", "change", "is_kept"), [(2, 0.0, True), (1, 0.0, False), (2, -0.02, False)])

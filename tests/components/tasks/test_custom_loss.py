@@ -38,6 +38,11 @@ def own_losses(tmp_path, monkeypatch):
     sys.modules.pop("own_losses", None)
 
 
+def history_in(workspace):
+    (manifest,) = Path(workspace).glob("artifacts/train/*/manifest.json")
+    return json.loads(manifest.read_text())["facts"]["history"]
+
+
 @pytest.mark.parametrize(("name", "expected"), [("squared", [1, 5]), ("mean", [3, 3]), ("absolute", [0.5, 1.5])])
 def test_functions_and_keras_losses_give_hand_computed_values(name, expected):
     values = custom_loss(f"own_losses:{name}", tf.constant([[1.0, 0], [0, 1]]), tf.constant([[0.0, 0], [2, 0]]))
@@ -56,8 +61,9 @@ def test_a_loss_that_cannot_be_used_is_named(name, message):
 
 
 def test_a_classifier_learns_what_its_loss_asks_and_an_edit_retrains_it(project):
-    settings = ["train.loss=own_losses:contrary", "train.validations=1", "train.steps=60"]
-    assert project(*settings, until="evaluate").metrics["accuracy"] == 0
+    settings = ["train.loss=own_losses:contrary", "train.validations=1"]
+    project(*settings, until="train")
+    assert history_in("striate-runs")[-1]["val_accuracy"] == 0
     Path("own_losses.py").write_text(LOSSES.replace("tf.roll(targets, 1, -1)", "targets"))
     result = project(*settings, until="evaluate")
     assert (result.steps[2].reason, result.metrics["accuracy"]) == ("own_losses.py changed", 1)
@@ -68,7 +74,5 @@ def test_a_segmenter_is_trained_by_that_loss_alone(scenes, tmp_path):
     small = ["model.backbone=lenet5", "model.weights=none", "data.image_size=64", "train.steps=2"]
     places = [f"data.path={scenes}", f"workspace={tmp_path / 'runs'}"]
     run("segment", *places, *small, "train.loss=own_losses:flat", "train.validations=1", until="train")
-    (manifest,) = tmp_path.glob("runs/artifacts/train/*/manifest.json")
-    history = json.loads(manifest.read_text())["facts"]["history"]
-    losses = [point["loss"] for point in history if "loss" in point]
+    losses = [point["loss"] for point in history_in(tmp_path / "runs") if "loss" in point]
     assert losses and all(3 < loss <= 7 for loss in losses)  # padding is unlabelled
