@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from striate.models.layers.batch_norm import BatchNormLayer, NormMode
+from striate.models.layers.custom_gradient import Forward, with_gradient
 from striate.models.layers.functional import shape_of
 
 
@@ -25,7 +26,7 @@ class Conv3D(BatchNormLayer):
 
     def call(self, x: tf.Tensor, skip: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
         """A transpose needs `skip`, which has its output's shape and is added before the ReLU."""
-        convolve = functools.partial(_conv3d, stride=self.stride, shape=shape_of(skip) if self.up else None)
+        convolve: Forward = functools.partial(_conv3d, stride=self.stride, shape=shape_of(skip) if self.up else None)
         if self.uses_batch_statistics(training):
             if "CPU" in self.kernel.value.device:
                 convolve = _with_planar_gradient(convolve, self.stride, self.up)
@@ -44,28 +45,24 @@ def _conv3d(x: tf.Tensor, kernel: tf.Tensor, stride: int, shape: list | None = N
     return tf.nn.conv3d_transpose(x, kernel, shape, strides) if shape else tf.nn.conv3d(x, kernel, strides, "SAME")
 
 
-def _with_planar_gradient(convolve: functools.partial, stride: int, up: bool) -> functools.partial:
+def _with_planar_gradient(convolve: Forward, stride: int, up: bool) -> Forward:
     """Computes the kernel gradient as a 2D convolution's, by stacking three neighbouring rows as channels.
 
     oneDNN uses its reference code for a 3D kernel's gradient, which makes a whole step over ten times slower.
     """
 
-    @tf.custom_gradient
-    def wrapped(x: tf.Tensor, kernel: tf.Tensor) -> tuple:
-        def gradients(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            fine, coarse = (dy, x) if up else (x, dy)
-            count, height, width, levels, depth = fine.shape
-            outputs = kernel.shape[4]
-            rows = tf.pad(tf.reshape(fine, (count, height, -1)), [[0, 0], [2 - stride, stride], [0, 0]])
-            rows = [tf.gather(rows, np.arange(top, top + height, stride), axis=1) for top in range(3)]
-            planes = tf.concat([tf.reshape(row, (-1, width, levels, depth)) for row in rows], 3)
-            flat = tf.reshape(coarse, (-1, *coarse.shape[2:]))
-            d_planes = tf.compat.v1.nn.conv2d_backprop_filter(
-                planes, (3, 3, 3 * depth, outputs), flat, [1, stride, stride, 1], "SAME"
-            )
-            d_kernel = tf.transpose(tf.reshape(d_planes, (3, 3, 3, depth, outputs)), (2, 0, 1, 3, 4))
-            return _conv3d(dy, kernel, stride, None if up else x.shape.as_list()), d_kernel
+    def gradients(x: tf.Tensor, kernel: tf.Tensor, dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        fine, coarse = (dy, x) if up else (x, dy)
+        count, height, width, levels, depth = fine.shape
+        outputs = kernel.shape[4]
+        rows = tf.pad(tf.reshape(fine, (count, height, -1)), [[0, 0], [2 - stride, stride], [0, 0]])
+        rows = [tf.gather(rows, np.arange(top, top + height, stride), axis=1) for top in range(3)]
+        planes = tf.concat([tf.reshape(row, (-1, width, levels, depth)) for row in rows], 3)
+        flat = tf.reshape(coarse, (-1, *coarse.shape[2:]))
+        d_planes = tf.compat.v1.nn.conv2d_backprop_filter(
+            planes, (3, 3, 3 * depth, outputs), flat, [1, stride, stride, 1], "SAME"
+        )
+        d_kernel = tf.transpose(tf.reshape(d_planes, (3, 3, 3, depth, outputs)), (2, 0, 1, 3, 4))
+        return _conv3d(dy, kernel, stride, None if up else x.shape.as_list()), d_kernel
 
-        return convolve(x, kernel), gradients
-
-    return wrapped
+    return with_gradient(convolve, gradients)

@@ -3,10 +3,13 @@
 B batch, H W input cells, h w output cells, K the kernel's side, C input channels, O output channels.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+
+from striate.models.layers.custom_gradient import with_gradient
 
 MIN_PATCH_DEPTH = 32  # with fewer channels, im2col costs more than it saves
 MAX_PATCH_NUMBERS = 2**25
@@ -51,19 +54,14 @@ def conv2d(
     if not is_wide or x.shape.num_elements() * (size / stride) ** 2 > MAX_PATCH_NUMBERS:
         return tf.nn.conv2d(x, kernel, **options)
 
-    @tf.custom_gradient
-    def with_patch_gradient(x: tf.Tensor, kernel: tf.Tensor) -> tuple:
+    def patch_gradients(x: tf.Tensor, kernel: tf.Tensor, dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Computes the kernel gradient by im2col and one matmul. oneDNN's takes up to twice as long."""
+        patches = _patches(_zero_pad(x, padding), size, stride, dilation)
+        d_kernel = tf.matmul(patches, tf.reshape(dy, (-1, kernel.shape[3])), transpose_a=True)
+        d_input = tf.compat.v1.nn.conv2d_backprop_input(x.shape, kernel, dy, **options)
+        return d_input, tf.reshape(d_kernel, kernel.shape)
 
-        def gradients(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            patches = _patches(_zero_pad(x, padding), size, stride, dilation)
-            d_kernel = tf.matmul(patches, tf.reshape(dy, (-1, kernel.shape[3])), transpose_a=True)
-            d_input = tf.compat.v1.nn.conv2d_backprop_input(x.shape, kernel, dy, **options)
-            return d_input, tf.reshape(d_kernel, kernel.shape)
-
-        return tf.nn.conv2d(x, kernel, **options), gradients
-
-    return with_patch_gradient(x, kernel)
+    return with_gradient(functools.partial(tf.nn.conv2d, **options), patch_gradients)(x, kernel)
 
 
 def _zero_pad(x: tf.Tensor, padding: int) -> tf.Tensor:

@@ -44,7 +44,6 @@ def sweep(config: str | Path | Config, *overrides: str, vary: Iterable[str], tri
     registry = base.steps.registry
     name = digest([public_settings(base.config), str(space), base.data.result.fingerprint])
     with base.workspace.locked("sweep"):
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
         study = optuna.create_study(
             storage=f"sqlite:///{base.workspace.root / 'sweeps.db'}",
             study_name=name,

@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import tensorflow as tf
 from hypothesis import given
@@ -29,3 +32,22 @@ def test_a_learning_convolution_and_its_gradients_follow_the_definition(
     upstream = tf.constant(random.normal(size=expected.shape), tf.float32)
     for ours, theirs in zip(*(tape.gradient(y, [x, kernel], upstream) for y in (found, expected)), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-3)
+
+
+def test_a_traced_gradient_does_not_keep_its_graph_and_weights_alive():
+    def traced_graph():
+        kernel = tf.Variable(tf.ones((3, 3, MIN_PATCH_DEPTH, 2)))
+
+        @tf.function(autograph=False)
+        def gradient():
+            with tf.GradientTape() as tape:
+                y = conv2d(tf.ones((2, 3, 3, MIN_PATCH_DEPTH)), kernel, is_learning=True)
+            gc.collect()
+            return tape.gradient(y, kernel)
+
+        np.testing.assert_array_equal(gradient(), 2)
+        return weakref.ref(gradient.get_concrete_function().graph)
+
+    graph = traced_graph()
+    gc.collect()
+    assert graph() is None

@@ -111,10 +111,14 @@ def test_killed_twenty_times_a_run_ends_as_an_undisturbed_one(project, quick, ba
     seconds = {step["name"]: step["seconds"] for step in json.loads(calm.communicate()[0])["steps"]}
     kills = 0
     for step, count in {"ingest": 2, "preprocess": 3, "train": 7, "export": 2, "evaluate": 2, "register": 4}.items():
-        for _ in range(count):
+        for share in sorted(moments.uniform(0.05, 0.9) for _ in range(count)):
             process = background("striate", *words, "workspace=hurt", stderr=subprocess.PIPE)
             next((line for line in process.stderr if line.startswith(step)), None)
-            time.sleep(moments.uniform(0.1, 0.9) * seconds[step] * (0.7 if step == "train" else 1))
+            if step == "train":  # by progress, since each attempt resumes and the machine's load varies
+                while latest_checkpoint("hurt") < share * 1500 and process.poll() is None:
+                    time.sleep(0.01)
+            else:
+                time.sleep(share * seconds[step])
             process.kill()
             kills += process.wait() == -9
     assert background("striate", *words, "workspace=hurt").wait() == 0
