@@ -1,6 +1,7 @@
 """Small data sets and shared runs. Real data is looked for in a `shared/data` folder beside the checkout."""
 
 import contextlib
+import gc
 import json
 import os
 import signal
@@ -27,6 +28,14 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
 QUICK = ["model.backbone=lenet5", "model.weights=none", "data.image_size=16", "train.steps=20", "train.validations=2"]
 QUICK += ["train.batch_size=8", "train.learning_rate=0.005", "train.precision=float32"]
+
+
+@pytest.fixture(autouse=True)
+def free_large_models(request):
+    """A Keras model is a reference cycle, and Python's collector does not know that it holds gigabytes."""
+    yield
+    if request.node.get_closest_marker("slow"):
+        gc.collect()
 
 
 @pytest.fixture(scope="session")

@@ -22,9 +22,8 @@ Description = dict[str, Any]  # the same as JSON, with classes by name
 class Predictor(abc.ABC):
     columns: ClassVar[tuple[str, ...]]  # of predictions.csv
     draws_on_photo: ClassVar[bool] = True
-    max_whole_pixels: ClassVar[int] = (
-        images.MAX_PIXELS
-    )  # the most that the model can take in one call, in bounded memory
+    # The most that the model can take in one call, in bounded memory.
+    max_whole_pixels: ClassVar[int] = images.MAX_PIXELS
 
     def __init__(self, model: ModelFile) -> None:
         self.model = model

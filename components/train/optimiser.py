@@ -113,8 +113,7 @@ class Optimiser:
             if settings.weight_decay and weight.shape.rank > 1:
                 assign_here(weight, weight * (1 - rates[multiple] * settings.weight_decay))
             tf.raw_ops.ResourceApplyAdam(m=first, v=self.state[f"second/{name}"].handle, **shared, **adam)
-        share = 1 - tf.minimum(
-            settings.ema, count / (count + 9)
-        )  # EMA warm-up, so a short run forgets its initial weights
+        # EMA warm-up, so a short run forgets its initial weights.
+        share = 1 - tf.minimum(settings.ema, count / (count + 9))
         for name, average in self.averages.items():
             tf.raw_ops.ResourceApplyGradientDescent(var=average.handle, alpha=share, delta=average - self.weights[name])

@@ -6,9 +6,8 @@ from collections.abc import Callable
 import tensorflow as tf
 
 Forward = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # from the input and the kernel
-Backward = Callable[
-    [tf.Tensor, tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]
-]  # from those and the output's gradient
+# From those and the output's gradient.
+Backward = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 
 
 def with_gradient(forward: Forward, backward: Backward) -> Forward:

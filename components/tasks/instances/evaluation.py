@@ -33,9 +33,8 @@ class InstancesEvaluator(Evaluator[InstancesLabels]):
         super().__init__(predictor)
         self.kinds = ["mask", "box"] if predictor.labels.has_masks else ["box"]
         self.main_metric = f"{self.kinds[0]}_ap"
-        self._evaluations: deque[CocoEvaluation] = deque(
-            maxlen=2
-        )  # mask and box for one model, or one kind for two models
+        # Mask and box for one model, or one kind for two models.
+        self._evaluations: deque[CocoEvaluation] = deque(maxlen=2)
 
     def calibrate(self, validation: list[Example], labels: InstancesLabels) -> None:
         rows = list(self.evaluate_images(validation[:VALIDATION_IMAGES], labels))
