@@ -19,18 +19,18 @@ from striate.components.train.train_step import TrainStep
 from striate.configs.loader import load_config
 from striate.pipeline.engine.runner import Run
 
-config = load_config(sys.argv[2], sys.argv[3:])
-run = Run(config, until="preprocess")
+run = Run(load_config(sys.argv[2], sys.argv[3:]), until="preprocess")
 run.execute()
+config = run.steps.config
 entries = records.entries(run.records, "train")
 size = config.train.batch_size
-setup = setup_for(config.model, config.augment, config.train, 0, run.records.result)
+setup = setup_for(config, run.records.result)
 summaries = [entry.summary for entry in entries]
 learners = [build_learner(setup, summaries, policy) for policy in ("float32", "mixed_bfloat16")]
 for learner in learners if config.model.weights == "imagenet" else ():
     weights.load(learner, weights.published_file(config.model.backbone))
-reference, train_step = (TrainStep(learner, Devices(config.train)) for learner in learners)
-examples = inputs.train_dataset(learners[0], inputs.Order(entries, 0), 0, size, range(size))
+reference, train_step = (TrainStep(learner, Devices(config.train, config.model.backbone)) for learner in learners)
+examples = inputs.Inputs(learners[0]).train_dataset(inputs.Order(entries, 0), 0, size, range(size))
 arguments = next(iter(examples.batch(size, True))), tf.constant(0, tf.int64), tf.constant(1e-5)
 
 

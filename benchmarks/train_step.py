@@ -53,7 +53,7 @@ def striate(network, overrides):
     config = load_config("classify", [f"model.backbone={network}", f"train.batch_size={BATCH}", *overrides])
     sections = {name: getattr(config, name) for name in ("task", "seed", "model", "augment", "train")}
     setup = Setup(classes=[*map(str, range(CLASSES))], image_size=SIDE, **sections)
-    devices = Devices(config.train)
+    devices = Devices(config.train, config.model.backbone)
     train_step = TrainStep(build_learner(setup, LABELS.tolist(), devices.policy), devices)
     batch = {"image": tf.constant(PIXELS), "label": tf.constant(LABELS), "slot": tf.range(BATCH, dtype=tf.int64)}
     rest = tf.constant(0, tf.int64), tf.constant(1e-5), tf.constant(False)

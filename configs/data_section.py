@@ -73,11 +73,10 @@ class Data(Section):
     val_share: Share = setting(0.1, "The share held out for validation, when the data has no such split.", gt=0)
     test_share: Share = setting(0.15, "The share held out for testing, when the data has no such split.", gt=0)
     max_unreadable: Share = setting(0.05, "The share of images, rounded up, that may be set aside as unreadable.")
-    image_size: int = setting(
+    image_size: Annotated[int, Field(ge=16, le=4096)] | Literal["auto"] = setting(
         224,
-        "The network's input in pixels: the square's side, the training crop's, or the longer side.",
-        ge=16,
-        le=4096,
+        "The network's input in pixels: the square's side, the training crop's, or the longer side. "
+        "`auto` follows the images, their objects and the limits.",
     )
     classes: list[str] | None = setting(
         None,

@@ -29,6 +29,12 @@ class Preprocess(Section):
     )
 
 
+class Features(Section):
+    max_gigabytes: Strength = setting(
+        20.0, "The disk space for cached features. Whatever does not fit is computed each time it is used."
+    )
+
+
 class Augment(Section):
     pca: Strength = setting(0.1, "The standard deviation of the PCA colour shift's weights. 0 turns it off.")
     scale: tuple[Positive, Positive] = setting((1.0, 1.6), "The range of the random zoom. Above 1 crops, below pads.")
@@ -39,6 +45,12 @@ class Augment(Section):
     jitter: Share = setting(0.1, "The largest relative change of brightness, contrast and saturation.")
     rotation: float = setting(0.0, "The largest rotation, in degrees.", ge=0, le=180)
     mixup: Strength = setting(0.0, "The alpha of mixup. 0 turns it off.")
+    views: int | None = setting(
+        None,
+        "The fixed views of each image that a transformer's features are cached for. By default as time allows.",
+        ge=1,
+        le=64,
+    )
     generated_objects: int = setting(0, "The most generated objects to put in front of each pair.", ge=0, le=8)
 
     @field_validator("scale")
@@ -50,13 +62,19 @@ class Augment(Section):
 
 
 class Model(Section):
-    backbone: str = setting("mobilenet_v3", "A name from the backbone table, or MODULE:FUNCTION for your own.")
+    backbone: str = setting(
+        "auto",
+        "A name from the backbone table, MODULE:FUNCTION for your own, or `auto`: the best that fits the limits.",
+    )
     weights: str = setting(
         "imagenet",
         "`imagenet` (the backbone's pretrained weights), `none`, a .safetensors file, NAME@alias or NAME/version.",
     )
     frozen_stages: int = setting(
         0, "The backbone keeps its loaded weights up to the stride 2 ** this. 5 trains the head only.", ge=0, le=5
+    )
+    tuned_blocks: Annotated[Literal[0, 3, 6, 12], BeforeValidator(int)] | None = setting(
+        None, "How many of a pretrained transformer's last blocks learn. By default as time allows, and all on a GPU."
     )
     batch_norm: Literal["auto", "frozen", "train"] = setting(
         "auto", "Whether the backbone's batch statistics move. `auto` freezes them when weights are loaded."
@@ -82,12 +100,19 @@ class Model(Section):
     preset: Literal["lean", "standard"] = setting(
         "lean", "The sizes of Mask R-CNN's pyramid, heads and samples. `standard` has the paper's."
     )
+    tile_size: int | None = setting(
+        None,
+        "Train on tiles of this side, and predict in overlapping ones. 0 is never. By default, as small objects need.",
+        ge=0,
+        le=2048,
+        multiple_of=32,
+    )
 
 
 class Train(Section):
     epochs: Positive | None = setting(None, "The length in passes over the training split.")
     steps: Count | None = setting(None, "The length in updates.")
-    minutes: Positive | None = setting(None, "The length in minutes of training and validation.")
+    minutes: Positive | None = setting(None, "The length in minutes of computing features, training and validation.")
     min_steps: Count | None = setting(None, "A floor under `epochs`, for small data sets.")
     batch_size: Count = setting(32, "Examples in a batch on each device.")
     accumulate: Count = setting(1, "Batches whose gradients are summed into one update.")
@@ -112,7 +137,10 @@ class Train(Section):
     )
     label_smoothing: Share = setting(0.0, "The probability spread over all classes.")
     class_balance: float = setting(
-        0.0, "Weighs each class by its share of pixels to the minus this power. 0 is off.", ge=0, le=1
+        0.0,
+        "Weighs each class by its share of images, pixels or objects to the minus this power. 0 is off.",
+        ge=0,
+        le=1,
     )
     dice: Strength = setting(0.0, "The weight of the Dice loss beside cross-entropy.")
     head_warmup: bool = setting(True, "Fit the last layer to a loaded backbone's features before the first update.")
@@ -126,7 +154,7 @@ class Train(Section):
     )
     stall_seconds: Positive = setting(600.0, "How long workers wait for one another before the job fails.")
     precision: Literal["auto", "float32", "bfloat16", "float16"] = setting(
-        "auto", "`auto` is bfloat16 where the hardware has it, float16 on older GPUs, else float32."
+        "auto", "`auto` is the fastest for the network on this hardware."
     )
     xla: bool | None = setting(None, "Compile the step with XLA. By default, on GPUs only.")
 
@@ -138,8 +166,10 @@ class Train(Section):
 
 
 class Export(Section):
-    int8: bool | None = setting(None, "Try int8, and keep it if it is faster and as good. By default, for ResNets.")
-    int8_tolerance: Share = setting(0.005, "How much of the main metric int8 may lose on validation images.")
+    int8: bool | None = setting(
+        None, "Try int8, and keep it if it is faster and as good. By default, for ResNets and transformers."
+    )
+    int8_tolerance: Share = setting(0.005, "How much of the main metric int8 may lose.")
     flip: bool = setting(False, "Average over the image and its mirror image.")
     crops: bool = setting(False, "Average over the image, its centre and its four corners.")
     triton: bool = setting(False, "Also write a Triton model repository.")
@@ -175,6 +205,7 @@ class Config(Section):
     seed: int = setting(0, "Decides every random choice except the splits.", ge=0, lt=2**31)
     data: Data = Data()
     preprocess: Preprocess = Preprocess()
+    features: Features = Features()
     augment: Augment = Augment()
     model: Model = Model()
     train: Train = Train()

@@ -32,7 +32,8 @@ TASKS = {
         settings=(
             *("data.tfds", "data.path_column", "data.label_column", "data.group_column"),
             *("augment.rotation", "augment.mixup", "model.head", "model.dropout"),
-            *("train.loss", "train.label_smoothing", "train.head_warmup", "export.flip", "export.crops"),
+            *("train.loss", "train.label_smoothing", "train.head_warmup", "train.class_balance"),
+            *("export.flip", "export.crops"),
         ),
         needs_pyramid=False,
         has_baselines=True,
@@ -48,7 +49,15 @@ TASKS = {
     ),
     "instances": Task(
         recipe="instances",
-        settings=("data.box_format", "data.crowds", "data.mask_values", "data.classes", "model.preset"),
+        settings=(
+            "data.box_format",
+            "data.crowds",
+            "data.mask_values",
+            "data.classes",
+            "model.preset",
+            "model.tile_size",
+            "train.class_balance",
+        ),
     ),
     "stereo": Task(
         recipe="stereo",

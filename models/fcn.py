@@ -3,6 +3,7 @@
 B batch, H W pixels, C classes.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -16,6 +17,7 @@ from striate.models.layers.functional import resize_like, shape_of
 from striate.models.layers.resizing import pad_to_multiple
 from striate.models.layers.variables import WeightedLayer
 from striate.models.network import Network, serializable
+from striate.models.scale_probe import ScaleProbe
 
 FINEST_SKIP = {"fcn32s": 5, "fcn16s": 4, "fcn8s": 3}  # the finest level that each decoder adds
 
@@ -108,7 +110,10 @@ class LightHead(keras.Layer):
 
 @serializable
 class Segmenter(Network):
-    def __init__(self, backbone: Backbone, classes: int, decoder: str, mode: NormMode) -> None:
+    def __init__(
+        self, backbone: Backbone, classes: int, decoder: str, mode: NormMode, view: Sequence[int] | None = None
+    ) -> None:
+        """`view` is a typical training image's height and width, for a network that is to have a `ScaleProbe`."""
         super().__init__("segmenter")
         self.backbone = backbone
         self.classes = classes
@@ -120,10 +125,18 @@ class Segmenter(Network):
             self.head = DilatedHead(backbone, classes, mode)
         else:
             self.head = SkipHead(backbone.channels, classes, FINEST_SKIP[decoder])
+        self.scale_probe = ScaleProbe(backbone, (view[0], view[1])) if view else None
         self.built = True
 
     def arguments(self) -> dict[str, Any]:
-        return {"backbone": self.backbone, "classes": self.classes, "decoder": self.decoder, "mode": self.norm_mode}
+        view = list(self.scale_probe.view) if self.scale_probe else None
+        return {
+            "backbone": self.backbone,
+            "classes": self.classes,
+            "decoder": self.decoder,
+            "mode": self.norm_mode,
+            "view": view,
+        }
 
     def call(self, pixels: tf.Tensor, training: bool = False) -> tf.Tensor:
         """Float32 logits [B, H, W, C], for any size."""

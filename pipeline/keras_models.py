@@ -12,6 +12,7 @@ from striate.components import tasks
 from striate.components.core import version_files
 from striate.components.export.keras_model import ServedModel
 from striate.components.inference.model_file import ModelFile
+from striate.components.plan.choose import choose_without_data
 from striate.components.tasks.learner import Setup
 from striate.components.train import weights as weights_files
 from striate.components.train.build import build_learner, require_pretrained_weights, restore_learner
@@ -22,6 +23,7 @@ from striate.configs.tasks import TASKS
 from striate.models.backbones import BACKBONES
 from striate.pipeline.commands.predict import model_path
 from striate.pipeline.engine import preflight
+from striate.pipeline.engine.starting_weights import backbone_of
 from striate.pipeline.store import user_code
 from striate.pipeline.store.workspace import DEFAULT, Workspace
 from striate.pipeline.tracking.registry import Registry
@@ -46,10 +48,14 @@ def create_model(
         config = load_config(config, ["model.weights=none"])
     names = [str(index) for index in range(classes)] if isinstance(classes, int) else list(classes)
     _check(config, names)
+    if config.model.backbone == "auto" and preflight.is_file(config.model.weights):
+        config = load_config(config, [f"model.backbone={backbone_of(Path(config.model.weights))}"])
+    choice = choose_without_data(config)
+    config = choice.applied_to(config)
     setup = Setup(
         task=config.task,
         classes=names,
-        image_size=config.data.image_size,
+        image_size=choice.image_size,
         seed=config.seed,
         model=config.model,
         augment=config.augment,

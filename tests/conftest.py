@@ -197,7 +197,7 @@ def learner_for(ingested, preprocessed):
         config = load_config(recipe, ["model.backbone=lenet5", "model.weights=none", "data.image_size=64", *overrides])
         shards = preprocessed(ingested(path, config.task, max_side=config.data.max_side), config.data.image_size)
         entries = records.entries(shards, "train")
-        setup = setup_for(config.model, config.augment, config.train, config.seed, shards.result)
+        setup = setup_for(config, shards.result)
         return build_learner(setup, [entry.summary for entry in entries], policy), entries
 
     return build

@@ -1,10 +1,9 @@
 """Conversions for TensorFlow operators that tf2onnx lacks or turns into something slow."""
 
-from collections import Counter
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, TensorProto, helper, numpy_helper
+from onnx import TensorProto
 from tf2onnx import utils
 
 
@@ -61,33 +60,3 @@ def roi_align(graph: Any, node: Any, *_: Any) -> None:
 
 
 HANDLERS: dict[str, Any] = {"ScaleAndTranslate": (antialiased_resize, []), "CropAndResize": (roi_align, [])}
-
-
-def fuse_hard_sigmoids(graph: GraphProto) -> None:
-    """Fuses clip(x + 3, 0, 6) / 6 into one HardSigmoid node, which onnxruntime runs in its blocked layout."""
-    scalars = {t.name: float(numpy_helper.to_array(t).item()) for t in graph.initializer if np.prod(t.dims) == 1}
-    producers = {name: node for node in graph.node for name in node.output}
-    uses = Counter(name for node in graph.node for name in node.input)
-
-    def operand(name: str, operator: str, constants: list[float]) -> str | None:
-        node = producers.get(name)
-        if node is None or node.op_type != operator:
-            return None
-        values = [scalars[name] for name in node.input if name in scalars]
-        fits = len(values) == len(constants) and np.allclose(values, constants)
-        return next(name for name in node.input if name not in scalars) if fits else None
-
-    fused_away = set()
-    for node in graph.node:
-        clipped = operand(node.output[0], "Mul", [1 / 6])
-        shifted = clipped and operand(clipped, "Clip", [0, 6])
-        if clipped and shifted and (x := operand(shifted, "Sub", [-3])) and uses[clipped] == uses[shifted] == 1:
-            node.CopyFrom(helper.make_node("HardSigmoid", [x], node.output, node.name, alpha=1 / 6, beta=0.5))
-            fused_away |= {clipped, shifted}
-    for index in reversed(range(len(graph.node))):
-        if graph.node[index].output[0] in fused_away:
-            del graph.node[index]
-    needed = {name for node in graph.node for name in node.input}
-    for index in reversed(range(len(graph.initializer))):
-        if graph.initializer[index].name in scalars.keys() - needed:
-            del graph.initializer[index]

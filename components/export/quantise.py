@@ -1,4 +1,4 @@
-"""Static int8 quantisation, kept only where it is measurably faster and as good on validation data."""
+"""Static int8 quantisation, kept only where it is measurably faster and gives nearly the float model's answers."""
 
 import shutil
 import tempfile
@@ -9,19 +9,22 @@ import numpy as np
 import onnx
 from onnxruntime import quantization
 
-from striate.components.core import version_files
+from striate.components.core import parallel, version_files
 from striate.components.data import images
 from striate.components.data.dataset import Example
 from striate.components.data.lineage import Lineage, readable
 from striate.components.evaluate import measure
+from striate.components.export import int8_transformer
+from striate.components.export.agreement import compare
 from striate.components.inference.model_file import ModelFile
 from striate.components.ingest.result import IngestArtifact
 from striate.components.preprocess.result import PreprocessArtifact
 from striate.components.tasks.evaluator import open_evaluator
 from striate.components.train.result import TrainArtifact
 
-CALIBRATION_IMAGES = 48
-VALIDATION_IMAGES = 1000
+CALIBRATION_IMAGES = 32
+COMPARISON_SECONDS = 15  # decides how many images the two files are compared on, within the limits below
+COMPARED_IMAGES = (40, 2000)
 MIN_SPEED_UP = 1.15
 CONFIDENCE = 0.8
 
@@ -40,22 +43,25 @@ def quantise(
 ) -> str:
     """If int8 is kept it becomes model.onnx, and the float file stays beside it. Returns what was decided, and why."""
     path = out / version_files.MODEL
-    labels = data.result.labels
-    examples = Lineage.of_folder(trained.folder).held_out(data, records, "val")[:VALIDATION_IMAGES]
+    validation = Lineage.of_folder(trained.folder).held_out(data, records, "val")
+    training = sorted(readable(data, records, "train"), key=lambda example: example.id)  # in no order of class
     with tempfile.TemporaryDirectory(dir=out) as scratch:
         int8_path = Path(scratch, "int8.onnx")
-        write_int8(path, int8_path, readable(data, records, "train")[:CALIBRATION_IMAGES])
+        write_int8(path, int8_path, training[-CALIBRATION_IMAGES:])
         evaluators = [open_evaluator(file, threads=1) for file in (path, int8_path)]
         # The timings alternate, so that a busy moment slows both alike.
-        timings = [[measure.latency(one.predictor, examples[:3]) for one in evaluators] for _ in range(3)]
+        timings = [[measure.latency(one.predictor, training[:1]) for one in evaluators] for _ in range(4)]
         float_ms, int8_ms = np.min(timings, axis=0)
         speed = f"int8 is {float_ms / int8_ms:.2f} times as fast"
         if float_ms / int8_ms < MIN_SPEED_UP:
             return f"{speed} on this machine, which is not worth having."
-        float_rows, int8_rows = (measure.evaluate_all(one, examples, labels) for one in evaluators)
-        change, changes = measure.paired_change(evaluators[0], int8_rows, float_rows, labels)
-        effect = f"{speed}, and changes {evaluators[0].main_metric} by {change:+.3f} on validation images."
-        if np.quantile(evaluators[0].direction * changes, 1 - CONFIDENCE) >= -tolerance:
+        count = int(np.clip(1000 * COMPARISON_SECONDS * parallel.THREADS / (float_ms + int8_ms), *COMPARED_IMAGES))
+        validation = sorted(validation, key=lambda example: example.id)[: max(count // 2, count - len(training))]
+        comparison = compare(
+            evaluators[0], evaluators[1], validation, training[: count - len(validation)], data.result.labels
+        )
+        effect = f"{speed}. {comparison.sentence()}"
+        if comparison.expected_loss <= tolerance and comparison.best_change(CONFIDENCE) >= -tolerance:
             path.rename(out / version_files.FLOAT_MODEL)
             shutil.move(int8_path, path)
             return f"{effect} It is the file that was scored and is served."
@@ -63,8 +69,12 @@ def quantise(
 
 
 def write_int8(source: Path, target: Path, examples: list[Example]) -> None:
-    """Only convolutions and what lies between them are quantised; resizing, box arithmetic and outputs stay float."""
     model = onnx.load(source)
+    calibration = Calibration(examples, ModelFile(source))
+    if int8_transformer.has_blocks(model):
+        int8_transformer.write_int8(model, target, calibration.feeds)
+        return
+    # Only convolutions and what lies between them are quantised; resizing, box arithmetic and outputs stay float.
     quantised_outputs: set[str] = set()
     names = []
     for node in model.graph.node:
@@ -75,7 +85,7 @@ def write_int8(source: Path, target: Path, examples: list[Example]) -> None:
     quantization.quantize_static(
         source,
         target,
-        Calibration(examples, ModelFile(source)),
+        calibration,
         op_types_to_quantize=["Conv", "Relu", "Add", "MaxPool"],
         nodes_to_quantize=names,
         per_channel=True,

@@ -52,6 +52,7 @@ def preprocess(
     earlier: PreprocessArtifact | None = None,
     observer: Observer = SILENT,
     origins: dict[str, str] | None = None,
+    tile_size: int = 0,
 ) -> PreprocessResult:
     """`earlier` must come from the same code and settings. Its shards are kept where all their examples remain.
 
@@ -59,7 +60,8 @@ def preprocess(
     """
     task = data.result.task
     labels = data.result.labels
-    labels = labels.of(labels.classes, labels.encoding)  # the display fields are not in this step's cache key
+    # The display fields are not in this step's cache key. Only a detector's labels take the tiles' size.
+    labels = labels.of(labels.classes, labels.encoding | {"tile_size": tile_size})
     (out / "index").mkdir()
     wanted = {example.id: example.split for example in read_examples(data)}
     origins = (origins or {}) if settings.staging else {}

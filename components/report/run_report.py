@@ -16,6 +16,7 @@ from striate.components.train.result import TrainResult
 def run_report(
     title: str,
     decision: str,
+    network: str,
     gate: Section,
     settings: dict[str, Any],
     run: RunArtifacts,
@@ -36,7 +37,7 @@ def run_report(
     figures |= {"ms an image": f"{evaluation.latency_ms:.1f}", "MB": f"{exported.megabytes:.1f}"}
     sections = [
         gate,
-        _training(run.trained.result),
+        _training(run.trained.result, network),
         *_by_class(evaluation.by_class, run.data.result.images_by_class),
         *(Section(**section) for section in read_json(run.evaluated.folder / SECTIONS)),
         _data(run.records.result),
@@ -47,12 +48,14 @@ def run_report(
     return render(title, subtitle, figures, sections, decision)
 
 
-def _training(training: TrainResult) -> Section:
+def _training(training: TrainResult, network: str) -> Section:
     if training.members:
         text = "An ensemble: the mean of these versions, whose reports have the curves."
         return Section("Training", text, training.members)
     if not training.planned_steps:
-        return Section("Training", f"No updates were made. Fitting the head took {training.seconds:.0f} s.")
+        return Section(
+            "Training", f"{network} No updates were made. Features and fitting the head took {training.seconds:.0f} s."
+        )
     history = training.history
     names = list(dict.fromkeys(name for point in history for name in point))
     groups = {
@@ -63,11 +66,11 @@ def _training(training: TrainResult) -> Section:
     stopped = " Stopped early, as validation no longer improved." if training.steps < training.planned_steps else ""
     return Section(
         "Training",
-        f"{training.steps} steps ({training.epochs:.1f} epochs) in {training.seconds:.0f} s "
+        f"{network} {training.steps} steps ({training.epochs:.1f} epochs) in {training.seconds:.0f} s "
         f"on {training.devices}, "
         f"{training.input_wait_seconds:.0f} s of it waiting for input. "
         f"It used {training.training_rate:.0f} examples a second; the input pipeline alone gives "
-        f"{training.input_rate:.0f}. "
+        f"{training.input_rate or 0:.0f}. "
         f"The weights of step {training.best_step} validated best, and were exported.{stopped}",
         diagnosis(history),
         charts=[

@@ -36,6 +36,8 @@ class Evaluator(abc.ABC, Generic[TaskLabels]):
     metric_names: ClassVar[tuple[str, ...]]
     lower_is_better: ClassVar[tuple[str, ...]] = ()
     class_metric: ClassVar[str]  # what `gate.class_floors` bounds
+    # How much of the main metric a unit of `disagreement` may cost. Some changed answers turn from wrong to right.
+    loss_per_disagreement: ClassVar[float] = 0.5
 
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
@@ -68,6 +70,10 @@ class Evaluator(abc.ABC, Generic[TaskLabels]):
 
     @abc.abstractmethod
     def evaluate_image(self, prediction: Prediction, photo: Photo, example: Example, labels: TaskLabels) -> Row: ...
+
+    @abc.abstractmethod
+    def disagreement(self, first: Prediction, second: Prediction) -> float:
+        """The share of the answer that differs between two models' predictions for one image, from 0 to 1."""
 
     @abc.abstractmethod
     def scores(self, rows: list[Row], labels: TaskLabels) -> Scores: ...

@@ -16,6 +16,8 @@ from striate.components import tasks
 from striate.components.core.step_result import StoredModel
 from striate.components.data.colour import NO_PIXELS, ColourStats, statistics
 from striate.components.data.labels import Labels
+from striate.components.features.placement import Placement
+from striate.components.train import augment
 from striate.configs.schema import Augment, Model, Train
 from striate.models.backbones.base import Backbone, BackboneOptions
 from striate.models.layers.batch_norm import NormMode
@@ -24,6 +26,7 @@ from striate.models.network import Network
 Tensors = dict[str, tf.Tensor]
 Arrays = dict[str, np.ndarray]
 WARM_START_EXAMPLES = 10_000
+FEATURES = "features."  # the prefix of cached features' names in a batch
 
 
 class Setup(StoredModel):
@@ -90,6 +93,11 @@ class Learner(abc.ABC):
     def backbone(self) -> Backbone:
         return self.model.backbone
 
+    @property
+    def needs_updates(self) -> bool:
+        """False if `warm_start` leaves nothing for the training loop to do."""
+        return bool(self.model.trainable_weights)
+
     # Building
 
     @staticmethod
@@ -135,11 +143,22 @@ class Learner(abc.ABC):
     def validation_metrics(self, outputs: Arrays) -> dict[str, float]:
         """From `eval_step`'s outputs for the whole split. The checkpoint with the highest `score` is kept."""
 
+    def calibrate(self, images: Iterable[np.ndarray]) -> None:
+        """May measure the trained network on some stored training images, [H, W, 3] each, and keep that in weights."""
+
     # Export
 
     @abc.abstractmethod
     def serve(self, *views: tf.Tensor) -> Tensors:
         """The exported function, from uint8 [B, H, W, 3] of any size for each of the task's inputs."""
+
+    def helper_functions(self) -> dict[str, Callable[..., Tensors]]:
+        """Small functions of the same inputs, which the task's predictor finds in the file's metadata by these keys."""
+        return {}
+
+    def metadata(self) -> dict[str, str]:
+        """What else the predictor needs to know."""
+        return {}
 
     def check_parity(self, expected: Arrays, actual: Arrays) -> str | None:
         """How the ONNX file's outputs differ from Keras's, if they do."""
@@ -166,6 +185,44 @@ class Learner(abc.ABC):
     @abc.abstractmethod
     def probe(self, *views: tf.Tensor) -> Any:
         """Runs every layer that the exported file has, on a batch of `probe_size`, with static shapes."""
+
+
+class CachingLearner(Learner):
+    """For a task that can train on a frozen transformer's cached features.
+
+    A record then comes with the `placement` that its features were computed for, and a batch with those features.
+    """
+
+    # Whether a mirrored map may stand in for the map of a mirrored image. It names things well, but blurs their edges.
+    mirrors_maps: ClassVar[bool] = False
+
+    @property
+    @abc.abstractmethod
+    def train_canvas(self) -> tuple[int, int]:
+        """The height and width of a training example."""
+
+    @abc.abstractmethod
+    def train_placement(self, summary: Any, zoom: np.ndarray) -> Placement:
+        """A record's image, zoomed along each axis, on a canvas from which training examples can be cropped."""
+
+    @abc.abstractmethod
+    def eval_placement(self, summary: Any) -> Placement:
+        """Where `eval_transform` puts a record's image."""
+
+    def train_view(self, record: Tensors, scale: tf.Tensor, seed: tf.Tensor) -> augment.View:
+        """The view that the record's features are of, if it has any, or else a random one around `scale`."""
+        size = augment.size_of(record["image"])
+        if "placement" in record:
+            return augment.placed_view(record["placement"], size, self.train_canvas)
+        return augment.random_view(size, scale, self.train_canvas, self.setup.augment, seed)
+
+    @staticmethod
+    def network_input(batch: Tensors) -> tf.Tensor | Tensors:
+        """The pixels, with any cached features."""
+        features = {name.removeprefix(FEATURES): x for name, x in batch.items() if name.startswith(FEATURES)}
+        if not features:
+            return batch["image"]
+        return features | ({"image": batch["image"]} if "image" in batch else {})
 
 
 class AveragingLearner(Learner):

@@ -10,7 +10,7 @@ from PIL import Image
 from striate.components.data.dataset import Example, Finding
 from striate.components.data.formats.place import Place
 from striate.components.data.formats.read_log import ReadLog
-from striate.components.data.images import Photo
+from striate.components.data.images import Photo, Size
 from striate.components.data.labels import TaskLabels
 from striate.components.data.records import Kind, RecordData
 from striate.components.data.samples import scenes
@@ -50,6 +50,14 @@ class Reader(abc.ABC, Generic[TaskLabels]):
         self, example: Example, contents: dict[str, bytes], labels: TaskLabels, image_size: int
     ) -> list[RecordData]:
         """The records of one example: usually one, but a large image may be cut into tiles."""
+
+    def working_size(self, size: Size, labels: TaskLabels) -> Size:
+        """The size to which an image is shrunk, whatever the network's input."""
+        return size
+
+    def object_sizes(self, example: Example) -> list[tuple[float, float]]:
+        """The width and height in pixels of each object that the network is to find."""
+        return []
 
     def image_label(self, example: Example) -> str | None:
         """The label of the whole image, if the task has such a thing."""

@@ -4,7 +4,7 @@ Coordinates are continuous, with pixel centres at i + 0.5, and pairs are (y, x).
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -18,7 +18,7 @@ from striate.models.layers.resizing import resample
 class View(NamedTuple):
     """Places an image on a canvas: canvas = source * scale + shift, then a horizontal flip if `flip`."""
 
-    canvas: tuple[int, int]
+    canvas: tuple[int, int]  # `image` also takes a tensor
     scale: tf.Tensor
     shift: tf.Tensor
     flip: tf.Tensor | bool = False
@@ -26,7 +26,7 @@ class View(NamedTuple):
     def image(self, pixels: tf.Tensor) -> tf.Tensor:
         """Float [*canvas, 3], antialiased, and black where the source does not reach."""
         placed = resample(pixels[None], self.canvas, self.scale, self.shift)[0]
-        placed = tf.ensure_shape(placed, (*self.canvas, 3))
+        placed = tf.ensure_shape(placed, (*(self.canvas if isinstance(self.canvas, tuple) else (None, None)), 3))
         return placed if self.flip is False else tf.cond(self.flip, lambda: tf.reverse(placed, [1]), lambda: placed)
 
     def labels(self, mask: tf.Tensor, outside: int) -> tf.Tensor:
@@ -50,6 +50,11 @@ class View(NamedTuple):
         return tf.where(self.flip, flipped, tf.stack([top, left, bottom, right], 1))
 
 
+def decode_image(encoded: tf.Tensor) -> tf.Tensor:
+    """This operator reads PNG too. Its default, fast DCT would differ from Pillow's, which serving uses."""
+    return tf.io.decode_jpeg(encoded, channels=3, dct_method="INTEGER_ACCURATE")
+
+
 def size_of(pixels: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.shape(pixels)[:2], tf.float32)
 
@@ -59,12 +64,22 @@ def random_view(
 ) -> View:
     """A random zoom, aspect ratio, crop and flip of an image of size `source`. `scale` is that of no augmentation."""
     draws = tf.random.stateless_uniform([5], seed)
-    low, high = settings.scale
-    zoom = low * (high / low) ** draws[0]
-    stretch = settings.aspect ** (draws[1] - 0.5)
-    scale = scale * zoom * tf.stack([1 / stretch, stretch])
-    shift = draws[2:4] * (np.array(canvas, np.float32) - source * scale)
+    zoom, position = zoom_and_position(settings, draws)
+    scale = scale * zoom
+    shift = position * (np.array(canvas, np.float32) - source * scale)
     return View(canvas, scale, shift, draws[4] < 0.5 if settings.flip else False)
+
+
+def zoom_and_position(settings: Augment, draws: Any) -> tuple[Any, Any]:
+    """From four uniform numbers, in NumPy or TensorFlow: each axis's zoom, and the crop's position from 0 to 1."""
+    low, high = settings.scale
+    stretch = settings.aspect ** ((draws[1] - 0.5) * np.array([-1, 1], np.float32))
+    return low * (high / low) ** draws[0] * stretch, draws[2:4]
+
+
+def placed_view(placement: tf.Tensor, source: tf.Tensor, canvas: tuple[int, int]) -> View:
+    """The view that a `Placement` describes, for an image of size `source`."""
+    return View(canvas, placement[:2] / source, placement[2:4], placement[4] > 0)
 
 
 def flip_labels(view: View, labels: tf.Tensor, classes: list[str]) -> tuple[View, tf.Tensor]:

@@ -9,14 +9,15 @@ from striate.components.preprocess.result import PreprocessResult
 from striate.components.tasks.learner import Learner, Setup
 from striate.components.train import weights
 from striate.configs.errors import InputError
-from striate.configs.schema import Augment, Model, Train
+from striate.configs.schema import Config
 from striate.models.backbones import BackboneError, build_backbone, custom
 from striate.models.backbones.base import Backbone
+from striate.models.backbones.dinov2 import Dinov2
 from striate.models.layers.batch_norm import NormMode
 from striate.models.network import building
 
 
-def setup_for(model: Model, augment: Augment, settings: Train, seed: int, records: PreprocessResult) -> Setup:
+def setup_for(config: Config, records: PreprocessResult) -> Setup:
     """The setup without data set statistics, which `build_learner` adds."""
     return Setup(
         task=records.task,
@@ -24,10 +25,10 @@ def setup_for(model: Model, augment: Augment, settings: Train, seed: int, record
         label_encoding=records.labels.encoding,
         image_size=records.image_size,
         colour=records.colour,
-        seed=seed,
-        model=model,
-        augment=augment,
-        train=settings,
+        seed=config.seed,
+        model=config.model,
+        augment=config.augment,
+        train=config.train,
     )
 
 
@@ -59,6 +60,8 @@ def _build_backbone(setup: Setup, norm_mode: NormMode) -> Backbone:
     except BackboneError as error:
         raise InputError(f"The backbone {error.args[0]}", error.args[1]) from None
     if setup.is_pretrained:
+        if isinstance(backbone, Dinov2):
+            backbone.freeze_blocks(settings.tuned_blocks or 0)
         backbone.freeze(settings.frozen_stages)
     return backbone
 

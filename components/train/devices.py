@@ -1,21 +1,21 @@
 """The tf.distribute strategy and the precision that suit this machine."""
 
-import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from striate.components.core import hardware
 from striate.components.train.cluster import Cluster
 from striate.configs.errors import InputError
 from striate.configs.schema import Train
+from striate.models.backbones import entry_for
 from striate.models.layers.variables import assign_here
 
 
 class Devices:
-    def __init__(self, settings: Train) -> None:
+    def __init__(self, settings: Train, backbone: str) -> None:
         gpus = tf.config.list_physical_devices("GPU")
         cluster = Cluster.from_environment(settings.strategy)
         self.is_chief = cluster is None or cluster.is_chief
@@ -29,10 +29,8 @@ class Devices:
         else:
             self.strategy = tf.distribute.get_strategy()
         self.replicas: int = self.strategy.num_replicas_in_sync
-        self.precision = _fastest_precision(gpus) if settings.precision == "auto" else settings.precision
+        self.precision = precision(settings, backbone)
         self.xla = self.on_gpu if settings.xla is None else settings.xla
-        if self.precision == "float16" and not gpus:
-            raise InputError("train.precision=float16 needs a GPU.", "Use auto, float32 or bfloat16.")
 
     @property
     def policy(self) -> str:
@@ -76,12 +74,14 @@ class Devices:
         tf.function(lambda: self.strategy.run(on_replica), autograph=False)()
 
 
-def _fastest_precision(gpus: list[Any]) -> str:
+def precision(settings: Train, backbone: str) -> str:
+    """`train.precision`, or the fastest for this network on this hardware."""
+    gpus = tf.config.list_physical_devices("GPU")
+    if settings.precision == "float16" and not gpus:
+        raise InputError("train.precision=float16 needs a GPU.", "Use auto, float32 or bfloat16.")
+    if settings.precision != "auto":
+        return settings.precision
     if gpus:
         oldest = min(tf.config.experimental.get_device_details(gpu).get("compute_capability", (0, 0)) for gpu in gpus)
         return "bfloat16" if oldest >= (8, 0) else "float16" if oldest >= (7, 0) else "float32"
-    # Without these instructions bfloat16 is emulated, and slower than float32.
-    processor = Path("/proc/cpuinfo")
-    return (
-        "bfloat16" if processor.exists() and re.search(r"\b(avx512|amx)_bf16\b", processor.read_text()) else "float32"
-    )
+    return "bfloat16" if hardware.has_bfloat16() and entry_for(backbone).cpu_bfloat16 else "float32"

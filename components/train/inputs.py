@@ -14,9 +14,13 @@ import tensorflow as tf
 from striate.components import tasks
 from striate.components.data import records
 from striate.components.data.records import Entry
-from striate.components.tasks.learner import Learner, Tensors
+from striate.components.features.source import FeatureSource
+from striate.components.tasks.learner import FEATURES, Arrays, Learner, Tensors
+from striate.components.train import augment
 
-Rows = Iterator[tuple[Entry, int]]  # a record, and its position in the infinite training order or in the split
+CHUNK = 32  # records in each call into Python, which costs more than a read
+Row = tuple[Entry, int]  # a record, and its position in the infinite training order or in the split
+Rows = Iterator[Row]
 
 
 class Order:
@@ -33,48 +37,79 @@ class Order:
         return self.entries[self._permutation(epoch)[index]]
 
 
-def train_dataset(learner: Learner, order: Order, first_step: int, global_batch: int, part: range) -> tf.data.Dataset:
-    """The examples at the indexes `part` of every global batch, from `first_step` on."""
+class Inputs:
+    """A learner's examples. With a `source`, they come with their cached features."""
 
-    def rows() -> Rows:
-        for step in itertools.count(first_step):
-            yield from ((order[step * global_batch + slot], step * global_batch + slot) for slot in part)
+    def __init__(self, learner: Learner, source: FeatureSource | None = None) -> None:
+        self.learner = learner
+        self.source = source
 
-    def example(record: Tensors, position: tf.Tensor) -> Tensors:
-        seed = tf.stack([tf.constant(learner.setup.seed, tf.int64), position])
-        return {**learner.train_transform(record, seed), "slot": position % global_batch}
+    def train_dataset(
+        self, order: Order, first_step: int, global_batch: int, part: range, with_pixels: bool = False
+    ) -> tf.data.Dataset:
+        """The examples at the indexes `part` of every global batch, from `first_step` on.
 
-    return _examples(learner, rows, example)
+        `with_pixels` keeps the pixels even if the network does not read them.
+        """
 
+        def rows() -> Rows:
+            for step in itertools.count(first_step):
+                yield from ((order[step * global_batch + slot], step * global_batch + slot) for slot in part)
 
-def eval_dataset(learner: Learner, entries: list[Entry], global_batch: int, part: range) -> tf.data.Dataset:
-    """Every entry once. The last batch is padded with copies whose `is_real` is false."""
+        def example(record: Tensors, position: tf.Tensor) -> Tensors:
+            seed = tf.stack([tf.constant(self.learner.setup.seed, tf.int64), position])
+            return {**self.learner.train_transform(record, seed), "slot": position % global_batch}
 
-    def rows() -> Rows:
-        for start in range(0, len(entries), global_batch):
-            yield from ((entries[min(start + slot, len(entries) - 1)], start + slot) for slot in part)
+        return self._examples(rows, example, self.source.train_examples if self.source else None, with_pixels)
 
-    def example(record: Tensors, position: tf.Tensor) -> Tensors:
-        return {**learner.eval_transform(record), "is_real": position < len(entries)}
+    def eval_dataset(
+        self, entries: list[Entry], global_batch: int, part: range, names: list[str] | None = None
+    ) -> tf.data.Dataset:
+        """Every entry once. The last batch is padded with copies whose `is_real` is false.
 
-    return _examples(learner, rows, example)
+        `names` are the cached features to add, if not those that training reads.
+        """
+        source = self.source
 
+        def rows() -> Rows:
+            for start in range(0, len(entries), global_batch):
+                yield from ((entries[min(start + slot, len(entries) - 1)], start + slot) for slot in part)
 
-def _examples(
-    learner: Learner, rows: Callable[[], Rows], example: Callable[[Tensors, tf.Tensor], Tensors]
-) -> tf.data.Dataset:
-    kinds = tasks.reader_for(learner.setup.task).features
+        def example(record: Tensors, position: tf.Tensor) -> Tensors:
+            return {**self.learner.eval_transform(record), "is_real": position < len(entries)}
 
-    def chunks() -> Iterator[tuple[np.ndarray, list[int]]]:
-        remaining = rows()
-        while chunk := list(itertools.islice(remaining, 32)):  # a call into Python costs more than a read
-            yield np.array([records.payload(entry) for entry, _ in chunk], object), [position for _, position in chunk]
+        features_of = (lambda chunk: source.eval_examples([entry for entry, _ in chunk], names)) if source else None
+        return self._examples(rows, example, features_of)
 
-    signature = (tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.int64))
-    convert = tf.autograph.experimental.do_not_convert(
-        lambda record, position: example(parse_record(record, kinds), position)
-    )
-    return tf.data.Dataset.from_generator(chunks, output_signature=signature).unbatch().map(convert, tf.data.AUTOTUNE)
+    def _examples(
+        self,
+        rows: Callable[[], Rows],
+        example: Callable[[Tensors, tf.Tensor], Tensors],
+        features_of: Callable[[list[Row]], list[Arrays]] | None,
+        with_pixels: bool = False,
+    ) -> tf.data.Dataset:
+        kinds = tasks.reader_for(self.learner.setup.task).features
+        drops_pixels = bool(self.source and not self.source.needs_pixels and not with_pixels)
+
+        def chunks() -> Iterator[tuple[np.ndarray, list[int], Arrays]]:
+            remaining = rows()
+            while chunk := list(itertools.islice(remaining, CHUNK)):
+                payloads = np.array([records.payload(entry) for entry, _ in chunk], object)
+                features = features_of(chunk) if features_of else [{}]
+                stacked = {name: np.stack([own[name] for own in features]) for name in features[0]}
+                yield payloads, [position for _, position in chunk], stacked
+
+        def convert(payload: tf.Tensor, position: tf.Tensor, features: Tensors) -> Tensors:
+            placement = {name: values for name, values in features.items() if name == "placement"}
+            tensors = example(parse_record(payload, kinds) | placement, position)
+            tensors |= {FEATURES + name: values for name, values in features.items() if name != "placement"}
+            return {name: values for name, values in tensors.items() if not (drops_pixels and name == "image")}
+
+        first = features_of([next(rows())])[0] if features_of else {}
+        specs = {name: tf.TensorSpec((None, *values.shape), values.dtype) for name, values in first.items()}
+        signature = (tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.int64), specs)
+        dataset = tf.data.Dataset.from_generator(chunks, output_signature=signature).unbatch()
+        return dataset.map(tf.autograph.experimental.do_not_convert(convert), tf.data.AUTOTUNE)
 
 
 def parse_record(record: tf.Tensor, features: dict[str, records.Kind]) -> Tensors:
@@ -88,6 +123,5 @@ def parse_record(record: tf.Tensor, features: dict[str, records.Kind]) -> Tensor
     values = tf.io.parse_single_example(record, specs)
     for name, kind in features.items():
         if kind is records.IMAGE:
-            # This operator reads PNG too. Its default, fast DCT would differ from Pillow's, which serving uses.
-            values[name] = tf.io.decode_jpeg(values[name], channels=3, dct_method="INTEGER_ACCURATE")
+            values[name] = augment.decode_image(values[name])
     return values

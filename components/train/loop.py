@@ -1,6 +1,7 @@
 """The training loop. It serves every task, on one device or many."""
 
 import contextlib
+import functools
 import json
 import math
 import signal
@@ -10,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -33,12 +35,16 @@ class Loop:
     def __init__(
         self,
         train_step: TrainStep,
+        examples: inputs.Inputs,
         train: list[Entry],
         val: list[Entry],
         folder: Path,
         observer: Observer,
         name_of: Callable[[str], str],
+        started: float,
     ) -> None:
+        """`started` is when the clock of `train.minutes` began, by `time.monotonic`."""
+        self.examples = examples
         self.train_step = train_step
         self.devices = train_step.devices
         self.settings = train_step.settings
@@ -48,29 +54,33 @@ class Loop:
         self.checkpoints = Checkpoints(folder, train_step.optimiser.weights | train_step.optimiser.state)
         self.progress = Progress()
         self.best = Arrays()
-        self._started = self._saved = time.monotonic()
+        self._started = started
+        self._saved = time.monotonic()
         self._unread: list[Tensors] = []
         self.waited = 0.0  # for input
-        val = val[: self.settings.val_examples]
-        val_batch = self.settings.batch_size * self.devices.replicas
-        self._val_batches = self.devices.batches(
-            lambda part: inputs.eval_dataset(train_step.learner, val, val_batch, part), val_batch
-        )
+        self._val = val[: self.settings.val_examples]
+
+    @functools.cached_property
+    def _val_batches(self) -> Any:
+        """Made at first use, since cached features are looked up by the weights that `_begin` loads."""
+        size = self.settings.batch_size * self.devices.replicas
+        return self.devices.batches(lambda part: self.examples.eval_dataset(self._val, size, part), size)
 
     def run(self, initialise: Callable[[], None]) -> None:
         """Leaves the best weights in `best`. `initialise` is called on the chief, unless there is a checkpoint."""
         self._begin(initialise)
+        if self.progress.total != 0:
+            self._train()
+        self.progress.seconds = time.monotonic() - self._started
+
+    def _train(self) -> None:
         progress = self.progress
         train_step = self.train_step
         timings: list[float] = []
         first_step = progress.step
+        size = train_step.global_batch
         batches = iter(
-            self.devices.batches(
-                lambda part: inputs.train_dataset(
-                    train_step.learner, self.order, first_step, train_step.global_batch, part
-                ),
-                train_step.global_batch,
-            )
+            self.devices.batches(lambda part: self.examples.train_dataset(self.order, first_step, size, part), size)
         )
         with _termination() as is_terminated:
             while progress.step != progress.total and progress.since_best != self.settings.patience:
@@ -101,7 +111,6 @@ class Loop:
                     raise StriateError(
                         f"Stopped by a signal at step {progress.step}.", "The same command resumes there."
                     )
-        progress.seconds = time.monotonic() - self._started
 
     def _begin(self, initialise: Callable[[], None]) -> None:
         if self.devices.is_chief:
@@ -112,9 +121,11 @@ class Loop:
                 initialise()
                 self.train_step.optimiser.start_averages()
                 total = self.settings.steps or (None if self.settings.minutes else self._steps_of_epochs())
-                total = total if self.train_step.optimiser.trained else 0
+                total = total if self.train_step.learner.needs_updates else 0
                 self.progress = Progress(total=total, validations=self.settings.validations)
-                self._save()
+                self.progress.seconds = time.monotonic() - self._started
+                if total != 0:
+                    self._save()
         if self.devices.has_workers:
             self.devices.copy_from_chief(list(self.checkpoints.variables.values()))
             self.progress = Progress(**json.loads(self.devices.broadcast_text(json.dumps(asdict(self.progress)))))

@@ -22,8 +22,9 @@ class TrainStep:
         self.batches = devices.replicas * self.settings.accumulate
         self.global_batch = self.settings.batch_size * self.batches
         pretrained = set(named_weights(learner.backbone)) if learner.setup.is_pretrained else set()
+        slower = learner.backbone.rate_multiples()
         rates = {
-            name: self.settings.backbone_rate if name in pretrained else 1.0
+            name: self.settings.backbone_rate * slower.get(name, 1) if name in pretrained else 1.0
             for name in map(key_of, learner.model.trainable_weights)
         }
         with devices.strategy.scope():

@@ -61,7 +61,7 @@ def published_file(backbone: str) -> Path | None:
         return Path(huggingface_hub.hf_hub_download(repository, "model.safetensors"))
     except Exception as error:  # the hub's client and its HTTP library have many types
         raise StriateError(
-            f"The ImageNet weights {repository} cannot be downloaded ({type(error).__name__}).",
+            f"The pretrained weights {repository} cannot be downloaded ({type(error).__name__}).",
             f"Check the network, or fetch https://huggingface.co/{repository}/resolve/main/model.safetensors elsewhere "
             "and add model.weights=FILE. model.weights=none trains from scratch.",
         ) from None
@@ -71,7 +71,7 @@ def load(learner: Learner, path: Path) -> bool:
     """Loads the backbone, and whatever part of the head the file has. Returns whether the head is complete."""
     values, metadata = read(path)
     if "setup" not in metadata:
-        load_published(learner.backbone, path)
+        _assign_published(learner.backbone, values, path)
         return False
     earlier = json.loads(metadata["setup"])
     _require_same_activation(path, earlier["model"].get("activation"), learner.setup.model.activation)
@@ -87,15 +87,31 @@ def load(learner: Learner, path: Path) -> bool:
     # A dense task's model has no layers for making embeddings, so those may be missing.
     optional = {name for layer in (backbone.top, *backbone.auxiliary_heads) if layer for name in named_weights(layer)}
     required = [name for name in backbone_names if name not in optional]
+    values = _early_stages(backbone, values) | values
     loaded = _assign_matching(variables, values, required, path, backbone)
     return loaded == len(variables) and set(learner.setup.classes) <= set(earlier["classes"])
 
 
 def load_published(backbone: Backbone, path: Path) -> None:
     """Loads a published file such as timm's. It has no input mean and std, so the backbone keeps its own."""
+    _assign_published(backbone, read(path)[0], path)
+
+
+def _assign_published(backbone: Backbone, values: Arrays, path: Path) -> None:
     variables = named_weights(backbone)
     required = [name for name in variables if not name.startswith("input.")]
-    _assign_matching(variables, backbone.convert_published(read(path)[0]), required, path, backbone)
+    values = backbone.convert_published(values)
+    _assign_matching(variables, _early_stages(backbone, values) | values, required, path, backbone)
+
+
+def _early_stages(backbone: Backbone, values: Arrays) -> Arrays:
+    """The published weights of a transformer's convolutional stages, if it has such stages and `values` lack them."""
+    lender = entry_for(backbone.options.name).early_stages
+    if not lender or backbone.options.top or named_weights(backbone).keys() <= values.keys():
+        return {}
+    path = published_file(lender)
+    assert path
+    return backbone.convert_published(read(path)[0])
 
 
 def _assign_matching(

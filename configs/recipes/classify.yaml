@@ -1,11 +1,11 @@
-# Fine-tunes an ImageNet MobileNetV3 on one folder a class, a CSV of paths and labels, or a TFDS data set.
+# Fine-tunes a pretrained network on one folder a class, a CSV of paths and labels, or a TFDS data set.
 #   striate run classify data.path=photos/
 name: classify
 task: classification
 data:
-  image_size: 224
+  image_size: auto
 model:
-  backbone: mobilenet_v3
+  backbone: auto
   weights: imagenet
   frozen_stages: 3
   dropout: 0.2

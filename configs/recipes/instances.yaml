@@ -4,13 +4,13 @@ name: instances
 task: instances
 data:
   sample: true
-  image_size: 320
+  image_size: auto
 augment:
   scale: [0.8, 1.25]
   aspect: 1.15
   jitter: 0.25
 model:
-  backbone: mobilenet_v3
+  backbone: auto
   preset: lean
   frozen_stages: 3
   batch_norm: train

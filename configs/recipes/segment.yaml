@@ -1,4 +1,4 @@
-# Labels every pixel, with an ImageNet MobileNetV3 and a light decoder, from images and masks or COCO outlines.
+# Labels every pixel, with a pretrained network and a light decoder, from images and masks or COCO outlines.
 #   striate run segment data.path=streets/
 name: segment
 task: semantic
@@ -10,7 +10,7 @@ augment:
   aspect: 1.1
   jitter: 0.25
 model:
-  backbone: mobilenet_v3
+  backbone: auto
   frozen_stages: 2
   batch_norm: train
 train:

@@ -17,16 +17,34 @@ class Entry:
     quantises: bool = False  # whether int8 is worth trying by default
     has_pyramid: bool = True
     activation: str = "relu"  # the activation that its published weights were trained with
+    is_transformer: bool = False  # its frozen blocks are computed once, and cached
+    early_stages: str | None = None  # the backbone that lends it the finer levels of a pyramid, with their weights
+    cpu_bfloat16: bool = True  # whether bfloat16 is faster than float32, on a CPU that has it
+
+
+FAST_BACKBONE = "mobilenet_v3"  # for when a transformer cannot be afforded
+DEPTH = 12  # a transformer's blocks
+
+
+def _dinov2(size: str, width: int) -> Entry:
+    repository = f"timm/vit_{size}_patch14_dinov2.lvd142m"
+    module = "striate.models.backbones.dinov2"
+    return Entry(module, repository, {"width": width}, True, is_transformer=True, early_stages="mobilenet_v3")
 
 
 BACKBONES = {
     "alexnet": Entry("striate.models.backbones.classic.alexnet"),
     "densenet121": Entry("striate.models.backbones.densenet", "timm/densenet121.tv_in1k"),
+    "dinov2_base": _dinov2("base", 768),
+    "dinov2_small": _dinov2("small", 384),
     "filter_bank": Entry("striate.models.backbones.fixed", arguments={"filters": True}, has_pyramid=False),
     "googlenet": Entry("striate.models.backbones.classic.googlenet"),
     "lenet5": Entry("striate.models.backbones.classic.lenet"),
     "mobilenet_v3": Entry(
-        "striate.models.backbones.mobilenet", "timm/mobilenetv3_large_100.ra_in1k", activation="hard_swish"
+        "striate.models.backbones.mobilenet",
+        "timm/mobilenetv3_large_100.ra_in1k",
+        activation="hard_swish",
+        cpu_bfloat16=False,
     ),
     "pixels": Entry("striate.models.backbones.fixed", arguments={"filters": False}, has_pyramid=False),
     "resnet18": Entry("striate.models.backbones.resnet", "timm/resnet18.tv_in1k", {"depth": 18}, True),

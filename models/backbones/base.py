@@ -20,6 +20,8 @@ FREEZE_ALL = 5  # the value of `model.frozen_stages` that leaves only the head t
 # Feature maps [B, h, w, C] by level. Level l has the stride 2**l, unless dilation keeps it finer.
 # In training, the keys -1, -2 and so on hold the auxiliary heads' embeddings.
 Pyramid = dict[int, tf.Tensor]
+# What a transformer's frozen blocks give for a batch, by name: maps [B, h, w, C] and vectors [B, C].
+Features = dict[str, tf.Tensor]
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,10 @@ class Backbone(WeightedLayer):
         mean, std = (tf.tile(255 * value.value[None], [width, 1]) for value in (self.mean, self.std))
         return tf.cast((tf.cast(pixels, tf.float32) - mean) * (1 / std), self.compute_dtype)
 
+    def early_map(self, pixels: tf.Tensor, level: int) -> tf.Tensor:
+        """One of the pyramid's finer maps. A traced graph drops the later layers by itself."""
+        return self(pixels)[level]
+
     def adapt(self, mean: Any, std: Any) -> None:
         """Standardise by the data's own statistics, for training from scratch."""
         self.mean.assign(mean)
@@ -114,6 +120,10 @@ class Backbone(WeightedLayer):
     def freeze(self, stages: int) -> None:
         """Freezes the layers up to the stride 2**stages, or at `FREEZE_ALL` the whole backbone."""
         raise NotImplementedError
+
+    def rate_multiples(self) -> dict[str, float]:
+        """By variable, for those that should learn more slowly than the rest of a pretrained backbone."""
+        return {}
 
     def convert_published(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Turns the tensors of its published weights file into its variables' names and layouts.

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from striate.models.backbones.base import Backbone, BackboneOptions
-from striate.models.backbones.staged import StagedBackbone
+from striate.models.backbones.staged import Stage, StagedBackbone
 from striate.models.layers.activations import hard_sigmoid, hard_swish
 from striate.models.layers.containers import Residual, Sequential
 from striate.models.layers.conv2d import Conv
@@ -40,6 +40,14 @@ class SqueezeExcite(keras.Layer):
 
 
 def build(options: BackboneOptions) -> Backbone:
+    body = stages(options)
+    if not options.top:
+        return StagedBackbone(options, body, None, 1280)
+    widen = Conv("conv_head", 960, 1280, activation=options.activation or hard_swish)
+    return StagedBackbone(options, body, Sequential(_squeeze, widen, global_avg_pool), 1280)
+
+
+def stages(options: BackboneOptions, last_level: int = 5) -> list[Stage]:
     conv = functools.partial(Conv, norm_mode=options.norm_mode)
     early = options.relu_or_override
     late = options.activation or hard_swish
@@ -47,13 +55,15 @@ def build(options: BackboneOptions) -> Backbone:
         conv("blocks.0.0.conv_dw", 16, 16, 3, depthwise=True, norm="blocks.0.0.bn1", activation=early),
         conv("blocks.0.0.conv_pw", 16, 16, norm="blocks.0.0.bn2"),
     )
-    stages = [(Sequential(conv("conv_stem", 3, 16, 3, stride=2, norm="bn1", activation=late), Residual(first)), 16)]
+    body_stages = [
+        (Sequential(conv("conv_stem", 3, 16, 3, stride=2, norm="bn1", activation=late), Residual(first)), 16)
+    ]
     width = 16
-    for level, rows in BLOCKS.items():
+    for level in range(2, last_level + 1):
         stride, first_dilation, dilation = options.stride_and_dilations(level)
         activation = early if level < 4 else late
         blocks = []
-        for index, (number, size, wide, outputs, squeezed) in enumerate(rows):
+        for index, (number, size, wide, outputs, squeezed) in enumerate(BLOCKS[level]):
             name = f"blocks.{number}"
             body = Sequential(
                 conv(f"{name}.conv_pw", width, wide, norm=f"{name}.bn1", activation=activation),
@@ -76,9 +86,8 @@ def build(options: BackboneOptions) -> Backbone:
         if level == 5:
             blocks.append(conv("blocks.6.0.conv", width, 960, norm="blocks.6.0.bn1", activation=late))
             width = 960
-        stages.append((Sequential(*blocks), width))
-    top = Sequential(_squeeze, Conv("conv_head", 960, 1280, activation=late), global_avg_pool) if options.top else None
-    return StagedBackbone(options, stages, top, 1280)
+        body_stages.append((Sequential(*blocks), width))
+    return body_stages
 
 
 def _squeeze(x: tf.Tensor) -> tf.Tensor:

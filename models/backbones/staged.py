@@ -25,6 +25,7 @@ class StagedBackbone(Backbone):
     ) -> None:
         channels = {level: width for level, (_, width) in enumerate(stages, first_level)}
         super().__init__(options, channels, embedding_size)
+        self.first_level = first_level
         self.stages = [stage for stage, _ in stages]
         self.top = top
         layers = [layer for stage in self.stages for layer in stage.layers]
@@ -33,7 +34,7 @@ class StagedBackbone(Backbone):
     def call(self, pixels: tf.Tensor, training: bool = False) -> Pyramid:
         x = self.standardise(pixels)
         pyramid = {}
-        for level, stage in zip(sorted(self.channels), self.stages, strict=True):
+        for level, stage in enumerate(self.stages, self.first_level):
             for layer in stage.layers:
                 x = layer(x)
                 if training and isinstance(layer, AuxiliaryHead):
@@ -42,7 +43,7 @@ class StagedBackbone(Backbone):
         return pyramid
 
     def freeze(self, stages: int) -> None:
-        for level, stage in zip(sorted(self.channels), self.stages, strict=True):
+        for level, stage in enumerate(self.stages, self.first_level):
             if level <= stages:
                 stage.trainable = False
         if stages >= FREEZE_ALL and self.top is not None:

@@ -18,7 +18,7 @@ def resize(pixels: tf.Tensor, size: tf.Tensor | tuple[int, int]) -> tf.Tensor:
     return tf.ensure_shape(resized, (None, *(size if isinstance(size, tuple) else (None, None)), 3))
 
 
-def shrink_to_side(size: tf.Tensor, side: int) -> tf.Tensor:
+def shrink_to_side(size: tf.Tensor, side: int | tf.Tensor) -> tf.Tensor:
     """The size, shrunk if need be so that its longer side is at most `side`."""
     longest = tf.maximum(tf.reduce_max(size), side)
     return tf.maximum((size * side + longest // 2) // longest, 1)

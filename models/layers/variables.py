@@ -24,4 +24,5 @@ class WeightedLayer(keras.Layer):
     """A layer whose variables stay float32 under mixed precision until it casts them itself."""
 
     def variable(self, key: str, shape: tuple[int, ...], initializer: Any, trainable: bool = True) -> keras.Variable:
-        return self.add_weight(name=key, shape=shape, initializer=initializer, trainable=trainable, autocast=False)
+        dtype = self.variable_dtype if len(shape) > 1 else "float32"  # even under a policy of pure bfloat16
+        return self.add_weight(shape, initializer, dtype, trainable=trainable, autocast=False, name=key)

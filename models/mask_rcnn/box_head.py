@@ -63,6 +63,8 @@ class BoxHead(keras.Layer):
         is_positive = tf.cast(sampled.is_positive, tf.float32)
         classes = tf.where(sampled.is_positive, tf.gather(targets.classes, sampled.match, batch_dims=1), self.classes)
         cross_entropy = -tf.reduce_sum(tf.one_hot(classes, self.classes + 1) * tf.nn.log_softmax(logits), 2)
+        if targets.weights is not None:
+            cross_entropy *= tf.where(sampled.is_positive, tf.gather(targets.weights, sampled.match, batch_dims=1), 1.0)
         target_deltas = boxes.encode(tf.gather(targets.boxes, sampled.match, batch_dims=1), regions, WEIGHTS)
         error = tf.reduce_sum(tf.abs(deltas - target_deltas), 2)
         used = tf.maximum(tf.reduce_sum(is_used, 1), 1)

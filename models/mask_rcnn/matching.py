@@ -14,6 +14,7 @@ class Targets(NamedTuple):
     is_ignored: tf.Tensor  # [B, G]; crowds, and objects that a crop has mostly cut away
     masks: tf.Tensor | None = None  # [B, G, m, m] from 0 to 255, each relative to its entry of `whole_boxes`
     whole_boxes: tf.Tensor | None = None
+    weights: tf.Tensor | None = None  # [B, G]; each object's weight in the class loss
 
 
 class Sample(NamedTuple):

@@ -1,8 +1,8 @@
 """The two stages put together. Without a mask head this is Faster R-CNN."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -10,12 +10,13 @@ import tensorflow as tf
 from striate.models.backbones.base import Backbone, Pyramid
 from striate.models.layers.batch_norm import NormMode
 from striate.models.layers.functional import global_avg_pool
-from striate.models.layers.resizing import fit_size, resize
+from striate.models.layers.resizing import fit_size, resize, shrink_to_side
 from striate.models.mask_rcnn import box_head, boxes, mask_head, matching, nms, roi_align
 from striate.models.mask_rcnn.anchors import AnchorPlan
 from striate.models.mask_rcnn.fpn import FeaturePyramid
 from striate.models.mask_rcnn.presets import PRESETS
 from striate.models.mask_rcnn.rpn import RegionProposalNetwork
+from striate.models.mask_rcnn.tiles import Tiles
 from striate.models.network import Network, serializable
 
 REGION_IOU = 0.5
@@ -25,6 +26,13 @@ JITTER = np.array([0.15, 0.15, 0.3, 0.3], np.float32)  # the largest box deltas:
 
 XY = [1, 0, 3, 2]  # swaps (y1, x1, y2, x2) and (x1, y1, x2, y2)
 Tensors = dict[str, tf.Tensor]
+
+
+class Tiling(NamedTuple):
+    """How a network whose canvas is a tile takes whole images."""
+
+    image_size: int  # larger ones are first shrunk to this longer side
+    max_objects: int  # in one of them
 
 
 @serializable
@@ -39,6 +47,7 @@ class MaskRCNN(Network):
         max_objects: int,
         has_masks: bool,
         mode: NormMode,
+        tiling: Sequence[int] | None = None,
     ) -> None:
         """`canvas` is the input's height and width. `max_objects` is the most that a training image has."""
         super().__init__("mask_rcnn")
@@ -48,7 +57,9 @@ class MaskRCNN(Network):
         self.anchor_plan = anchors if isinstance(anchors, AnchorPlan) else AnchorPlan(**anchors)
         self.canvas = canvas
         self.max_objects = max_objects
-        self.max_detections = max(100, max_objects + max_objects // 2)
+        self.tiling = Tiling(*tiling) if tiling else None
+        most = self.tiling.max_objects if self.tiling else max_objects
+        self.max_detections = max(100, most + most // 2)
         self.norm_mode = mode
         self.fpn = FeaturePyramid(backbone.channels, self.preset, mode)
         self.rpn = RegionProposalNetwork(self.preset, self.anchor_plan, canvas)
@@ -66,15 +77,24 @@ class MaskRCNN(Network):
             "max_objects": self.max_objects,
             "has_masks": self.mask_head is not None,
             "mode": self.norm_mode,
+            "tiling": self.tiling and list(self.tiling),
         }
 
     def call(self, pixels: tf.Tensor, min_score: float = MIN_SCORE) -> Tensors:
         """Detections for images of any size. Their boxes are (x1, y1, x2, y2), in the input's own pixels."""
         size = tf.cast(tf.shape(pixels)[1:3], tf.float32)
-        extent = fit_size(size, self.canvas)
-        padding = np.array(self.canvas, np.int32) - tf.cast(extent, tf.int32)
-        padded = tf.pad(resize(pixels, tf.cast(extent, tf.int32)), [[0, 0], [0, padding[0]], [0, padding[1]], [0, 0]])
-        detections = self.detect(tf.reshape(padded, (-1, *self.canvas, 3)), extent, min_score=min_score)
+        if self.tiling:
+            shrunk = shrink_to_side(tf.shape(pixels)[1:3], self.tiling.image_size)
+            extent = tf.cast(shrunk, tf.float32)
+            tiles = Tiles(shrunk, self.canvas[0])
+            detections = self.detect(tiles.cut(resize(pixels, shrunk)), extent, min_score=min_score, tiles=tiles)
+        else:
+            extent = fit_size(size, self.canvas)
+            padding = np.array(self.canvas, np.int32) - tf.cast(extent, tf.int32)
+            padded = tf.pad(
+                resize(pixels, tf.cast(extent, tf.int32)), [[0, 0], [0, padding[0]], [0, padding[1]], [0, 0]]
+            )
+            detections = self.detect(tf.reshape(padded, (-1, *self.canvas, 3)), extent, min_score=min_score)
         return detections | {"boxes": tf.gather(detections["boxes"] * tf.tile(size / extent, [2]), XY, axis=2)}
 
     def fit(self, *arguments: Any, **options: Any) -> None:
@@ -147,9 +167,19 @@ class MaskRCNN(Network):
         return tf.reduce_sum(errors * counts, 1) / tf.maximum(tf.reduce_sum(counts, 1), 1)
 
     def detect(
-        self, pixels: tf.Tensor, extent: tf.Tensor, with_masks: bool = True, min_score: float = MIN_SCORE
+        self,
+        pixels: tf.Tensor,
+        extent: tf.Tensor,
+        with_masks: bool = True,
+        min_score: float = MIN_SCORE,
+        tiles: Tiles | None = None,
     ) -> Tensors:
-        """The best `max_detections` of each image, zero-padded. The image fills the canvas up to `extent` (y, x)."""
+        """The best `max_detections` of each image, zero-padded. The image fills the canvas up to `extent` (y, x).
+
+        With `tiles`, the pixels are those that it has cut, and the extent and the results are the whole images'.
+        """
+        if tiles:
+            extent = tf.minimum(extent, np.array(self.canvas, np.float32))
         features, scene, rpn_outputs = self._first_stage(pixels, training=False)
         packed = roi_align.PackedPyramid(features)
         regions = self.rpn.proposals(rpn_outputs, training=False)
@@ -162,22 +192,26 @@ class MaskRCNN(Network):
             regions = boxes.clip(boxes.decode(deltas, regions, box_head.WEIGHTS), extent)
             scores.append(tf.nn.softmax(logits)[..., :-1])
         is_box = tf.cast(tf.reduce_min(boxes.sizes(regions), 2, keepdims=True) > 0.01, tf.float32)
+        mean_scores = is_box * sum(scores) / len(scores)
+        if tiles:
+            regions, mean_scores = tiles.merge(regions, mean_scores)
         final_boxes, final_scores, classes, counts = nms.batched_nms(
-            regions, is_box * sum(scores) / len(scores), self.max_detections, NMS_IOU, min_score
+            regions, mean_scores, self.max_detections, NMS_IOU, min_score
         )
         outputs = {"boxes": final_boxes, "scores": final_scores, "classes": classes, "count": counts}
         if self.mask_head and with_masks:
-            outputs["masks"] = self._masks(packed, outputs)
+            outputs["masks"] = self._masks(packed, outputs, tiles)
         return outputs
 
-    def _masks(self, packed: roi_align.PackedPyramid, detections: Tensors) -> tf.Tensor:
+    def _masks(self, packed: roi_align.PackedPyramid, detections: Tensors, tiles: Tiles | None) -> tf.Tensor:
         """Runs the head on real detections only, and on each image's first slot so that there is always one."""
         assert self.mask_head
         slots = np.arange(detections["scores"].shape[1], dtype=np.int32)
         where = tf.cast(tf.where(slots < tf.maximum(detections["count"], 1)[:, None]), tf.int32)
         regions = tf.gather_nd(detections["boxes"], where)
         classes = tf.gather_nd(detections["classes"], where)
-        pooled = packed.roi_align(regions, self._levels(regions), where[:, 0], mask_head.SIZE, self.preset.samples)
+        regions, image = tiles.locate(regions, where[:, 0]) if tiles else (regions, where[:, 0])
+        pooled = packed.roi_align(regions, self._levels(regions), image, mask_head.SIZE, self.preset.samples)
         is_real = tf.cast(tf.gather_nd(detections["scores"], where) > 0, tf.float32)[:, None, None]
         shape = [tf.shape(detections["count"])[0], len(slots), mask_head.SIDE, mask_head.SIDE]
         return tf.scatter_nd(where, tf.sigmoid(self.mask_head(pooled, classes)) * is_real, shape)

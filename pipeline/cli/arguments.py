@@ -35,7 +35,9 @@ def build_parser() -> argparse.ArgumentParser:
         return sub
 
     sub = verb("run", verbs.run, "train, export, evaluate and register a model", "config", "json")
-    sub.add_argument("--until", metavar="STEP", help="stop after ingest, preprocess, train, export or evaluate")
+    sub.add_argument(
+        "--until", metavar="STEP", help="stop after ingest, preprocess, features, train, export or evaluate"
+    )
     sub.add_argument("--dry-run", action="store_true", help="say which steps would run and why; change nothing")
     sub.add_argument("--baselines", action="store_true", help="also log linear, MLP, kNN and template classifiers")
     sub = verb("check", verbs.check, "audit the data; train nothing", "config", "json")

@@ -22,7 +22,8 @@ from striate.components.report import findings as shown
 from striate.components.report.page import Section, image_uri, render
 from striate.configs.errors import InputError, StriateError
 from striate.configs.loader import load_config
-from striate.configs.schema import Config, Model
+from striate.configs.schema import Config
+from striate.models.backbones import FAST_BACKBONE
 from striate.pipeline.engine.runner import Run
 from striate.pipeline.tracking import champions
 
@@ -104,7 +105,7 @@ def _from_embeddings(run: Run, data: IngestArtifact, records: PreprocessArtifact
             import_tensorflow()
             from striate.components.analysis.features import embed_records
 
-            embeddings = embed_records([entries[x.id] for x in examples], Model().backbone, side, run.console)
+            embeddings = embed_records([entries[x.id] for x in examples], FAST_BACKBONE, side, run.console)
         except StriateError as error:  # the weights cannot be downloaded
             return [Finding("skipped", f"Labels and scenes were not compared. {error}")]
     issues = tasks.reader_for(run.config.task).find_label_issues(examples, embeddings)

@@ -12,6 +12,7 @@ from striate.components.core.artifact import digest
 from striate.components.core.files import some
 from striate.components.data.dataset import read_examples
 from striate.components.data.lineage import Lineage
+from striate.components.features.result import FeaturesResult
 from striate.components.ingest.image_identity import read_copy_groups
 from striate.components.ingest.result import IngestArtifact
 from striate.components.preprocess.result import PreprocessArtifact
@@ -22,7 +23,7 @@ from striate.configs.tasks import TASKS
 from striate.pipeline.engine.result import Result
 from striate.pipeline.engine.runner import Run
 from striate.pipeline.engine.step import Step, cache_key
-from striate.pipeline.engine.steps import Context, Steps
+from striate.pipeline.engine.steps import NO_FEATURES, Context, Steps
 from striate.pipeline.store import user_code
 from striate.pipeline.store.workspace import DEFAULT, Workspace
 from striate.pipeline.tracking.registry import Registry
@@ -59,7 +60,10 @@ class EnsembleSteps(Steps):
         super().__init__(context)
         self.versions = versions  # MLflow's, by NAME/version
 
-    def train(self, data: IngestArtifact, records: PreprocessArtifact) -> Step[TrainResult]:
+    def features(self, data: IngestArtifact, records: PreprocessArtifact) -> Step[FeaturesResult]:
+        return NO_FEATURES
+
+    def train(self, data: IngestArtifact, records: PreprocessArtifact, spent: float) -> Step[TrainResult]:
         folders = {title: self.registry.folder(version) for title, version in self.versions.items()}
         files = [path for folder in folders.values() for path in version_files.all_weights(folder)]
         if sum(path.stat().st_size for path in files) > MAX_BYTES:

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from striate.components.core.artifact import read_json
+from striate.components.features.result import KEYS
+from striate.components.features.store import FeatureStore
 from striate.configs.errors import InputError
 from striate.pipeline.store.cache import MANIFEST, Cache, CacheKey, model_names
 from striate.pipeline.store.workspace import DEFAULT, Workspace
@@ -58,7 +60,22 @@ def gc(workspace: str | Path = DEFAULT, tracking_uri: str | None = None, dry_run
                 removed[f"{place.location}/artifacts/{name}"] = sum(manifest["files"].values()) if manifest else 0
                 if not dry_run:
                     place.remote.remove(f"artifacts/{name}")
+        if size := _remove_features(place, needed, dry_run):
+            removed[str(place.features)] = size
     return removed
+
+
+def _remove_features(workspace: Workspace, needed: set[str], dry_run: bool) -> int:
+    """Removes the cached features that no model's latest run reads, and returns their size."""
+    lists = [workspace.artifacts / name / KEYS for name in needed if name.startswith("features/")]
+    kept = {key for path in lists if path.exists() for key in path.read_text().split()}
+    size = 0
+    for path in FeatureStore(workspace.features).files():
+        if path.name not in kept:
+            size += path.stat().st_size
+            if not dry_run:
+                path.unlink()
+    return size
 
 
 def _is_registered(workspace: Workspace, manifest: dict[str, Any]) -> bool:

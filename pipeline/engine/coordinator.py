@@ -21,6 +21,7 @@ from striate.configs.schema import Config
 from striate.pipeline.engine.console import Console
 from striate.pipeline.store import user_code
 from striate.pipeline.store.cache import Cache
+from striate.pipeline.store.features import feature_store
 from striate.pipeline.store.workspace import Workspace
 
 HEARTBEAT_SECONDS = 0.5
@@ -49,9 +50,9 @@ class Coordinator:
                 raise
             self._stop({"error": None})
 
-    def start(self, records_key: str, excluded_val_ids: set[str]) -> None:
+    def start(self, config: Config, records_key: str, excluded_val_ids: set[str]) -> None:
         """Tells the workers to start training, with the chief's settings."""
-        settings = self.config.model_dump(mode="json", include={"task", "seed", "model", "augment", "train"})
+        settings = config.model_dump(mode="json", include={"task", "seed", "features", "model", "augment", "train"})
         if absent := self._broadcast(
             {"records": records_key, "settings": settings, "excluded_val_ids": sorted(excluded_val_ids)}
         ):
@@ -104,9 +105,14 @@ class Coordinator:
             chief_config = Config.model_validate(message["settings"])
             user_code.make_importable(chief_config.model.backbone, chief_config.train.loss)
             import_tensorflow()
+            from striate.components.train.build import setup_for
             from striate.components.train.step import train
 
-            sections = chief_config.model, chief_config.augment, chief_config.train, chief_config.seed
             train(
-                *sections, records, records.folder, observer=console, excluded_val_ids=set(message["excluded_val_ids"])
+                setup_for(chief_config, records.result),
+                records,
+                records.folder,
+                observer=console,
+                excluded_val_ids=set(message["excluded_val_ids"]),
+                store=feature_store(self.workspace, chief_config),
             )

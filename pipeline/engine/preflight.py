@@ -9,7 +9,7 @@ from striate.configs.errors import InputError
 from striate.configs.loader import suggestion
 from striate.configs.schema import Config
 from striate.configs.tasks import TASKS
-from striate.models.backbones import BACKBONES, IMPORT_PATH, entry_for
+from striate.models.backbones import BACKBONES, FAST_BACKBONE, IMPORT_PATH, entry_for
 from striate.pipeline.store import user_code
 from striate.pipeline.tracking.registry import REFERENCE
 
@@ -36,6 +36,10 @@ def check_config(config: Config) -> None:
 
 def check_model(config: Config) -> None:
     model = config.model
+    if config.train.loss and model.head != "trained":
+        raise InputError(f"model.head={model.head} is fitted without a loss.", "Remove train.loss or model.head.")
+    if model.backbone == "auto":
+        model = model.model_copy(update={"backbone": FAST_BACKBONE})  # the choice if the settings rule out all others
     is_custom = IMPORT_PATH.fullmatch(model.backbone)
     if is_custom:
         if model.activation:
@@ -43,7 +47,7 @@ def check_model(config: Config) -> None:
     elif model.backbone not in BACKBONES:
         raise InputError(
             f"model.backbone is {model.backbone}, which is unknown.",
-            f"{suggestion(model.backbone, BACKBONES)}The backbones are {', '.join(BACKBONES)}, or MODULE:FUNCTION.",
+            f"{suggestion(model.backbone, BACKBONES)}Use auto, {', '.join(BACKBONES)}, or MODULE:FUNCTION.",
         )
     entry = entry_for(model.backbone)
     if TASKS[config.task].needs_pyramid and not entry.has_pyramid:
@@ -55,8 +59,8 @@ def check_model(config: Config) -> None:
             f"The ImageNet weights of {model.backbone} were not trained with {model.activation}.",
             "Add model.weights=none, or remove model.activation.",
         )
-    if config.train.loss and model.head != "trained":
-        raise InputError(f"model.head={model.head} is fitted without a loss.", "Remove train.loss or model.head.")
+    if entry.is_transformer and model.activation:
+        raise InputError(f"model.activation cannot change the transformer {model.backbone}.", "Remove it.")
 
 
 def check_classes(config: Config, classes: list[str]) -> None:

@@ -25,6 +25,7 @@ class Result:
     config: str | None = None
     tensorboard: str | None = None  # the folder of its logs
     triton: str | None = None
+    network: dict[str, Any] | None = None  # its `backbone`, `image_size`, `tile_size`, `tuned_blocks` and `views`
     classes: list[str] = field(default_factory=list)
     examples: dict[str, int] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)

@@ -107,7 +107,10 @@ class Run:
         data = self._ingest()
         if "preprocess" not in self.wanted:
             return
+        self._choose(data)
         records = self._preprocess(data)
+        if "features" in self.wanted:
+            self._run(lambda: self.steps.features(data, records))
         if "train" in self.wanted:
             self._from_train_on(data, records)
         if "baselines" in self.wanted:
@@ -123,6 +126,16 @@ class Run:
         preflight.check_classes(self.config, data.result.labels.classes)
         return data
 
+    def _choose(self, data: IngestArtifact) -> None:
+        will_train = "features" in self.wanted
+        self.steps.choose(data, will_train)
+        plan = self.steps.plan
+        self.result.network = plan.choice.as_json()
+        if will_train and self.steps.config != self.config:  # something was left open
+            self.console.note(plan.sentence())
+            if not self.dry_run:
+                self.steps.plans.remember(plan)
+
     def _preprocess(self, data: IngestArtifact) -> PreprocessArtifact:
         self.records = records = self._run(lambda: self.steps.preprocess(data))
         self.result.examples = records.result.examples
@@ -132,7 +145,8 @@ class Run:
         return records
 
     def _from_train_on(self, data: IngestArtifact, records: PreprocessArtifact) -> None:
-        self.trained = trained = self._run(lambda: self.steps.train(data, records))
+        spent = self.result.steps[-1].seconds
+        self.trained = trained = self._run(lambda: self.steps.train(data, records, spent))
         if self.steps.tensorboard and not self.dry_run:
             self.result.tensorboard = self.steps.tensorboard.finish(trained.result.history)
         if "export" not in self.wanted:

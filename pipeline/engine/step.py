@@ -10,7 +10,7 @@ from striate.configs.schema import Config, dotted
 from striate.pipeline.store.cache import CacheKey, ResultType
 from striate.pipeline.tracking.tracker import public_settings
 
-NAMES = ("ingest", "preprocess", "train", "export", "evaluate", "register")
+NAMES = ("ingest", "preprocess", "features", "train", "export", "evaluate", "register")
 # Settings that cannot change the output of the step whose section they are in.
 UNKEYED = {"data.image_size", "data.max_unreadable", "train.checkpoint_seconds", "train.stall_seconds", "export.triton"}
 

@@ -9,11 +9,12 @@ from striate.components import tasks
 from striate.components.baselines.result import BaselinesResult
 from striate.components.core import version_files
 from striate.components.core.artifact import digest
-from striate.components.core.observer import History, Observer
+from striate.components.core.observer import SILENT, History, Observer
 from striate.components.data.dataset import Finding, read_examples
 from striate.components.data.lineage import Lineage, readable
 from striate.components.evaluate.result import EvaluationResult, RunArtifacts
 from striate.components.export.result import ExportArtifact, ExportResult
+from striate.components.features.result import FeaturesResult
 from striate.components.ingest import sources
 from striate.components.ingest.result import IngestArtifact, IngestResult
 from striate.components.ingest.step import ingest, is_current
@@ -23,16 +24,20 @@ from striate.configs.schema import Config
 from striate.models.backbones import entry_for
 from striate.pipeline.engine.console import Console
 from striate.pipeline.engine.coordinator import Coordinator
+from striate.pipeline.engine.planning import Plan, Plans
 from striate.pipeline.engine.starting_weights import StartingWeights
 from striate.pipeline.engine.step import Step, cache_key
 from striate.pipeline.store import remote, split_memory, user_code
 from striate.pipeline.store.cache import Cache, CacheKey
+from striate.pipeline.store.features import feature_store
 from striate.pipeline.store.workspace import Workspace
 from striate.pipeline.tracking import champions
 from striate.pipeline.tracking.registry import Registry
 from striate.pipeline.tracking.result import RegisterArtifact, RegisterResult
 from striate.pipeline.tracking.tensorboard import TensorBoardLog
 from striate.pipeline.tracking.tracker import Tracker
+
+NO_FEATURES = Step(FeaturesResult, CacheKey({}, {}, {}, {}), lambda _: FeaturesResult())
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,8 @@ class TrainingObserver(Observer):
 class Steps:
     """Each method describes one step, from the artifacts of those before it."""
 
+    plan: Plan  # from `choose` on
+
     def __init__(self, context: Context) -> None:
         self.context = context
         self.config = context.config
@@ -84,6 +91,10 @@ class Steps:
     @functools.cached_property
     def cache(self) -> Cache:
         return Cache(self.context.workspace, self.config.name)
+
+    @functools.cached_property
+    def plans(self) -> Plans:
+        return Plans(self.context.workspace, self.config.name)
 
     def ingest(self) -> Step[IngestResult]:
         config = self.config
@@ -102,9 +113,17 @@ class Steps:
 
         return Step(IngestResult, key, build, is_current, uses_tensorflow=bool(data.tfds))
 
+    def choose(self, data: IngestArtifact, will_train: bool) -> None:
+        """Settles what the config leaves open. From here on, `config` names the network and its sizes."""
+        config = self.config
+        if config.model.backbone == "auto" and will_train and (inherited := self._start.backbone()):
+            config = config.model_copy(update={"model": config.model.model_copy(update={"backbone": inherited})})
+        self.plan = self.plans.for_run(config, data)
+        self.config = self.plan.choice.applied_to(config)
+
     def _preprocess_key(self, data: IngestArtifact) -> CacheKey:
         modules = ["striate.components.preprocess.step", tasks.module_name(self.config.task, "data")]
-        keys = ["task", "preprocess.shard_size", "data.image_size"]
+        keys = ["task", "preprocess.shard_size", "data.image_size", "model.tile_size"]
         return cache_key(self.config, modules, keys, {"the examples": data.result.fingerprint})
 
     def preprocess(self, data: IngestArtifact) -> Step[PreprocessResult]:
@@ -114,20 +133,52 @@ class Steps:
             from striate.components.preprocess.step import preprocess
 
             earlier = self.cache.earlier(PreprocessResult, key)
-            image_size = self.config.data.image_size
-            return preprocess(self.config.preprocess, image_size, data, out, earlier, self.console, self._origins)
+            choice = self.plan.choice
+            settings = self.config.preprocess
+            return preprocess(
+                settings, choice.image_size, data, out, earlier, self.console, self._origins, choice.tile_size
+            )
 
         return Step(PreprocessResult, key, build)
 
-    def train(self, data: IngestArtifact, records: PreprocessArtifact) -> Step[TrainResult]:
-        config = self.config
-        start = StartingWeights(config, self.registry)
+    @functools.cached_property
+    def _start(self) -> StartingWeights:
+        return StartingWeights(self.config, self.registry)
+
+    def _learning_inputs(self, data: IngestArtifact, records: PreprocessArtifact) -> dict[str, str]:
         training_data = [self._preprocess_key(data).method, records.result.encoding, records.result.learnt_from]
+        return {"the training data": digest(training_data), **self._start.identity}
+
+    def features(self, data: IngestArtifact, records: PreprocessArtifact) -> Step[FeaturesResult]:
+        config = self.config
+        # Workers compute their own shares as they go. Their strategy must also exist before TensorFlow runs anything.
+        is_wanted = entry_for(config.model.backbone).is_transformer and not self.context.coordinator
+        if not is_wanted or config.model.weights == "none":
+            return NO_FEATURES
+        modules = ["striate.components.features.step", *self._network_modules()]
+        keys = ["model", "augment", "features", "train.precision", "train.minutes", "train.val_examples"]
+        key = cache_key(config, modules, keys, self._learning_inputs(data, records))
+
+        def build(out: Path) -> FeaturesResult:
+            from striate.components.features.step import features
+            from striate.components.train.build import setup_for
+
+            setup = setup_for(config, records.result)
+            store = feature_store(self.context.workspace, config)
+            result = features(setup, records, store, out, self._start.file(SILENT), self.console)
+            if result.computed or result.reused or result.postponed:
+                self.console.note(result.sentence())
+            return result
+
+        return Step(FeaturesResult, key, build, uses_tensorflow=True)
+
+    def train(self, data: IngestArtifact, records: PreprocessArtifact, spent: float) -> Step[TrainResult]:
+        """`spent` is the seconds that the features step took."""
+        config = self.config
         inputs = {
-            "the training data": digest(training_data),
+            **self._learning_inputs(data, records),
             **user_code.make_importable(config.model.backbone, config.train.loss),
             **user_code.initial_weights(config.model.backbone),
-            **start.identity,
         }
         modules = ["striate.components.train.step", "striate.components.data.lineage", *self._network_modules()]
         key = cache_key(config, modules, ["seed", "model", "augment", "train"], inputs)
@@ -143,9 +194,10 @@ class Steps:
             return next(example.path for example in read_examples(data) if example.id == example_id)
 
         def build(out: Path) -> TrainResult:
+            from striate.components.train.build import setup_for
             from striate.components.train.step import train
 
-            weights = start.file(self.console)
+            weights = self._start.file(self.console)
             lineage = self._record_lineage(data, weights, out)
             lineage.held_out(data, records, "test")  # raises before training if no test image is left
             excluded_val_ids = {example.id for example in readable(data, records, "val")}
@@ -153,9 +205,10 @@ class Steps:
             observer = TrainingObserver(self.console, listeners, self.cache)
             with tracker.live(self.console):
                 if self.context.coordinator:
-                    self.context.coordinator.start(records.key, excluded_val_ids)
-                sections = (config.model, config.augment, config.train, config.seed)
-                result = train(*sections, records, out, weights, observer, name_of, excluded_val_ids)
+                    self.context.coordinator.start(config, records.key, excluded_val_ids)
+                setup = setup_for(config, records.result)
+                store = feature_store(self.context.workspace, config)
+                result = train(setup, records, out, weights, observer, name_of, excluded_val_ids, store, spent)
             assert result  # this is the chief
             lineage.embed(out / version_files.WEIGHTS)
             return result
@@ -215,7 +268,7 @@ class Steps:
             from striate.pipeline.tracking.register import register
 
             assert self.tracker
-            return register(run, findings, self.tracker, out, self.console)
+            return register(run, self.plan.sentence(), findings, self.tracker, out, self.console)
 
         def is_current(registered: RegisterArtifact) -> bool:
             """A verdict holds until the champion that it names changes."""

@@ -24,6 +24,7 @@ class Workspace:
         self.location = self.remote.url if self.remote else str(self.root)
         self.artifacts = self.root / "artifacts"
         self.latest = self.root / "latest"
+        self.features = self.root / "features"
         self.models = self.root / "models"
         self.database = self.root / "mlflow.db"
         named = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")

@@ -35,12 +35,15 @@ ATTEMPTS = 3  # the gate is run again if another workspace promotes meanwhile
 
 
 def register(
-    run: RunArtifacts, findings: list[Finding], tracker: Tracker, out: Path, observer: Observer
+    run: RunArtifacts, network: str, findings: list[Finding], tracker: Tracker, out: Path, observer: Observer
 ) -> RegisterResult:
-    """Safe to repeat after an interruption. The model is registered once, but judged against the current champion."""
+    """Safe to repeat after an interruption. The model is registered once, but judged against the current champion.
+
+    `network` is a sentence for the report.
+    """
     tracker.record(run.trained.result.history)
     tracker.deliver()
-    registration = Registration(run, findings, tracker, out, observer)
+    registration = Registration(run, network, findings, tracker, out, observer)
     with tracker.registry.reachable():
         for _ in range(ATTEMPTS - 1):
             try:
@@ -52,9 +55,10 @@ def register(
 
 class Registration:
     def __init__(
-        self, run: RunArtifacts, findings: list[Finding], tracker: Tracker, out: Path, observer: Observer
+        self, run: RunArtifacts, network: str, findings: list[Finding], tracker: Tracker, out: Path, observer: Observer
     ) -> None:
         self.run = run
+        self.network = network
         self.findings = findings
         self.tracker = tracker
         self.out = out
@@ -181,7 +185,9 @@ class Registration:
         )
         decision = verdict.sentence(self.name, number, status)
         drift_sections = [evaluation.drift] if evaluation.drift else []
-        report = run_report(self.name, decision, gate, dotted(settings), self.run, self.findings, drift_sections)
+        report = run_report(
+            self.name, decision, self.network, gate, dotted(settings), self.run, self.findings, drift_sections
+        )
         (out / "report.html").write_bytes(report)
         self._log_metrics()
 

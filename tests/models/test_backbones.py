@@ -72,7 +72,7 @@ def learns_and_exports(path, rate=3e-4, steps=6, **model):
     known = {"task": "classification", "classes": ["a", "b"]}
     learner = build_learner(Setup(image_size=32, seed=0, **known, **sections), [0, 1, 0, 1])
     train_step, pixels = (
-        TrainStep(learner, Devices(train)),
+        TrainStep(learner, Devices(train, learner.setup.model.backbone)),
         np.random.default_rng(0).integers(0, 128, (4, 32, 32, 3), np.uint8),
     )
     pixels[::2, :16] += 127

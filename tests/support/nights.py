@@ -48,7 +48,7 @@ def write(folder, things, count, seed=0, start=0):
             picture(thing, difficulty, seed).save(Path(folder, name, f"{seed}-{number}.png"))
 
 
-def train(model, augment, settings, seed, shards, out, *_):
+def train(setup, shards, out, *_):
     """Names each thing as most of its training images do, and is right below the difficulty `train.steps`."""
     classes = shards.result.labels.classes
     votes = Counter()
@@ -57,11 +57,11 @@ def train(model, augment, settings, seed, shards, out, *_):
     table = np.zeros((THINGS, LEVELS, len(classes)), np.float32)
     for thing in range(THINGS):
         label = max(range(len(classes)), key=lambda label: votes[thing, label])
-        table[thing, : settings.steps, label] = 1
-        table[thing, settings.steps :, (label + 1) % len(classes)] = 1
-    table *= 1 - seed / 1000  # other weights, with the same answers
-    setup = {"task": "classification", "classes": classes, "model": model.model_dump()}
-    safetensors.numpy.save_file({"table": table}, out / "weights.safetensors", {"setup": json.dumps(setup)})
+        table[thing, : setup.train.steps, label] = 1
+        table[thing, setup.train.steps :, (label + 1) % len(classes)] = 1
+    table *= 1 - setup.seed / 1000  # other weights, with the same answers
+    stored = {"task": "classification", "classes": classes, "model": setup.model.model_dump()}
+    safetensors.numpy.save_file({"table": table}, out / "weights.safetensors", {"setup": json.dumps(stored)})
     return TrainResult(weights=version_files.weights_digest(out), seconds=0)
 
 

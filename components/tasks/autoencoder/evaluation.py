@@ -58,6 +58,10 @@ class AutoencoderEvaluator(Evaluator[AutoencoderLabels]):
             "moments": [*pixels.mean((0, 1)).round(4), round(np.mean(pixels**2), 5)],
         }
 
+    def disagreement(self, first: Prediction, second: Prediction) -> float:
+        scores = float(first["anomaly_score"]), float(second["anomaly_score"])
+        return abs(scores[0] - scores[1]) / max(*scores, 1e-9)
+
     def scores(self, rows: list[Row], labels: AutoencoderLabels) -> Scores:
         scores, is_anomaly = _columns(rows)
         flagged = np.array([row["is_anomaly"] for row in rows])

@@ -22,7 +22,7 @@ class ClassificationEvaluator(Evaluator[Labels]):
     predictor: ClassificationPredictor
     main_metric = "accuracy"
     class_metric = "recall"
-    metric_names = ("accuracy", "top5_accuracy", "macro_f1", "calibration_error")
+    metric_names = ("accuracy", "top5_accuracy", "mean_recall", "macro_f1", "calibration_error")
 
     def caption(self, row: Row) -> str:
         return self.predictor.summary(row)
@@ -36,6 +36,10 @@ class ClassificationEvaluator(Evaluator[Labels]):
             "in_top": example.target in result["top"],
             "quality": float(result["label"] == example.target),
         }
+
+    def disagreement(self, first: Prediction, second: Prediction) -> float:
+        """The total variation. Its mean estimates the share of changed labels, with far less noise than a count."""
+        return float(np.abs(first["probabilities"] - second["probabilities"]).sum() / 2)
 
     def scores(self, rows: list[Row], labels: Labels) -> Scores:
         true_counts = Counter(row["truth"] for row in rows)
@@ -55,6 +59,7 @@ class ClassificationEvaluator(Evaluator[Labels]):
         metrics = {
             "accuracy": hits.total() / len(rows),
             "top5_accuracy": sum(row["in_top"] for row in rows) / len(rows),
+            "mean_recall": sum(figures["recall"] for figures in by_class.values()) / len(by_class),
             "macro_f1": sum(figures["f1"] for figures in by_class.values()) / len(true_counts | predicted_counts),
             "calibration_error": float(np.abs(confidence - right) @ sizes / len(rows)),
         }

@@ -11,8 +11,19 @@ ABSENT_CLASS_LOGIT = -20.0  # the logit of a class that has no training image
 TEMPLATE_SHARPNESS = 20.0  # logits for a correlation of 1
 
 
-def fit(kind: str, features: np.ndarray, labels: np.ndarray, classes: int, slots: int, seed: int) -> Arrays:
-    """`features` are [N, D]. `knn` stores them in `slots` slots, of which those past N stay empty."""
+def fit(
+    kind: str,
+    features: np.ndarray,
+    labels: np.ndarray,
+    classes: int,
+    slots: int,
+    seed: int,
+    weights: np.ndarray | None = None,
+) -> Arrays:
+    """`features` are [N, D]. `knn` stores them in `slots` slots, of which those past N stay empty.
+
+    `weights` [N] are the examples' weights in a `softmax` head's loss.
+    """
     if kind == "template":
         return _templates(features, labels, classes)
     if kind == "knn":
@@ -23,7 +34,7 @@ def fit(kind: str, features: np.ndarray, labels: np.ndarray, classes: int, slots
     mean = features.mean(0)
     stddev = np.sqrt(features.var(0) + 0.1 * features.var(0).mean() + 1e-12)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        kernels, biases = _layers(kind, (features - mean) / stddev, labels, seed)
+        kernels, biases = _layers(kind, (features - mean) / stddev, labels, seed, weights)
     # Fold the standardisation into the first layer.
     biases[0] = biases[0] - (mean / stddev) @ kernels[0]
     kernels[0] = kernels[0] / stddev[:, None]
@@ -40,7 +51,9 @@ def fit(kind: str, features: np.ndarray, labels: np.ndarray, classes: int, slots
     return scores | {"hidden.weight": kernels[0], "hidden.bias": biases[0]}
 
 
-def _layers(kind: str, points: np.ndarray, labels: np.ndarray, seed: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
+def _layers(
+    kind: str, points: np.ndarray, labels: np.ndarray, seed: int, weights: np.ndarray | None
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
     from sklearn.linear_model import LogisticRegression, SGDClassifier
 
     count, width = points.shape
@@ -58,7 +71,7 @@ def _layers(kind: str, points: np.ndarray, labels: np.ndarray, seed: int) -> tup
     else:
         # With many classes, L-BFGS spends longer on its own bookkeeping than on the data.
         fitted = LogisticRegression(C=0.03 * max(1, 300 / count), solver="newton-cg", max_iter=8, tol=1e-3)
-        fitted.fit(points, labels)
+        fitted.fit(points, labels, weights)
     return [fitted.coef_.T], [fitted.intercept_]
 
 

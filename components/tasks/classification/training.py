@@ -9,18 +9,22 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
+from striate.components.features.placement import Placement, whole_pixels
+from striate.components.tasks.class_balance import class_weights
 from striate.components.tasks.classification import shallow
 from striate.components.tasks.custom_loss import custom_loss
 from striate.components.tasks.learner import (
     WARM_START_EXAMPLES,
     Arrays,
     AveragingLearner,
+    CachingLearner,
     DatasetStats,
     Noise,
     Setup,
     Tensors,
 )
 from striate.components.train import augment
+from striate.models.backbones import entry_for
 from striate.models.backbones.base import Backbone, BackboneOptions
 from striate.models.classifier import Classifier
 from striate.models.layers.batch_norm import NormMode
@@ -32,9 +36,10 @@ AUXILIARY_WEIGHT = 0.3
 
 class ClassificationStats(DatasetStats):
     fitted: int = 0  # the number of examples that a shallow head is fitted to
+    shares: list[float] = []  # each class's share of the training images
 
 
-class ClassificationLearner(AveragingLearner):
+class ClassificationLearner(AveragingLearner, CachingLearner):
     stats: ClassificationStats
     model: Classifier
     stats_type = ClassificationStats
@@ -49,13 +54,32 @@ class ClassificationLearner(AveragingLearner):
         """The whole image is resized to a square, since a centre crop could cut away what the label is about."""
         return self.setup.image_size, self.setup.image_size
 
+    @property
+    def train_canvas(self) -> tuple[int, int]:
+        return self.canvas
+
+    @property
+    def class_weights(self) -> np.ndarray:
+        return class_weights(self.stats.shares, self.setup.train.class_balance)
+
+    @property
+    def needs_updates(self) -> bool:
+        """On a frozen transformer the warm-up solves the whole problem, unless settings ask for what it cannot do."""
+        setup = self.setup
+        settings = setup.train
+        is_probe = entry_for(setup.model.backbone).is_transformer and not self.backbone.trainable_weights
+        is_plain = not (settings.steps or settings.loss or settings.label_smoothing or setup.augment.mixup)
+        is_solved = is_probe and is_plain and settings.head_warmup and self.stats.fitted < WARM_START_EXAMPLES
+        return super().needs_updates and not is_solved
+
     @staticmethod
     def backbone_options(setup: Setup) -> BackboneOptions:
         return BackboneOptions(top=True)
 
     @staticmethod
     def dataset_stats(summaries: list[Any], setup: Setup, backbone: Backbone) -> ClassificationStats:
-        return ClassificationStats(fitted=min(len(summaries), WARM_START_EXAMPLES))
+        shares = np.bincount(summaries, minlength=len(setup.classes)) / len(summaries)
+        return ClassificationStats(fitted=min(len(summaries), WARM_START_EXAMPLES), shares=shares.tolist())
 
     @staticmethod
     def typical_summary(setup: Setup) -> int:
@@ -71,13 +95,21 @@ class ClassificationLearner(AveragingLearner):
         model.trainable = False
         return model
 
+    def train_placement(self, summary: Any, zoom: np.ndarray) -> Placement:
+        return Placement(self.canvas, whole_pixels(zoom * self.canvas))
+
+    def eval_placement(self, summary: Any) -> Placement:
+        return Placement(self.canvas, self.canvas)
+
     def train_transform(self, record: Tensors, seed: tf.Tensor) -> Tensors:
         settings = self.setup.augment
         size = augment.size_of(record["image"])
         view_seed, rotation_seed, colour_seed, mixup_seed = augment.seeds(seed, 4)
-        view = augment.random_view(size, self.setup.image_size / size, self.canvas, settings, view_seed)
+        view = self.train_view(record, self.setup.image_size / size, view_seed)
         view, label = augment.flip_labels(view, record["label"], self.labels.classes)
         pixels = augment.random_rotation(view.image(record["image"]), settings.rotation, rotation_seed)
+        if "placement" in record:  # the network sees only the cached features, so the pixels are just for the report
+            return {"image": augment.to_uint8(pixels), "label": label}
         example = {"image": augment.colour_jitter(pixels, self.setup.colour, settings, colour_seed), "label": label}
         if settings.mixup:
             # Beta(alpha, alpha) from two gamma draws, folded so that an example keeps the larger share.
@@ -91,7 +123,7 @@ class ClassificationLearner(AveragingLearner):
     def losses(self, batch: Tensors, noise: Noise) -> Tensors:
         classes = len(self.labels.classes)
         smoothing = self.setup.train.label_smoothing
-        pixels = batch["image"]
+        pixels = self.network_input(batch)
         targets = tf.one_hot(batch["label"], classes) * (1 - smoothing) + smoothing / classes
         if "mixup_weight" in batch:
             pixels, targets = _mixup(pixels, targets, batch["mixup_weight"])
@@ -99,10 +131,11 @@ class ClassificationLearner(AveragingLearner):
         if rate := self.setup.model.dropout:
             keep = tf.cast(noise.uniform(self.backbone.embedding_size) >= rate, tf.float32) / (1 - rate)
         outputs = self.model.forward(pixels, keep, training=True)
-        losses = {"class": self._loss(targets, outputs.logits)}
+        weights = tf.linalg.matvec(targets, self.class_weights)
+        losses = {"class": weights * self._loss(targets, outputs.logits)}
         if outputs.auxiliary_logits:
             auxiliary = [self._loss(targets, logits) for logits in outputs.auxiliary_logits]
-            losses["auxiliary"] = AUXILIARY_WEIGHT * tf.add_n(auxiliary)
+            losses["auxiliary"] = AUXILIARY_WEIGHT * weights * tf.add_n(auxiliary)
         return losses
 
     def _loss(self, targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
@@ -111,17 +144,21 @@ class ClassificationLearner(AveragingLearner):
         return tf.nn.softmax_cross_entropy_with_logits(targets, logits)
 
     def eval_step(self, batch: Tensors) -> Tensors:
-        logits = self.model.forward(batch["image"]).logits
+        logits = self.model.forward(self.network_input(batch)).logits
         targets = tf.one_hot(batch["label"], len(self.labels.classes))
         return {
             "accuracy": tf.cast(tf.argmax(logits, 1) == batch["label"], tf.float32),
             "loss": self._loss(targets, logits),
             # From the Brier score. On a small split accuracy is too coarse, and one outlier dominates the loss.
             "score": 1 - tf.reduce_sum(tf.square(tf.nn.softmax(logits) - targets), 1) / 2,
+            "weight": tf.linalg.matvec(targets, self.class_weights),
         }
 
     def validation_metrics(self, outputs: Arrays) -> dict[str, float]:
-        return {name: float(values.mean()) for name, values in outputs.items()}
+        """The loss and the score weigh classes as training does."""
+        weights = outputs["weight"] + 1e-6  # a class without training images has none
+        weighted = {name: float(np.average(outputs[name], weights=weights)) for name in ("loss", "score")}
+        return {"accuracy": float(outputs["accuracy"].mean()), **weighted}
 
     def serve(self, *views: tf.Tensor) -> Tensors:
         return self.soft_outputs(*views)
@@ -139,8 +176,8 @@ class ClassificationLearner(AveragingLearner):
 
     def embed(self, batches: Iterable[Tensors]) -> tuple[np.ndarray, np.ndarray]:
         """The embeddings [N, D] and labels [N] of `eval_dataset`'s batches."""
-        embed = tf.function(lambda pixels: self.model.forward(pixels).embedding, autograph=False)
-        seen = [(embed(batch["image"])[batch["is_real"]], batch["label"][batch["is_real"]]) for batch in batches]
+        embed = tf.function(lambda batch: self.model.forward(self.network_input(batch)).embedding, autograph=False)
+        seen = [(embed(batch)[batch["is_real"]], batch["label"][batch["is_real"]]) for batch in batches]
         features, labels = (np.concatenate(parts) for parts in zip(*seen, strict=True))
         return features, labels
 
@@ -153,7 +190,9 @@ class ClassificationLearner(AveragingLearner):
         elif setup.is_pretrained and setup.train.head_warmup:
             features, labels = self.embed(batches)
             if len(set(labels)) > 1:
-                fitted = shallow.fit("softmax", features, labels, len(setup.classes), len(labels), setup.seed)
+                classes = len(setup.classes)
+                weights = class_weights(np.bincount(labels, minlength=classes) / len(labels), setup.train.class_balance)
+                fitted = shallow.fit("softmax", features, labels, classes, len(labels), setup.seed, weights[labels])
                 head.kernel.assign(fitted["scores.weight"])
                 head.bias.assign(fitted["scores.bias"])
 

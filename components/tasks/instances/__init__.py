@@ -11,6 +11,7 @@ MASK_SIDE = 56  # a record holds each object's mask cropped to its box and resiz
 @dataclass(frozen=True)
 class InstancesLabels(Labels):
     has_masks: bool = True
+    tile_size: int = 0  # of the records and the network's canvas, if images are cut into tiles
     category_ids: list[Any] = field(default_factory=list)  # the annotation file's own, by class
     DISPLAY_FIELDS: ClassVar = ("category_ids",)
 

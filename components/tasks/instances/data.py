@@ -16,14 +16,13 @@ from striate.components.data.formats.place import Place
 from striate.components.data.formats.read_log import ReadLog
 from striate.components.data.records import RecordData
 from striate.components.data.renaming import Renaming
-from striate.components.tasks.instances import MASK_SIDE, InstancesLabels
+from striate.components.tasks.instances import InstancesLabels
+from striate.components.tasks.instances.encoding import encode_records
 from striate.components.tasks.instances.overlay import draw_objects
 from striate.components.tasks.reader import Reader
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
-TINY = 4  # pixels of the input: the finest stride
-ZOOM_HEADROOM = 1.6  # stored images may be this much larger than the input, so that zooming in stays sharp
 MAX_OBJECTS = 2000
 
 
@@ -100,31 +99,11 @@ class InstancesReader(Reader[InstancesLabels]):
     def encode(
         self, example: Example, contents: dict[str, bytes], labels: InstancesLabels, image_size: int
     ) -> list[RecordData]:
-        photo = images.decode(
-            contents["image"], lambda size: images.within(size, round(ZOOM_HEADROOM * image_size)), pixels=labels.pixels
-        )
-        objects = example.target["objects"]
-        width, height = photo.size
-        boxes = [object_checks.clip_box(obj["box"], photo.size) for obj in objects]
-        masks = np.zeros((max(1, len(objects)), MASK_SIDE, MASK_SIDE), np.uint8)
-        for index, (obj, box) in enumerate(zip(objects, boxes, strict=True)):
-            if labels.has_masks and obj["segmentation"] and not obj["crowd"]:
-                masks[index] = _within_box(obj["segmentation"], box, photo.size)
-        fractions = np.reshape(boxes, (-1, 4))[:, [1, 0, 3, 2]] / [height, width, height, width]
-        values = {
-            "boxes": fractions.ravel().tolist(),
-            "classes": [labels.classes.index(obj["label"]) for obj in objects],
-            "crowd": [int(obj["crowd"]) for obj in objects],
-            "masks": images.to_bytes(Image.fromarray(masks.reshape(-1, MASK_SIDE)), "PNG"),
-        }
-        sizes = (fractions[:, 2:] - fractions[:, :2])[[not obj["crowd"] for obj in objects]]
-        summary = {"size": [height, width], "count": len(objects), "objects": sizes.round(4).tolist()}
-        is_tiny = np.sqrt((sizes * [height, width]).prod(1)) * image_size / max(photo.size) < TINY
-        remark = (
-            "tiny_objects",
-            f"have objects under {TINY} pixels at this input size. Raise data.image_size to find them",
-        )
-        return [RecordData(photo, values, summary, remark if is_tiny.any() else None)]
+        return encode_records(example.target["objects"], contents["image"], labels, image_size)
+
+    def object_sizes(self, example: Example) -> list[tuple[float, float]]:
+        boxes = [obj["box"] for obj in example.target["objects"] if not obj["crowd"]]
+        return [(max(right - left, 0), max(bottom - top, 0)) for left, top, right, bottom in boxes]
 
     def draw(
         self, example: Example, photo: images.Photo, labels: InstancesLabels
@@ -140,23 +119,6 @@ class InstancesReader(Reader[InstancesLabels]):
 
     def has_objects(self, example: Example) -> bool:
         return True
-
-
-def _within_box(shape: segmentation.Segmentation, box: list[float], size: images.Size) -> np.ndarray:
-    """Crops a segmentation to its box and resizes it to MASK_SIDE, as coverage from 0 to 255."""
-    if isinstance(shape, list):
-        # Drawing at the image's own size would cost a full image for every object.
-        side = 4 * MASK_SIDE
-        scale = 4 * MASK_SIDE / np.maximum(np.subtract(box[2:], box[:2]), 1e-3)
-        moved = [
-            ((np.reshape(part, (-1, 2)) - box[:2]) * scale).clip(-50 * side, 50 * side).ravel().tolist()
-            for part in shape
-        ]
-        return np.asarray(Image.fromarray(255 * segmentation.to_mask(moved, (side, side))).reduce(4))
-    mask = Image.fromarray(255 * segmentation.to_mask(shape, size))
-    return np.asarray(
-        mask.resize((MASK_SIDE, MASK_SIDE), Image.Resampling.BILINEAR, box=(box[0], box[1], box[2], box[3]))
-    )
 
 
 READER = InstancesReader

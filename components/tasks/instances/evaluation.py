@@ -63,6 +63,20 @@ class InstancesEvaluator(Evaluator[InstancesLabels]):
         self._evaluations.append(CocoEvaluation(rows, labels.classes, kind))
         return self._evaluations[-1]
 
+    def disagreement(self, first: Prediction, second: Prediction) -> float:
+        """The change in each confident object's score, as a share of all scores. A missing object has the score 0."""
+        changed = total = 0.0
+        for own, other in ((first, second), (second, first)):
+            scores = np.zeros_like(own["scores"])
+            if len(own["scores"]) and len(other["scores"]):
+                boxes = [[xywh(box) for box in side["boxes"].tolist()] for side in (own, other)]
+                is_same = (rle.iou(*boxes, [0] * len(boxes[1])) >= 0.5) & (own["classes"][:, None] == other["classes"])
+                scores = np.max(is_same * other["scores"], 1)
+            is_confident = own["scores"] >= 0.5
+            changed += float(np.abs(own["scores"] - scores) @ is_confident)
+            total += float(own["scores"] @ is_confident)
+        return changed / total if total else 0.0
+
     def scores(self, rows: list[Row], labels: InstancesLabels) -> Scores:
         metrics: dict[str, float] = {}
         evaluations = {kind: self._evaluation(rows, labels, kind) for kind in self.kinds}

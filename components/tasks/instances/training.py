@@ -11,12 +11,14 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
+from striate.components.features.placement import Placement, whole_pixels
+from striate.components.tasks.class_balance import class_weights
 from striate.components.tasks.instances import MASK_SIDE, InstancesLabels, parity
 from striate.components.tasks.instances.average_precision import CocoEvaluation
 from striate.components.tasks.learner import (
     Arrays,
+    CachingLearner,
     DatasetStats,
-    Learner,
     Noise,
     Setup,
     Tensors,
@@ -27,7 +29,7 @@ from striate.models.backbones.base import Backbone
 from striate.models.layers.batch_norm import NormMode
 from striate.models.layers.resizing import fit_size
 from striate.models.mask_rcnn import anchors, boxes, matching
-from striate.models.mask_rcnn.model import MaskRCNN
+from striate.models.mask_rcnn.model import MaskRCNN, Tiling
 from striate.models.mask_rcnn.presets import PRESETS
 
 MIN_VISIBLE = 0.3  # of its box; an object that is cropped further is ignored, as a crowd is
@@ -38,9 +40,11 @@ class InstancesStats(DatasetStats):
     canvas: tuple[int, int]
     max_objects: int  # in one training image
     anchors: anchors.AnchorPlan
+    max_image_objects: int = 0  # in one whole image, if the training images are its tiles
+    shares: list[float] = []  # each class's share of the training objects
 
 
-class InstancesLearner(Learner):
+class InstancesLearner(CachingLearner):
     labels: InstancesLabels
     stats: InstancesStats
     model: MaskRCNN
@@ -55,11 +59,14 @@ class InstancesLearner(Learner):
 
     @staticmethod
     def dataset_stats(summaries: list[Any], setup: Setup, backbone: Backbone) -> InstancesStats:
-        """The canvas has an aspect ratio that fits 90% of the images."""
-        sizes = np.array([summary["size"] for summary in summaries], float)
-        needed = np.quantile(sizes / sizes.max(1, keepdims=True), 0.9, axis=0) * setup.image_size
-        height, width = (round_up(side, backbone.size_multiple) for side in needed.round(3))
-        on_canvas = sizes * ((height, width) / sizes).min(1, keepdims=True)
+        """The canvas is a tile, or has an aspect ratio that fits 90% of the images."""
+        on_canvas = sizes = np.array([summary["size"] for summary in summaries], float)
+        height = width = setup.label_encoding.get("tile_size", 0)
+        if not height:
+            needed = np.quantile(sizes / sizes.max(1, keepdims=True), 0.9, axis=0) * setup.image_size
+            height, width = (round_up(side, backbone.size_multiple) for side in needed.round(3))
+            on_canvas = sizes * ((height, width) / sizes).min(1, keepdims=True)
+        classes = [index for summary in summaries for index in summary["classes"]]
         objects = [
             np.reshape(summary["objects"], (-1, 2)) * size for summary, size in zip(summaries, on_canvas, strict=True)
         ]
@@ -67,12 +74,14 @@ class InstancesLearner(Learner):
             canvas=(height, width),
             max_objects=max(summary["count"] for summary in summaries),
             anchors=anchors.plan(np.concatenate(objects), *PRESETS[setup.model.preset].anchor_levels),
+            max_image_objects=max(summary.get("image_count", 0) for summary in summaries),
+            shares=(np.bincount(classes, minlength=len(setup.classes)) / len(classes)).tolist(),
         )
 
     @staticmethod
     def typical_summary(setup: Setup) -> dict[str, Any]:
         objects = [[side, side] for side in np.geomspace(0.05, 0.8, 20)]
-        return {"size": [setup.image_size] * 2, "count": len(objects), "objects": objects}
+        return {"size": [setup.image_size] * 2, "count": len(objects), "objects": objects, "classes": [0]}
 
     def build_model(self, backbone: Backbone, norm_mode: NormMode) -> MaskRCNN:
         return MaskRCNN(
@@ -84,15 +93,29 @@ class InstancesLearner(Learner):
             self.stats.max_objects,
             self.labels.has_masks,
             norm_mode,
+            Tiling(self.setup.image_size, self.stats.max_image_objects) if self.labels.tile_size else None,
         )
+
+    @property
+    def train_canvas(self) -> tuple[int, int]:
+        return self.stats.canvas
+
+    def _extent(self, size: tf.Tensor) -> tf.Tensor:
+        """A record's size on the canvas. A tile already has its final scale."""
+        return size if self.labels.tile_size else fit_size(size, self.stats.canvas)
+
+    def train_placement(self, summary: Any, zoom: np.ndarray) -> Placement:
+        extent = self._extent(np.array(summary["size"], np.float32))
+        return Placement(self.stats.canvas, whole_pixels(zoom * np.asarray(extent)))
+
+    def eval_placement(self, summary: Any) -> Placement:
+        return self.train_placement(summary, np.ones(2))
 
     def train_transform(self, record: Tensors, seed: tf.Tensor) -> Tensors:
         settings = self.setup.augment
         size = augment.size_of(record["image"])
         view_seed, colour_seed = augment.seeds(seed, 2)
-        view = augment.random_view(
-            size, fit_size(size, self.stats.canvas) / size, self.stats.canvas, settings, view_seed
-        )
+        view = self.train_view(record, self._extent(size) / size, view_seed)
         view, classes = augment.flip_labels(view, record["classes"], self.labels.classes)
         whole = view.boxes(tf.reshape(record["boxes"], (-1, 4)) * tf.tile(size, [2]))
         visible = boxes.clip(whole, self.stats.canvas)
@@ -108,7 +131,7 @@ class InstancesLearner(Learner):
 
     def eval_transform(self, record: Tensors) -> Tensors:
         size = augment.size_of(record["image"])
-        extent = fit_size(size, self.stats.canvas)
+        extent = self._extent(size)
         view = augment.View(self.stats.canvas, extent / size, tf.zeros(2))
         columns = [tf.cast(record[name], tf.float32)[:, None] for name in ("classes", "crowd")]
         targets = tf.concat([tf.reshape(record["boxes"], (-1, 4)) * tf.tile(extent, [2]), *columns], 1)
@@ -120,10 +143,12 @@ class InstancesLearner(Learner):
 
     def losses(self, batch: Tensors, noise: Noise) -> Tensors:
         targets = matching.Targets(**{name: batch[name] for name in matching.Targets._fields if name in batch})
-        return self.model.compute_losses(batch["image"], targets, noise.uniform)
+        weights = class_weights(self.stats.shares, self.setup.train.class_balance)
+        targets = targets._replace(weights=tf.gather(weights, targets.classes))
+        return self.model.compute_losses(self.network_input(batch), targets, noise.uniform)
 
     def eval_step(self, batch: Tensors) -> Tensors:
-        detections = self.model.detect(batch["image"], batch["extent"][:, None], with_masks=False)
+        detections = self.model.detect(self.network_input(batch), batch["extent"][:, None], with_masks=False)
         return {**detections, "targets": batch["targets"]}
 
     def validation_metrics(self, outputs: Arrays) -> dict[str, float]:

@@ -80,7 +80,9 @@ class SemanticReader(Reader[SemanticLabels]):
             if "mask" in examples[0].files
             else _polygon_labels(examples, data, log)
         )
-        return replace(labels, max_side=data.max_side or _choose_max_side(examples, labels))
+        return replace(
+            labels, max_side=data.max_side or _choose_max_side(examples, labels), chooses_scale=not data.max_side
+        )
 
     def classes_of(self, example: Example) -> list[str]:
         if "mask" in example.files:
@@ -113,12 +115,12 @@ class SemanticReader(Reader[SemanticLabels]):
             tile = mask.crop(box := (left, top, right, bottom))
             part = photo if tile.size == mask.size else photo.cropped(box)[0]
             pixels = {index: count for index, count in enumerate(tile.histogram()[:UNLABELLED]) if count}
-            pieces.append(
-                RecordData(
-                    part, {"mask": images.to_bytes(tile, "PNG")}, {"size": tile.size, "pixels": [*pixels.items()]}
-                )
-            )
+            summary = {"size": tile.size, "pixels": [*pixels.items()], "sides": [max(photo.size), max(mask.size)]}
+            pieces.append(RecordData(part, {"mask": images.to_bytes(tile, "PNG")}, summary))
         return pieces
+
+    def working_size(self, size: images.Size, labels: SemanticLabels) -> images.Size:
+        return images.within(size, labels.max_side) if labels.max_side else size
 
     def draw(
         self, example: Example, photo: images.Photo, labels: SemanticLabels

@@ -42,6 +42,9 @@ class SemanticEvaluator(Evaluator[SemanticLabels]):
         row = {"confusion": cells}
         return row | {"quality": mean_iou(*_intersection_and_union(_confusion([row], labels))) if cells else 1.0}
 
+    def disagreement(self, first: Prediction, second: Prediction) -> float:
+        return float(np.mean(first["labels"] != second["labels"]))
+
     def scores(self, rows: list[Row], labels: SemanticLabels) -> Scores:
         counts = _confusion(rows, labels)
         intersection, union = _intersection_and_union(counts)

@@ -1,7 +1,9 @@
 """A segmenter's results: a class map at the photo's own size. Large images are predicted in tiles."""
 
 import base64
+import functools
 import itertools
+import math
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from striate.components.data import images
+from striate.components.inference.helper_models import open_helper
 from striate.components.inference.model_file import ModelFile
 from striate.components.report import drawing
 from striate.components.tasks.predictor import Description, Prediction, Predictor
@@ -16,7 +19,7 @@ from striate.components.tasks.semantic import SemanticLabels
 
 WHOLE_PIXELS = 1280**2  # larger images are predicted in tiles
 TILE = 1024
-OVERLAP = 96  # each tile drops this border, whose pixels lack context
+OVERLAP = 3 / 32  # each tile drops this share of its side at each border, where pixels lack context
 TILE_ALIGNMENT = 32  # tiles start at multiples of this, so that their feature grids line up with the whole image's
 
 
@@ -28,12 +31,22 @@ class SemanticPredictor(Predictor):
         super().__init__(model)
         self.labels = model.labels_as(SemanticLabels)
         self.colours = self.labels.colours or drawing.palette(len(self.labels.classes))
+        self._large_side = float(model.metadata.get("large_side", math.inf))
+
+    @functools.cached_property
+    def _scale_probe(self) -> Any:
+        return open_helper(self.model.metadata["scale_probe"])
 
     def network_size(self, size: images.Size) -> images.Size:
-        return images.within(size, self.labels.max_side) if self.labels.max_side else size
+        """At most, for an image so large that its scale depends on what it shows."""
+        side = self.labels.max_side
+        return images.within(size, side) if side and max(size) <= self._large_side else size
 
     def predict(self, photo: images.Photo) -> Prediction:
         size = self.network_size(photo.size)
+        if size[0] * size[1] > WHOLE_PIXELS and max(size) > self._large_side:
+            height, width = self._scale_probe.run(None, {"image": photo.batches()[0]})[0].tolist()
+            size = width, height
         if size[0] * size[1] <= WHOLE_PIXELS:
             labels = super().predict(photo)["labels"].astype(np.uint8)
         else:
@@ -43,11 +56,15 @@ class SemanticPredictor(Predictor):
     def _in_tiles(self, image: Image.Image) -> np.ndarray:
         size = image.size
         labels = np.empty(image.size[::-1], np.uint8)
-        step = TILE - 2 * OVERLAP
+        # The file must take each tile at its own scale. One at the edge may be longer by up to the alignment.
+        unscaled = min(self._large_side, self.labels.max_side or math.inf) - TILE_ALIGNMENT
+        side = max(int(min(TILE, unscaled)) // TILE_ALIGNMENT, 1) * TILE_ALIGNMENT
+        overlap = round(OVERLAP * side / 16) * 16 or side // 8
+        step = side - 2 * overlap
         for top, left in itertools.product(range(0, size[1], step), range(0, size[0], step)):
-            x = max(0, min(left - OVERLAP, (size[0] - TILE) // TILE_ALIGNMENT * TILE_ALIGNMENT))
-            y = max(0, min(top - OVERLAP, (size[1] - TILE) // TILE_ALIGNMENT * TILE_ALIGNMENT))
-            tile = image.crop((x, y, min(size[0], max(x + TILE, left + step)), min(size[1], max(y + TILE, top + step))))
+            x = max(0, min(left - overlap, (size[0] - side) // TILE_ALIGNMENT * TILE_ALIGNMENT))
+            y = max(0, min(top - overlap, (size[1] - side) // TILE_ALIGNMENT * TILE_ALIGNMENT))
+            tile = image.crop((x, y, min(size[0], max(x + side, left + step)), min(size[1], max(y + side, top + step))))
             predicted = self.model.run(np.asarray(tile)[None])["labels"][0]
             labels[top : top + step, left : left + step] = predicted[
                 top - y : top - y + step, left - x : left - x + step

@@ -3,16 +3,21 @@
 B batch, H W pixels, h w cells of the logits, C classes.
 """
 
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 from pydantic import Field
 
+from striate.components.core.step_result import StoredModel
+from striate.components.features.placement import Placement, whole_pixels
+from striate.components.tasks.class_balance import class_weights
 from striate.components.tasks.custom_loss import custom_loss
 from striate.components.tasks.learner import (
     Arrays,
     AveragingLearner,
+    CachingLearner,
     DatasetStats,
     Noise,
     Setup,
@@ -28,21 +33,34 @@ from striate.models.layers.batch_norm import NormMode
 from striate.models.layers.resizing import resize, resize_nearest, shrink_to_side
 
 MAX_VALIDATION_SIDE = 768
-MAX_LOGITS_SIDE = 1024  # logits are upsampled to this or to `max_side`; beyond that, labels by nearest neighbour
+MAX_LOGITS_SIDE = 1024  # logits are upsampled to this or to the input's size; beyond that, labels by nearest neighbour
+LARGE_FACTOR = 1.3  # times the largest training image; up to there, the usual scale serves a scene well enough
+MIN_LARGE_SIDE = 96
 AGREEMENT = 0.999  # the share of pixels on which the ONNX file must give Keras's label
+
+
+class Scales(StoredModel):
+    """The training images' sizes, against which a far larger image is judged."""
+
+    limit: int  # the longer side from which an image is that large
+    scene_side: int  # a typical training image's longer side, as the network saw it
+    factor: float  # by which it was shrunk
+    view: tuple[int, int]  # a typical record's height and width
 
 
 class SemanticStats(DatasetStats):
     shares: list[float]  # each class's share of the training pixels
     crop: tuple[int, int]
     validation_size: tuple[int, int] = Field(alias="whole")
+    scales: Scales | None = None  # if the exported file chooses the scale of large images
 
 
-class SemanticLearner(AveragingLearner):
+class SemanticLearner(AveragingLearner, CachingLearner):
     labels: SemanticLabels
     stats: SemanticStats
     model: Segmenter
     stats_type = SemanticStats
+    mirrors_maps = True
     class_axes: ClassVar = {
         **{f"head.{name}.weight": (3,) for name in ("logits", "skip3", "skip4")},
         **{f"head.{name}.bias": (0,) for name in ("logits", "skip3", "skip4")},
@@ -55,10 +73,11 @@ class SemanticLearner(AveragingLearner):
 
     @property
     def class_weights(self) -> np.ndarray:
-        """By `train.class_balance`, scaled so that the mean pixel has the weight 1."""
-        shares = np.array(self.stats.shares, np.float32)
-        weights = np.where(shares > 0, np.maximum(shares, 1e-4) ** -self.setup.train.class_balance, 0)
-        return (weights / max(weights @ shares, 1e-9)).astype(np.float32)
+        return class_weights(self.stats.shares, self.setup.train.class_balance)
+
+    @property
+    def train_canvas(self) -> tuple[int, int]:
+        return self.stats.crop
 
     @staticmethod
     def backbone_options(setup: Setup) -> BackboneOptions:
@@ -82,6 +101,7 @@ class SemanticLearner(AveragingLearner):
             shares=(pixels / max(pixels.sum(), 1)).tolist(),
             crop=canvas(setup.image_size),
             validation_size=canvas(MAX_VALIDATION_SIDE),
+            scales=_scales(summaries) if setup.label_encoding.get("chooses_scale") else None,
         )
 
     @staticmethod
@@ -89,16 +109,28 @@ class SemanticLearner(AveragingLearner):
         return {"size": [setup.image_size] * 2, "pixels": [[index, 1] for index in range(len(setup.classes))]}
 
     def build_model(self, backbone: Backbone, norm_mode: NormMode) -> Segmenter:
-        model = Segmenter(backbone, self.classes, self.setup.model.decoder, norm_mode)
+        scales = self.stats.scales
+        model = Segmenter(backbone, self.classes, self.setup.model.decoder, norm_mode, scales.view if scales else None)
         # The bias starts at the log prior, which spares the first steps from learning it.
         model.head.logits.bias.assign(np.log(np.array(self.stats.shares, np.float32) * self.class_weights + 1e-6))
         return model
+
+    def train_placement(self, summary: Any, zoom: np.ndarray) -> Placement:
+        """The whole image, so that its features have all of their context."""
+        extent = whole_pixels(zoom * summary["size"][::-1])
+        canvas = [round_up(side, self.backbone.size_multiple) for side in np.maximum(extent, self.stats.crop)]
+        return Placement(whole_pixels(canvas), extent)
+
+    def eval_placement(self, summary: Any) -> Placement:
+        extent = whole_pixels(summary["size"][::-1])
+        canvas = self.stats.validation_size
+        return Placement(canvas, extent, whole_pixels(np.minimum(np.subtract(canvas, extent) // 2, 0)))
 
     def train_transform(self, record: Tensors, seed: tf.Tensor) -> Tensors:
         settings = self.setup.augment
         mask = tf.io.decode_png(record["mask"], 1)[..., 0]
         view_seed, rotation_seed, colour_seed = augment.seeds(seed, 3)
-        view = augment.random_view(augment.size_of(mask), tf.ones(2), self.stats.crop, settings, view_seed)
+        view = self.train_view(record, tf.ones(2), view_seed)
         view, mask = augment.flip_labels(view, mask, self.labels.classes)
         pixels = augment.random_rotation(view.image(record["image"]), settings.rotation, rotation_seed)
         mask = augment.random_rotation(
@@ -128,7 +160,7 @@ class SemanticLearner(AveragingLearner):
 
     def losses(self, batch: Tensors, noise: Noise) -> Tensors:
         targets = self._cell_shares(batch["mask"])
-        logits = self.model.cell_logits(batch["image"], training=True)
+        logits = self.model.cell_logits(self.network_input(batch), training=True)
         if self.setup.train.loss:
             return {"pixels": custom_loss(self.setup.train.loss, targets, logits)}
         log_probabilities = tf.nn.log_softmax(logits)
@@ -149,7 +181,7 @@ class SemanticLearner(AveragingLearner):
 
     def eval_step(self, batch: Tensors) -> Tensors:
         targets = self._cell_shares(batch["mask"])
-        predicted = tf.one_hot(tf.argmax(self.model.cell_logits(batch["image"]), 3), self.classes)
+        predicted = tf.one_hot(tf.argmax(self.model.cell_logits(self.network_input(batch)), 3), self.classes)
         intersection = tf.reduce_sum(predicted * targets, (1, 2))
         predicted_area = tf.reduce_sum(predicted * tf.reduce_sum(targets, 3, keepdims=True), (1, 2))
         return {"intersection": intersection, "union": predicted_area + tf.reduce_sum(targets, (1, 2)) - intersection}
@@ -157,14 +189,47 @@ class SemanticLearner(AveragingLearner):
     def validation_metrics(self, outputs: Arrays) -> dict[str, float]:
         return {"score": mean_iou(outputs["intersection"].sum(0), outputs["union"].sum(0))}
 
-    def _logits(self, image: tf.Tensor) -> tf.Tensor:
-        """[B, H, W, C]. For an image beyond `max_side` they are smaller, so that they fit in memory."""
+    def calibrate(self, images: Iterable[np.ndarray]) -> None:
+        if self.model.scale_probe:
+            self.model.scale_probe.fit(self.backbone, images)
+
+    @property
+    def _resizes(self) -> bool:
+        return bool(self.labels.max_side or self.stats.scales)
+
+    def _input_size(self, image: tf.Tensor) -> tf.Tensor:
         size = tf.shape(image)[1:3]
-        if not (max_side := self.labels.max_side):
+        usual = shrink_to_side(size, self.labels.max_side) if self.labels.max_side else size
+        if not (scales := self.stats.scales):
+            return usual
+        return tf.cond(tf.reduce_max(size) > scales.limit, lambda: self._size_of_large(image)["size"], lambda: usual)
+
+    def _size_of_large(self, image: tf.Tensor) -> Tensors:
+        """A scene is shrunk to the training images' size, and a mosaic only as far as they were."""
+        scales = self.stats.scales
+        assert scales and self.model.scale_probe
+        size = tf.shape(image)[1:3]
+        scene = shrink_to_side(size, scales.scene_side)
+        mosaic = tf.maximum(tf.cast(tf.cast(size, tf.float32) * scales.factor + 0.5, tf.int32), 1)
+        as_mosaic = image if scales.factor == 1 else resize(image, mosaic)
+        is_scene = self.model.scale_probe.is_scene(self.backbone, as_mosaic, resize(image, scene))
+        return {"size": tf.where(is_scene, scene, mosaic)}
+
+    def helper_functions(self) -> dict[str, Callable[..., Tensors]]:
+        """A predictor has to know a large image's scale before it cuts tiles."""
+        return {"scale_probe": self._size_of_large} if self.stats.scales else {}
+
+    def metadata(self) -> dict[str, str]:
+        return {"large_side": str(self.stats.scales.limit)} if self.stats.scales else {}
+
+    def _logits(self, image: tf.Tensor) -> tf.Tensor:
+        """[B, H, W, C]. For an image that is shrunk they are smaller, so that they fit in memory."""
+        size = tf.shape(image)[1:3]
+        if not self._resizes:
             return self.model.pixel_logits(image, size)
-        input_size = shrink_to_side(size, max_side)
+        input_size = self._input_size(image)
         logits = self.model.pixel_logits(resize(image, input_size), input_size)
-        return tf.image.resize(logits, shrink_to_side(size, max(max_side, MAX_LOGITS_SIDE)))
+        return tf.image.resize(logits, shrink_to_side(size, tf.maximum(tf.reduce_max(input_size), MAX_LOGITS_SIDE)))
 
     def serve(self, *views: tf.Tensor) -> Tensors:
         (image,) = views
@@ -182,7 +247,7 @@ class SemanticLearner(AveragingLearner):
 
     def postprocess(self, outputs: Tensors, image: tf.Tensor) -> Tensors:
         labels = tf.argmax(outputs["probabilities"], 3, tf.int32)
-        return {"labels": resize_nearest(labels, image) if self.labels.max_side else labels}
+        return {"labels": resize_nearest(labels, image) if self._resizes else labels}
 
     def probe(self, *views: tf.Tensor) -> Any:
         return self.model.cell_logits(*views)
@@ -190,6 +255,16 @@ class SemanticLearner(AveragingLearner):
     def check_parity(self, expected: Arrays, actual: Arrays) -> str | None:
         differing = int(np.sum(expected["labels"] != actual["labels"]))
         return f"{differing} labels differ" if differing > max(2, (1 - AGREEMENT) * expected["labels"].size) else None
+
+
+def _scales(summaries: list[Any]) -> Scales:
+    original, shrunk = np.transpose([summary["sides"] for summary in summaries])
+    return Scales(
+        limit=max(int(LARGE_FACTOR * original.max()), MIN_LARGE_SIDE),
+        scene_side=int(np.median(shrunk)),
+        factor=np.median(shrunk / original),
+        view=whole_pixels(np.median([summary["size"][::-1] for summary in summaries], axis=0)),
+    )
 
 
 LEARNER = SemanticLearner

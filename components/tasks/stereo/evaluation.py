@@ -41,6 +41,9 @@ class StereoEvaluator(Evaluator[StereoLabels]):
         histogram = np.bincount(target[target > 0].clip(0, photo.size[0]).astype(int)).tolist()
         return sums | {"known": errors.size, "histogram": histogram, "quality": 1 - sums["bad_2"] / errors.size}
 
+    def disagreement(self, first: Prediction, second: Prediction) -> float:
+        return float(np.mean(np.abs(first["disparity"] - second["disparity"]) > 1))
+
     def scores(self, rows: list[Row], labels: StereoLabels) -> Scores:
         known = sum(row["known"] for row in rows)
         return Scores({name: sum(row[name] for row in rows) / known for name in self.metric_names})

@@ -130,7 +130,9 @@ def test_no_objects_an_empty_box_and_150_objects_all_train_with_a_finite_loss(sc
     learner, entries = learner_for("instances", tmp_path, "augment.scale=[1, 1]", "augment.aspect=1")
     by_count = {entry.summary["count"]: entry for entry in entries}
     for count in (0, 150):
-        batch = next(iter(inputs.train_dataset(learner, inputs.Order([by_count[count]], 0), 0, 2, range(2)).batch(2)))
+        batch = next(
+            iter(inputs.Inputs(learner).train_dataset(inputs.Order([by_count[count]], 0), 0, 2, range(2)).batch(2))
+        )
         assert batch["is_object"].numpy().sum(1).tolist() == [count, count]
         batch["boxes"] *= np.arange(150, dtype=np.float32).clip(0, 1)[:, None]  # the first loses its area
         with tf.GradientTape() as tape:
@@ -158,7 +160,9 @@ def test_augmented_masks_cover_their_objects_and_sided_classes_swap(tmp_path, le
         e for e in stored if inputs.parse_record(records.payload(e), {"classes": records.INTEGERS})["classes"][0] == 0
     ]
     seen = set()
-    for example in inputs.train_dataset(learner, inputs.Order(lefts, 0), 0, 1, range(1)).take(12).as_numpy_iterator():
+    for example in (
+        inputs.Inputs(learner).train_dataset(inputs.Order(lefts, 0), 0, 1, range(1)).take(12).as_numpy_iterator()
+    ):
         box = example["whole_boxes"][0][[1, 0, 3, 2]]
         mask, bright = (
             segmentation.to_mask(paste_mask(example["masks"][0] / 255, box, (96, 64)), (96, 64)) > 0,

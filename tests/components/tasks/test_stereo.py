@@ -77,7 +77,7 @@ def test_augmented_views_still_match_at_the_given_disparity_and_share_their_colo
     learner, entries = learner_for("stereo", pairs, "data.image_size=96")
     assert learner.model.max_disparity == 32  # the nearest card is at 23 pixels
     errors = {0: [], 3: []}
-    for example in inputs.train_dataset(learner, inputs.Order(entries, 0), 0, 24, range(24)).take(24):
+    for example in inputs.Inputs(learner).train_dataset(inputs.Order(entries, 0), 0, 24, range(24)).take(24):
         left, right, truth = (example[name].numpy().astype(float) for name in ("image", "right", "disparity"))
         y, x = np.nonzero((truth > 0) & (truth < learner.window - 4))
         for miss, found in errors.items():

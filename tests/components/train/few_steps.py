@@ -27,19 +27,19 @@ overrides += [
 if "train.strategy=mirrored" in overrides:
     halves = [tf.config.LogicalDeviceConfiguration()] * 2
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
-devices = Devices(load_config("classify", overrides).train)
+devices = Devices(load_config("classify", overrides).train, "lenet5")
 results = {}
 for recipe, (folder, result) in jobs.items():
     config = load_config(recipe, overrides)
     shards = Artifact(Path(folder), "", PreprocessResult.model_validate(result))
     order = inputs.Order(records.entries(shards, "train"), 0)
     with devices.strategy.scope():
-        setup = setup_for(config.model, config.augment, config.train, 0, shards.result)
+        setup = setup_for(config, shards.result)
         learner = build_learner(setup, [entry.summary for entry in order.entries], replicas=devices.replicas)
     train_step, start = TrainStep(learner, devices), weights.snapshot(weights.named_weights(learner.model))
     assert train_step.global_batch == 4
     batches = devices.batches(
-        lambda part, learner=learner, order=order: inputs.train_dataset(learner, order, 0, 4, part), 4
+        lambda part, learner=learner, order=order: inputs.Inputs(learner).train_dataset(order, 0, 4, part), 4
     )
     for step, batch in zip(range(3), batches, strict=False):
         train_step.update(batch, tf.constant(step, tf.int64), tf.constant(0.01), tf.constant(False))

@@ -10,6 +10,7 @@ import tensorflow as tf
 from striate.components.core import version_files
 from striate.components.core.observer import Observer
 from striate.components.train import inputs, weights
+from striate.components.train.build import setup_for
 from striate.components.train.devices import Devices
 from striate.components.train.loop import Loop
 from striate.components.train.step import train
@@ -28,7 +29,7 @@ def trained(shards, quick, tmp_path):
     def run(*overrides, folder="a", records=shards, **more):
         config = load_config("classify", [*quick, *overrides])
         (tmp_path / folder).mkdir(exist_ok=True)
-        result = train(config.model, config.augment, config.train, config.seed, records, tmp_path / folder, **more)
+        result = train(setup_for(config, records.result), records, tmp_path / folder, **more)
         return result, weights.read(tmp_path / folder / version_files.WEIGHTS)[0]
 
     return run
@@ -79,7 +80,7 @@ def test_every_task_resumes_exactly(recipe, scenes, pairs, ingested, preprocesse
 
     def finished(folder, **more):
         (tmp_path / folder).mkdir(exist_ok=True)
-        train(config.model, config.augment, config.train, 0, records, tmp_path / folder, **more)
+        train(setup_for(config, records.result), records, tmp_path / folder, **more)
         return weights.read(tmp_path / folder / version_files.WEIGHTS)[0]
 
     with pytest.raises(StriateError, match="signal at step 13"):
@@ -164,9 +165,11 @@ def test_weights_of_another_network_are_refused(trained, tmp_path):
 
 
 def first_update(learner, entries, change=lambda batch: batch):
-    train_step = TrainStep(learner, Devices(learner.setup.train))
+    train_step = TrainStep(learner, Devices(learner.setup.train, learner.setup.model.backbone))
     size = train_step.global_batch
-    batch = next(iter(inputs.train_dataset(learner, inputs.Order(entries, 0), 0, size, range(size)).batch(size, True)))
+    batch = next(
+        iter(inputs.Inputs(learner).train_dataset(inputs.Order(entries, 0), 0, size, range(size)).batch(size, True))
+    )
     return train_step.update(change(batch), tf.constant(0, tf.int64), tf.constant(1e-3), tf.constant(False))
 
 
@@ -192,9 +195,9 @@ def test_the_step_compiles_once_under_xla_in_mixed_precision(
         learner.model.preset = dataclasses.replace(learner.model.preset, regions=8, positives=4, masked=2)
     before, train_step = (
         weights.snapshot(weights.named_weights(learner.model)),
-        TrainStep(learner, Devices(learner.setup.train)),
+        TrainStep(learner, Devices(learner.setup.train, learner.setup.model.backbone)),
     )
-    batches = inputs.train_dataset(learner, inputs.Order(entries, 0), 0, 2, range(2)).batch(2, True)
+    batches = inputs.Inputs(learner).train_dataset(inputs.Order(entries, 0), 0, 2, range(2)).batch(2, True)
     assert all(spec.shape.is_fully_defined() for spec in batches.element_spec.values())
     for step, batch in zip(range(2), batches, strict=False):
         assert train_step.update(
@@ -222,5 +225,5 @@ def test_bfloat16_on_a_cpu_computes_nearly_what_float32_does(recipe, learner_for
         assert result.pop("is_usable")
         losses.append(sum(np.sum(values) for values in result.values()))
     assert losses[1] == pytest.approx(losses[0], rel=0.1)
-    batch = next(iter(inputs.eval_dataset(learner, entries, 2, range(2)).batch(2, True)))
+    batch = next(iter(inputs.Inputs(learner).eval_dataset(entries, 2, range(2)).batch(2, True)))
     assert all(np.isfinite(values).all() for values in learner.eval_step(batch).values())

@@ -197,7 +197,7 @@ def test_an_ancestors_training_images_do_not_choose_the_checkpoint(given, monkey
     left_out = []
 
     def train(*arguments):
-        *_, name_of, excluded_val_ids = arguments
+        name_of, excluded_val_ids = arguments[5:7]
         left_out.extend(Path(name_of(example_id)) for example_id in excluded_val_ids)
         return nights.train(*arguments)
 

@@ -1,0 +1,1 @@
+"""Chooses the network and its sizes, where the settings leave them open."""

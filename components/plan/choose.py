@@ -1,0 +1,162 @@
+"""Picks the most accurate network and size that fit the data and the limits. docs/models.md describes the rules."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from striate.components.core.hardware import Machine
+from striate.components.plan import sizes
+from striate.components.plan.choice import Choice
+from striate.components.plan.costs import START_SECONDS, TASK_COSTS, Costs
+from striate.components.plan.survey import Survey
+from striate.configs.schema import Config
+from striate.models.backbones import DEPTH, FAST_BACKBONE, entry_for
+
+SMALL = "dinov2_small"
+BASE = "dinov2_base"
+TUNED_BLOCKS = 3
+MAX_VIEWS = 8
+PROBE_IMAGES = 10_000  # a classifier's head is fitted to no more
+# Shares of the time that features may take: for a first view of each image, for further views, and for a first view
+# under a larger network or at a larger size than usual. A classifier's head needs no time of its own.
+FIRST_VIEW_SHARE = 0.6
+VIEWS_SHARE = 0.3
+LUXURY_SHARE = 0.15
+MIN_TUNING_EPOCHS = {"classification": 3, "semantic": 100, "instances": 30}  # that make tuning worth its cost
+LATENCY_MARGIN = 1.3  # an estimate may be off by this factor, either way
+
+
+@dataclass(frozen=True)
+class Cached:
+    """What an earlier run left in the feature store."""
+
+    choice: Choice
+    new_share: float  # of today's images
+
+
+@dataclass(frozen=True)
+class Planner:
+    config: Config  # with the backbone of any weights that it starts from
+    data: Survey
+    machine: Machine
+    cached: Cached | None = None
+
+    def choose(self) -> tuple[Choice, str | None]:
+        """The choice, and the limit that kept it from being the usual one, if any did."""
+        obstacle = None
+        for candidate, is_luxury in self._candidates():
+            if not (problem := self._obstacle(candidate, is_luxury)):
+                break
+            obstacle = obstacle or (None if is_luxury else problem)
+        return self._with_training(candidate), obstacle
+
+    def _candidates(self) -> Iterator[tuple[Choice, bool]]:
+        """From the most accurate down, each with whether it is only for runs that have time to spare."""
+        config = self.config
+        model = config.model
+        usual, *smaller = sizes.ladder(config, self.data)
+        is_auto = model.backbone == "auto"
+        if is_auto and config.task in TASK_COSTS and model.weights == "imagenet" and not model.activation:
+            for backbone, size in itertools.product((BASE, SMALL), (sizes.larger(config, self.data), usual)):
+                yield self._sized(backbone, size), (backbone, size) != (SMALL, usual)
+            yield from ((self._sized(SMALL, size), False) for size in smaller)
+        backbone = FAST_BACKBONE if is_auto else model.backbone
+        has_estimates = config.task in TASK_COSTS and (backbone == FAST_BACKBONE or entry_for(backbone).is_transformer)
+        yield from ((self._sized(backbone, size), False) for size in [usual, *smaller * has_estimates])
+
+    def _sized(self, backbone: str, image_size: int) -> Choice:
+        return Choice(
+            backbone=backbone, image_size=image_size, tile_size=sizes.tile(self.config, self.data, image_size)
+        )
+
+    def _costs(self, choice: Choice) -> Costs:
+        return Costs(choice, self.config, self.data, self.machine)
+
+    def _obstacle(self, choice: Choice, is_luxury: bool) -> str | None:
+        """The setting that rules a candidate out."""
+        if self.config.task not in TASK_COSTS:
+            return None
+        gate = self.config.gate
+        minutes = self.config.train.minutes
+        costs = self._costs(choice)
+        if not costs.width:  # the fallback shrinks only if it is clearly too slow
+            is_slow = (
+                gate.max_latency_ms
+                and choice.backbone == FAST_BACKBONE
+                and costs.latency_ms > LATENCY_MARGIN * gate.max_latency_ms
+            )
+            return "gate.max_latency_ms" if is_slow else None
+        if gate.max_megabytes and costs.megabytes > gate.max_megabytes:
+            return "gate.max_megabytes"
+        if gate.max_latency_ms and LATENCY_MARGIN * costs.latency_ms > gate.max_latency_ms:
+            return "gate.max_latency_ms"
+        if not minutes:
+            return "train.minutes" if is_luxury and not self.machine.has_gpu else None
+        seconds = self._features_seconds(choice, views=1)
+        available = max(60 * minutes - START_SECONDS, 10 * minutes)
+        if is_luxury:
+            available *= LUXURY_SHARE
+        elif self.config.task == "classification":
+            seconds *= min(1, PROBE_IMAGES / self.data.train)
+        else:
+            available *= FIRST_VIEW_SHARE
+        return "train.minutes" if seconds > available else None
+
+    def _features_seconds(self, choice: Choice, views: int) -> float:
+        """Without what is cached."""
+        costs = self._costs(choice)
+        seconds = costs.features_seconds(views)
+        cached = self.cached
+        if cached and self._sized(cached.choice.backbone, cached.choice.image_size) == choice and cached.choice.views:
+            seconds -= (1 - cached.new_share) * costs.features_seconds(min(views, cached.choice.views))
+        return seconds
+
+    def _with_training(self, choice: Choice) -> Choice:
+        """Spends the time on views of each image, and what remains on the last blocks."""
+        config = self.config
+        if not entry_for(choice.backbone).is_transformer or config.model.weights == "none":
+            return choice
+        is_frozen = config.model.frozen_stages == 5 or config.model.head != "trained"
+        blocks: int | None = 0 if is_frozen else config.model.tuned_blocks
+        if blocks is None:
+            blocks = DEPTH if self.machine.has_gpu else self._affordable_blocks(choice)
+        views = config.augment.views or self._affordable_views(choice, blocks)
+        return choice.model_copy(update={"tuned_blocks": blocks, "views": None if blocks == DEPTH else views})
+
+    def _affordable_blocks(self, choice: Choice) -> int:
+        task = self.config.task
+        if task not in TASK_COSTS:
+            return 0
+        if not (minutes := self.config.train.minutes):
+            return TUNED_BLOCKS if task == "classification" else 0  # only a classifier has little else to learn
+        costs = self._costs(choice)
+        remaining = 60 * minutes - START_SECONDS - self._features_seconds(choice, views=2)
+        epochs = remaining / (self.data.train * costs.example_seconds(TUNED_BLOCKS))
+        return TUNED_BLOCKS if epochs >= MIN_TUNING_EPOCHS[task] else 0
+
+    def _affordable_views(self, choice: Choice, blocks: int) -> int:
+        task = self.config.task
+        if task not in TASK_COSTS or (task == "classification" and not blocks):
+            return 1
+        costs = self._costs(choice)
+        settings = self.config.train
+        examples = settings.batch_size * (settings.steps or settings.min_steps or 1)
+        examples = max(examples, math.ceil((settings.epochs or 0) * self.data.train))
+        seconds = (
+            60 * settings.minutes if settings.minutes else examples * costs.example_seconds(blocks) / (1 - VIEWS_SHARE)
+        )
+        fitting = [
+            views
+            for views in range(2, MAX_VIEWS + 1)
+            if self._features_seconds(choice, views) <= VIEWS_SHARE * seconds
+            and views * costs.view_gigabytes <= self.config.features.max_gigabytes
+        ]
+        return max(fitting, default=1)
+
+
+def choose_without_data(config: Config) -> Choice:
+    """For `create_model`: the same on any machine, with a transformer's blocks frozen unless the config says not."""
+    typical = Survey(train=1000, val=100, size=(480, 640))
+    choice, _ = Planner(config, typical, Machine(cores=2, has_bfloat16=True, has_gpu=False)).choose()
+    return choice.model_copy(update={"tuned_blocks": config.model.tuned_blocks, "tile_size": 0})
