@@ -1,53 +1,69 @@
-"""Striate and its PyTorch peers in turn, on the same data: Striate is given under half of the peers' training time.
+"""Striate's default recipes and their PyTorch peers in turn, on the same data and machine.
 
+Striate is given a little less time than the peer took. On the next night it has 1% more images, and much less time.
 Each result is kept in --out as it arrives, so the same command goes on where it was interrupted.
 """
 
 import argparse
 import json
+import shutil
 import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from striate.components.core.artifact import read_json
-from striate.components.tasks.evaluator import open_evaluator
+from striate.components.tasks.predictor import open_predictor
 
-# By recipe: the data's folder, the peer's training seconds, and what Striate must be told of the data.
+
+class Race(NamedTuple):
+    data: str
+    metric: str
+    settings: list[str]  # what Striate must be told of the data
+    next_share: float | None = None  # of the peer's time, for the next night
+    new_images: str = ""  # a pattern of the training images, of which the first night lacks every hundredth
+
+
 RACES = {
-    "classify": ("flowers", 60, []),
-    "segment": ("camvid", 600, ["data.ignore_label=11"]),
-    "instances": ("car_parts", 600, []),
+    "classify": Race("flowers", "accuracy", [], 0.25, "train/*/*.jpg"),
+    "segment": Race("camvid", "mean_iou", ["data.ignore_label=11"], 0.5, "train/*.jpg"),
+    "instances": Race("car_parts", "mask_ap", []),
 }
-SHARE = 0.45  # of the peer's time; `train.minutes` is an estimate, and may run a little over
-PEER, BORROWER, STRIATE = "peer", "peer with Striate's backbone", "Striate"
+MARGIN = 0.95  # `train.minutes` is an estimate, and may run a little over
+TIMED_IMAGES = 50
 
 
-def peer(recipe, data, seconds, seed, *more):
+def peer(recipe, seed):
     script = Path(__file__).parent / "peers" / f"{recipe}.py"
-    return _printed([ARGS.peer_python, script, data, seconds, "--seed", seed, *more])
+    return _printed([ARGS.peer_python, script, ARGS.data / RACES[recipe].data, "--seed", seed])
 
 
-def striate(recipe, data, seconds, seed):
-    settings = [f"data.path={data}", f"train.minutes={SHARE * seconds / 60}", f"seed={seed}", *RACES[recipe][2]]
-    settings += [f"workspace={ARGS.out / f'{recipe}-{seed}'}", "--json"]
+def striate(recipe, seed, seconds, is_next_night):
+    race = RACES[recipe]
+    data = ARGS.out / f"{recipe}-data"
+    shutil.copytree(ARGS.data / race.data, data, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    for path in sorted(data.glob(race.new_images))[50::100] if race.next_share and not is_next_night else ():
+        path.unlink()
+        (data / "trainannot" / f"{path.stem}.png").unlink(missing_ok=True)
+    settings = [f"data.path={data}", f"workspace={ARGS.out / f'{recipe}-{seed}'}", f"seed={seed}", *race.settings]
+    settings += [f"train.minutes={MARGIN * seconds / 60}", "gate.promote=false", "--json"]
     result = _printed([sys.executable, "-m", "striate.pipeline", "run", recipe, *settings])
     model = Path(result["onnx"])
-    training = read_json(next((ARGS.out / f"{recipe}-{seed}").glob("artifacts/train/*/manifest.json")))["facts"]
-    evaluator = open_evaluator(model)
-    predictor = evaluator.predictor
+    predictor = open_predictor(model)
     times = []
-    for row in read_json(model.with_name("test_results.json")):
+    for row in read_json(model.with_name("test_results.json"))[:TIMED_IMAGES]:
         before = time.perf_counter()
         predictor.describe(predictor.predict(predictor.decode(Path(row["file"]).read_bytes())))
         times.append(1000 * (time.perf_counter() - before))
+    steps = {step["name"]: step["seconds"] for step in result["steps"]}
     return {
-        "steps": training["steps"],
-        "seconds": training["seconds"],
-        "score": result["metrics"][evaluator.main_metric],
+        "seconds": steps.pop("features") + steps.pop("train"),
+        "score": result["metrics"][race.metric],
         "inference_ms": statistics.median(times),
-        "other_steps": {step["name"]: step["seconds"] for step in result["steps"] if step["name"] != "train"},
+        "other_seconds": sum(steps.values()),
+        "network": result["network"] | {"int8": model.with_name("model.float32.onnx").exists()},
     }
 
 
@@ -56,6 +72,12 @@ def _printed(command):
     if done.returncode:
         sys.exit(done.stderr[-3000:])
     return json.loads(done.stdout)
+
+
+def kept(name, measure, *arguments):
+    if not (path := ARGS.out / f"{name}.json").exists():
+        path.write_text(json.dumps(measure(*arguments)))
+    return read_json(path)
 
 
 def spread(values, digits):
@@ -68,33 +90,19 @@ parser.add_argument("data", type=Path, help="holds flowers/, camvid/ and car_par
 parser.add_argument("--peer-python", required=True, help="has what benchmarks/peers/requirements.txt lists")
 parser.add_argument("--out", type=Path, default=Path("race"))
 parser.add_argument("--seeds", type=int, default=3)
-parser.add_argument("--borrowed-seeds", type=int, default=3, help="for the peer with Striate's backbone")
-parser.add_argument("--max-seconds", type=float, default=600, help="a cap on the peers' training time")
 parser.add_argument("--recipes", nargs="+", default=list(RACES), choices=list(RACES))
 ARGS = parser.parse_args()
 ARGS.out.mkdir(exist_ok=True)
-results = {recipe: {PEER: [], STRIATE: [], BORROWER: []} for recipe in ARGS.recipes}
-for seed in range(ARGS.seeds):
-    for recipe, sides in results.items():
-        entry = (recipe, ARGS.data.absolute() / RACES[recipe][0], min(RACES[recipe][1], ARGS.max_seconds), seed)
-        for number, side in enumerate(list(sides)[: 2 + (seed < ARGS.borrowed_seeds)]):
-            if not (kept := ARGS.out / f"{recipe}-{entry[2]:g}s-seed{seed}-side{number}.json").exists():
-                found = striate(*entry) if side == STRIATE else peer(*entry, *["--borrow"] * (side == BORROWER))
-                kept.write_text(json.dumps(found))
-            sides[side].append(read_json(kept))
-
-print("| Recipe | Side | Training, s | Test score | Inference, ms | Striate's share of the time | Inference ratio |")
-for recipe, sides in results.items():
+print("| Data | Side | Training, s | Test score | Inference, ms | Other steps, s | Network |")
+for recipe in ARGS.recipes:
+    sides = {"peer": [], "Striate": [], "Striate, next night": []}
+    for seed in range(ARGS.seeds):
+        sides["peer"].append(rival := kept(f"{recipe}-{seed}-peer", peer, recipe, seed))
+        sides["Striate"].append(kept(f"{recipe}-{seed}-first", striate, recipe, seed, rival["seconds"], False))
+        if share := RACES[recipe].next_share:
+            again = kept(f"{recipe}-{seed}-next", striate, recipe, seed, share * rival["seconds"], True)
+            sides["Striate, next night"].append(again)
     for side, runs in filter(lambda item: item[1], sides.items()):
-        cells = [
-            spread([run[key] for run in runs], n) for key, n in (("seconds", 0), ("score", 3), ("inference_ms", 1))
-        ]
-        pairs = list(zip(sides[STRIATE], runs, strict=False))
-        shares = [ours["seconds"] / theirs["seconds"] for ours, theirs in pairs]
-        ratios = [theirs["inference_ms"] / ours["inference_ms"] for ours, theirs in pairs]
-        cells += ["", ""] if side == STRIATE else [spread(shares, 2), spread(ratios, 1)]
-        print(f"| {recipe} | {side} | {' | '.join(cells)} |")
-for recipe, sides in results.items():
-    steps = [run["other_steps"] for run in sides[STRIATE]]
-    each = ", ".join(f"{name} {statistics.median(run[name] for run in steps):.1f}" for name in steps[0])
-    print(f"{recipe}: every step but training took {spread([sum(run.values()) for run in steps], 1)} s ({each})")
+        columns = (("seconds", 1), ("score", 3), ("inference_ms", 1), ("other_seconds", 0))
+        cells = [spread([run[key] for run in runs], digits) if key in runs[0] else "" for key, digits in columns]
+        print(f"| {RACES[recipe].data} | {side} | {' | '.join(cells)} | {runs[0].get('network', '')} |", flush=True)

@@ -1,4 +1,4 @@
-"""Writes the timm logits that tests/models/test_backbones.py expects. Run it with the peers' Python."""
+"""Writes the timm logits and tokens that tests/models expects. Run it with the peers' Python."""
 
 import json
 from pathlib import Path
@@ -16,12 +16,29 @@ MODELS = {
 }
 EVEN = ("vgg16", "densenet121")  # timm's pools drop an odd last row, where Striate's keep it
 
-pixels = np.random.default_rng(0).integers(0, 256, (2, 75, 98, 3), np.uint8)
-batch = torch.from_numpy((pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).permute(0, 3, 1, 2).float()
+TESTS = Path(__file__).parents[1] / "tests/models"
+
+
+def standardised(pixels):
+    return torch.from_numpy((pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).permute(0, 3, 1, 2).float()
+
+
+batch = standardised(np.random.default_rng(0).integers(0, 256, (2, 75, 98, 3), np.uint8))
 with torch.no_grad():
     logits = {
         name: timm.create_model(source, pretrained=True).eval()(batch[..., :64, :96] if name in EVEN else batch)
         for name, source in MODELS.items()
     }
 sampled = {name: values[:, ::20].double().numpy().round(5).tolist() for name, values in logits.items()}
-(Path(__file__).parents[1] / "tests/models/timm_logits.json").write_text(json.dumps(sampled) + "\n")
+(TESTS / "timm_logits.json").write_text(json.dumps(sampled) + "\n")
+
+# DINOv2 has no logits. These sizes shrink its position grid along both axes, and enlarge it along one.
+transformer = timm.create_model("vit_small_patch14_dinov2.lvd142m", pretrained=True, dynamic_img_size=True).eval()
+tokens = {}
+for size in ((70, 98), (560, 42)):
+    with torch.no_grad():
+        values = transformer.forward_features(
+            standardised(np.random.default_rng(0).integers(0, 256, (1, *size, 3), np.uint8))
+        )
+    tokens["{} {}".format(*size)] = values[0, ::7, ::24].double().numpy().round(5).tolist()
+(TESTS / "timm_tokens.json").write_text(json.dumps(tokens) + "\n")

@@ -12,6 +12,7 @@ B batch, N windows, C channels. Sizes are (height, width).
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -23,6 +24,7 @@ from striate.models.layers.variables import WeightedLayer
 LEVEL = 3
 MAX_CHANNELS = 48
 WINDOWS = 3  # along each axis
+MIN_SIDE = 32  # every backbone takes this
 MAX_ZOOM = 4
 ZOOMS = 6  # close-ups of each training image, from the whole of it to `MAX_ZOOM`
 CLOSE_UP_SHARE = (
@@ -38,9 +40,9 @@ class ScaleProbe(WeightedLayer):
         super().__init__(name="scale_probe", autocast=False)
         self.view = view
         side = min(view)
-        self.patch = int(np.clip(side // 32 * 32, 32, 128))
+        self.patch = int(np.clip(side // 32 * 32, MIN_SIDE, 128))
         # A close-up must have more pixels than its thumbnail, or the regression would learn to detect blur.
-        self.thumbnail = int(np.clip(side // 80 * 32, 32, 96))
+        self.thumbnail = int(np.clip(side // 80 * 32, MIN_SIDE, 96))
         self.max_zoom = float(np.clip(side / self.thumbnail, 1, MAX_ZOOM))
         self.width = width = min(backbone.channels[LEVEL], MAX_CHANNELS)
         self.zoom_kernel = self.variable("scale.zoom.weight", (3 * width,), "zeros", trainable=False)
@@ -49,14 +51,25 @@ class ScaleProbe(WeightedLayer):
         self.precision = self.variable("scale.texture.precision", (2 * width,) * 2, "zeros", trainable=False)
         self.built = True
 
-    def is_scene(self, backbone: Backbone, as_mosaic: tf.Tensor, as_scene: tf.Tensor) -> tf.Tensor:
-        """One answer for a batch [B, H, W, 3], which is given at both scales."""
-        content = self._content(backbone, resize(_windows(as_mosaic, self.view), (self.thumbnail,) * 2))
+    def is_scene(
+        self, backbone: Backbone, as_mosaic: tf.Tensor, as_scene: tf.Tensor, is_needed: tf.Tensor
+    ) -> tf.Tensor:
+        """One answer for a batch [B, H, W, 3], which is given at both scales.
+
+        An answer that is not needed comes from one tiny window, and takes almost no time. A branch would take none,
+        but tf2onnx cannot convert convolutions inside one.
+        """
+        count = tf.where(is_needed, WINDOWS, 1)
+        sizes = np.array([self.view, (self.thumbnail,) * 2, (self.patch,) * 2], np.int32)
+        view, thumbnail, patch = tf.unstack(tf.where(is_needed, sizes, MIN_SIDE))
+        content = self._content(backbone, resize(_windows(as_mosaic, view, count), thumbnail))
         zoom = tf.reduce_mean(tf.reduce_sum(content * self.zoom_kernel.value, 1) + self.zoom_bias.value)
         ratio = tf.cast(tf.shape(as_mosaic)[2], tf.float32) / tf.cast(tf.shape(as_scene)[2], tf.float32)
         is_close_up = zoom > CLOSE_UP_SHARE * tf.math.log(tf.clip_by_value(ratio, 1.5, max(self.max_zoom, 1.5)))
-        patches = tf.concat([_windows(pixels, (self.patch,) * 2) for pixels in (as_mosaic, as_scene)], 0)
-        offsets = self._texture(backbone, patches) - self.texture_mean.value
+        patches = tf.concat(
+            [tf.cast(_windows(pixels, patch, count), tf.float32) for pixels in (as_mosaic, as_scene)], 0
+        )
+        offsets = self._texture(backbone, patches, count) - self.texture_mean.value
         distances = tf.reduce_sum(tf.reshape(offsets @ self.precision.value * offsets, (2, -1)), 1)
         return is_close_up | (distances[1] < distances[0])
 
@@ -65,7 +78,7 @@ class ScaleProbe(WeightedLayer):
         random = np.random.default_rng(0)
         zooms = np.geomspace(1, self.max_zoom, ZOOMS)
         content_of = tf.function(lambda pixels: self._content(backbone, pixels), autograph=False)
-        texture_of = tf.function(lambda pixels: self._texture(backbone, pixels), autograph=False)
+        texture_of = tf.function(lambda pixels: self._texture(backbone, pixels, WINDOWS), autograph=False)
         contents = []
         textures = []
         for image in images:
@@ -74,7 +87,7 @@ class ScaleProbe(WeightedLayer):
                 for zoom in zooms
             ]
             contents.append(content_of(tf.concat(close_ups, 0)))
-            textures.append(texture_of(_windows(tf.constant(image[None]), (self.patch,) * 2)))
+            textures.append(texture_of(_windows(tf.constant(image[None]), (self.patch,) * 2, WINDOWS)))
         content = np.concatenate(contents).astype(float)
         stddev = content.std(0) + 1e-3
         points = (content - content.mean(0)) / stddev
@@ -93,10 +106,10 @@ class ScaleProbe(WeightedLayer):
         mean, energy = self._statistics(backbone, thumbnails)
         return tf.concat([mean, tf.math.log(energy + 1e-3)], 1)
 
-    def _texture(self, backbone: Backbone, patches: tf.Tensor) -> tf.Tensor:
+    def _texture(self, backbone: Backbone, patches: tf.Tensor, count: Any) -> tf.Tensor:
         """[B, 2 C], from each image's windows."""
         _, energy = self._statistics(backbone, patches)
-        return tf.math.log(tf.reduce_mean(tf.reshape(energy, (-1, WINDOWS**2, 2 * self.width)), 1) + 1e-6)
+        return tf.math.log(tf.reduce_mean(tf.reshape(energy, (-1, count * count, 2 * self.width)), 1) + 1e-6)
 
     def _statistics(self, backbone: Backbone, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Each channel's mean [N, C], and [N, 2 C] how much it varies: over the map, and between neighbouring cells."""
@@ -106,13 +119,13 @@ class ScaleProbe(WeightedLayer):
         return mean, tf.concat([_mean_square(x - mean[:, None, None]), roughness], 1)
 
 
-def _windows(pixels: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
-    """Windows [B N, *size, 3] on an even grid. A smaller image repeats its last row or column."""
-    for axis, side in zip((1, 3), size, strict=True):  # the first gather adds an axis
+def _windows(pixels: tf.Tensor, size: Any, count: Any) -> tf.Tensor:
+    """Windows [B N, *size, 3] on an even grid of `count` x `count`. A smaller image repeats its last row or column."""
+    for axis, side in ((1, size[0]), (3, size[1])):  # the first gather adds an axis
         length = tf.shape(pixels)[axis]
-        starts = np.arange(WINDOWS, dtype=np.int32) * tf.maximum(length - side, 0) // (WINDOWS - 1)
-        pixels = tf.gather(pixels, tf.minimum(starts[:, None] + np.arange(side, dtype=np.int32), length - 1), axis=axis)
-    return tf.reshape(tf.transpose(pixels, (0, 1, 3, 2, 4, 5)), (-1, *size, 3))
+        starts = tf.range(count) * tf.maximum(length - side, 0) // (WINDOWS - 1)
+        pixels = tf.gather(pixels, tf.minimum(starts[:, None] + tf.range(side), length - 1), axis=axis)
+    return tf.reshape(tf.transpose(pixels, (0, 1, 3, 2, 4, 5)), (-1, size[0], size[1], 3))
 
 
 def _random_crop(image: np.ndarray, size: np.ndarray, random: np.random.Generator) -> np.ndarray:

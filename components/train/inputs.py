@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from striate.components import tasks
+from striate.components.core import parallel
 from striate.components.data import records
 from striate.components.data.records import Entry
 from striate.components.features.source import FeatureSource
@@ -109,7 +110,11 @@ class Inputs:
         specs = {name: tf.TensorSpec((None, *values.shape), values.dtype) for name, values in first.items()}
         signature = (tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.int64), specs)
         dataset = tf.data.Dataset.from_generator(chunks, output_signature=signature).unbatch()
-        return dataset.map(tf.autograph.experimental.do_not_convert(convert), tf.data.AUTOTUNE)
+        # The autotuner's thread sleeps for up to a minute at a time. About one iterator in five fails to wake it when
+        # it is deleted, and then waits for it.
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        return dataset.map(tf.autograph.experimental.do_not_convert(convert), parallel.CORES).with_options(options)
 
 
 def parse_record(record: tf.Tensor, features: dict[str, records.Kind]) -> Tensors:

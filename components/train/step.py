@@ -52,7 +52,7 @@ def train(
     started = time.monotonic() - spent
     model = setup.model
     devices = Devices(setup.train, model.backbone)
-    if model.weights == "imagenet" and devices.is_chief:
+    if model.weights == "imagenet" and devices.is_chief and not weights_file:
         weights_file = weights.published_file(model.backbone)
     entries = shards.entries(records, "train")
     with devices.strategy.scope():

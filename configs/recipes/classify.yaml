@@ -16,3 +16,4 @@ train:
   learning_rate: 1e-3
   backbone_rate: 0.3
   weight_decay: 0.01
+  class_balance: 0.5

@@ -23,5 +23,6 @@ train:
   weight_decay: 0.05
   warmup_steps: 40
   schedule: linear
+  class_balance: 0.5
   validations: 4
   val_examples: 300

@@ -121,7 +121,9 @@ class Dinov2(StagedBackbone):
             self.freeze_blocks(tuned_blocks=0)
 
     def freeze_blocks(self, tuned_blocks: int) -> None:
-        """Leaves only the last `tuned_blocks` to learn."""
+        """Leaves only the last `tuned_blocks` to learn. The convolutional stages learn only if all the blocks do."""
+        if tuned_blocks < DEPTH:
+            super().freeze(FREEZE_ALL)
         for block in self.blocks[: DEPTH - tuned_blocks]:
             block.trainable = False
         self.stem.trainable = tuned_blocks == DEPTH

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 OVERLAP_PARTS = 4  # tiles overlap by at least one part in this many
-SHARED_PIXELS = 8  # both tiles keep an object whose centre is this near their border, and NMS then picks one
+SHARED = 1 / 48  # of a side; both tiles keep an object whose centre is this near their border, and NMS picks one
 
 
 class Tiles:
@@ -42,7 +42,7 @@ class Tiles:
         centres = (boxes[..., :2] + boxes[..., 2:]) / 2
         own = tf.abs(centres - (self.corners + self.side / 2)[:, None])
         nearest = tf.stack([tf.reduce_min(self._distances(centres, axis), -1) for axis in (0, 1)], -1)
-        is_own = tf.cast(tf.reduce_max(own - nearest, -1, keepdims=True) <= 2 * SHARED_PIXELS, tf.float32)
+        is_own = tf.cast(tf.reduce_max(own - nearest, -1, keepdims=True) <= 2 * SHARED * self.side, tf.float32)
         scores = tf.reshape(scores, (-1, self.count, regions, classes)) * is_own
         return tf.reshape(boxes, (-1, self.count * regions, 4)), tf.reshape(scores, (-1, self.count * regions, classes))
 

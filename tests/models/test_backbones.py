@@ -29,8 +29,8 @@ from striate.pipeline import run
 # Written by benchmarks/timm_reference.py, with timm and PyTorch.
 TIMM_LOGITS = json.loads((Path(__file__).parent / "timm_logits.json").read_text())
 PIXELS = np.random.default_rng(0).integers(0, 256, (2, 75, 98, 3), np.uint8)
-TWINS = ("resnet34", "resnet101", "resnet152", "vgg19")  # others in the table, but deeper
-LARGE = (*TWINS, "resnet50", "densenet121", "vgg16", "googlenet")  # slow to convert
+TWINS = ("resnet34", "resnet101", "resnet152", "vgg19", "dinov2_base")  # others in the table, but larger
+LARGE = (*TWINS, "resnet50", "densenet121", "vgg16", "googlenet", "dinov2_small")  # slow to convert
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def learns_and_exports(path, rate=3e-4, steps=6, **model):
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in LARGE)) for name in BACKBONES])
 def test_every_backbone_learns_a_small_batch_and_matches_in_onnxruntime(name, tmp_path):
-    rate = 2e-6 if name.startswith(("vgg", "alex")) else 2e-3  # those have no batch norm
+    rate = 2e-6 if name.startswith(("vgg", "alex", "dino")) else 2e-3  # those have no batch norm
     learns_and_exports(tmp_path / "m.onnx", rate, 10 if rate > 1e-4 else 4, backbone=name)
 
 

@@ -202,22 +202,22 @@ class SemanticLearner(AveragingLearner, CachingLearner):
         usual = shrink_to_side(size, self.labels.max_side) if self.labels.max_side else size
         if not (scales := self.stats.scales):
             return usual
-        return tf.cond(tf.reduce_max(size) > scales.limit, lambda: self._size_of_large(image)["size"], lambda: usual)
-
-    def _size_of_large(self, image: tf.Tensor) -> Tensors:
-        """A scene is shrunk to the training images' size, and a mosaic only as far as they were."""
-        scales = self.stats.scales
-        assert scales and self.model.scale_probe
-        size = tf.shape(image)[1:3]
+        assert self.model.scale_probe
+        is_large = tf.reduce_max(size) > scales.limit
+        # A scene is shrunk to the training images' size, and a mosaic only as far as they were.
         scene = shrink_to_side(size, scales.scene_side)
         mosaic = tf.maximum(tf.cast(tf.cast(size, tf.float32) * scales.factor + 0.5, tf.int32), 1)
-        as_mosaic = image if scales.factor == 1 else resize(image, mosaic)
-        is_scene = self.model.scale_probe.is_scene(self.backbone, as_mosaic, resize(image, scene))
-        return {"size": tf.where(is_scene, scene, mosaic)}
+        probed = tf.where(is_large, size, 1)  # an image of the usual size is not worth resizing twice
+        image = image[:, : probed[0], : probed[1]]
+        as_mosaic = image if scales.factor == 1 else resize(image, tf.minimum(mosaic, probed))
+        is_scene = self.model.scale_probe.is_scene(
+            self.backbone, as_mosaic, resize(image, tf.minimum(scene, probed)), is_large
+        )
+        return tf.where(is_large, tf.where(is_scene, scene, mosaic), usual)
 
     def helper_functions(self) -> dict[str, Callable[..., Tensors]]:
         """A predictor has to know a large image's scale before it cuts tiles."""
-        return {"scale_probe": self._size_of_large} if self.stats.scales else {}
+        return {"scale_probe": lambda image: {"size": self._input_size(image)}} if self.stats.scales else {}
 
     def metadata(self) -> dict[str, str]:
         return {"large_side": str(self.stats.scales.limit)} if self.stats.scales else {}

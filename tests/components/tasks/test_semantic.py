@@ -16,6 +16,7 @@ from striate.components.data.labels import Labels
 from striate.components.export.convert import write_onnx
 from striate.components.export.ensemble import Ensemble
 from striate.components.inference.model_file import ModelFile
+from striate.components.tasks.predictor import open_predictor
 from striate.components.tasks.semantic import SemanticLabels, targets
 from striate.components.tasks.semantic.prediction import SemanticPredictor
 from striate.configs.errors import InputError
@@ -169,7 +170,7 @@ def test_tiles_cover_a_large_image_exactly_and_stay_small():
 
     pixels = np.random.default_rng(0).integers(0, 9, (1700, 2117, 3), np.uint8)
     labels = SemanticLabels([*"abcdefghi"])
-    predictor = SemanticPredictor(SimpleNamespace(labels_as=lambda _: labels, run=run))
+    predictor = SemanticPredictor(SimpleNamespace(labels_as=lambda _: labels, run=run, metadata={}))
     assert np.array_equal(
         predictor.predict(images.Photo(Image.fromarray(pixels), (2117, 1700), 1, False, False, b""))["labels"],
         pixels[..., 0],
@@ -241,3 +242,22 @@ def test_a_split_named_outright_finds_the_masks_beside_it(tmp_path, ingested):
     expected = write(tmp_path, image="images/a/{}.png", mask="masks/a/{}.png")
     write(tmp_path, image="images/b/{}.png", mask="masks/b/{}.png", seed=1)
     np.testing.assert_equal(class_maps(ingested(task="semantic", train=tmp_path / "images/a")), expected)
+
+
+def test_a_far_larger_image_is_shrunk_if_it_is_one_scene_and_not_if_it_is_a_mosaic(scene_runs, scenes):
+    """Through the predictor, which tiles this mosaic, and through the bare file."""
+    predictor = open_predictor(Path(scene_runs("segment").onnx))
+    chips = [np.asarray(Image.open(scenes / f"{number}.png")) for number in range(60)]
+    labels = [predictor.model.run(chip[None])["labels"][0].astype(np.uint8) for chip in chips]
+
+    def enlarged(pixels, method):
+        return np.asarray(Image.fromarray(pixels[0]).resize((1920, 1280), method))
+
+    def mosaic(parts):
+        return np.vstack([np.hstack([parts[(9 * row + column) % 60] for column in range(9)]) for row in range(9)])
+
+    cases = [(enlarged(chips, Image.BICUBIC), enlarged(labels, Image.NEAREST)), (mosaic(chips), mosaic(labels))]
+    for pixels, expected in cases:
+        photo = predictor.decode(images.to_bytes(Image.fromarray(pixels), "PNG"))
+        for actual in (predictor.predict(photo)["labels"], predictor.model.run(pixels[None])["labels"][0]):
+            assert np.mean(actual[expected > 0] == expected[expected > 0]) > 0.85
