@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from airflow.providers.standard.operators.bash import BashOperator
 from airflow.sdk import DAG, chain
 
+# `features` runs within the task `train`, since the two share `train.minutes`.
 STEPS = ("ingest", "preprocess", "train", "export", "evaluate", "register")
 
 with DAG(

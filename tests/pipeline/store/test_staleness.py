@@ -60,7 +60,7 @@ def test_another_models_champion_is_followed_and_ones_own_is_not(stand_in):
     write("data", PETS, 200)
 
     def trains(weights):
-        return not night(0.8, f"model.weights={weights}")["steps"][2]["cached"]
+        return not night(0.8, f"model.weights={weights}")["steps"][3]["cached"]
 
     night(0.7, "name=parent")
     assert [trains("parent@champion") for _ in range(2)] == [True, False]
