@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, field_validator, model_validator
+from pydantic import field_validator, model_validator
 
 from striate.configs.data_section import Data as Data
 from striate.configs.section import (
     Count,
+    Digits,
     Place,
     Positive,
     Section,
@@ -47,8 +48,8 @@ class Augment(Section):
     mixup: Strength = setting(0.0, "The alpha of mixup. 0 turns it off.")
     views: int | None = setting(
         None,
-        "The fixed views of each image that a transformer's features are cached for. By default as time allows.",
-        ge=1,
+        "The views of each image whose transformer features are cached. By default as time allows. 0 is no cache.",
+        ge=0,
         le=64,
     )
     generated_objects: int = setting(0, "The most generated objects to put in front of each pair.", ge=0, le=8)
@@ -73,7 +74,7 @@ class Model(Section):
     frozen_stages: int = setting(
         0, "The backbone keeps its loaded weights up to the stride 2 ** this. 5 trains the head only.", ge=0, le=5
     )
-    tuned_blocks: Annotated[Literal[0, 3, 6, 12], BeforeValidator(int)] | None = setting(
+    tuned_blocks: Annotated[Literal[0, 3, 6, 12], Digits] | None = setting(
         None, "How many of a pretrained transformer's last blocks learn. By default as time allows, and all on a GPU."
     )
     batch_norm: Literal["auto", "frozen", "train"] = setting(
@@ -90,11 +91,11 @@ class Model(Section):
     max_disparity: int | None = setting(
         None, "The search range, in pixels after any shrinking. By default from the data.", ge=8, le=512
     )
-    dropout: Share = setting(0.0, "The dropout rate before the last layer.")
+    dropout: Share = setting(0.0, "The dropout rate before a classifier's last layer, or on a transformer's maps.")
     decoder: Literal["light", "dilated", "fcn32s", "fcn16s", "fcn8s"] = setting(
         "light", "What turns the pyramid into labels. `light` fuses skips down to stride 4."
     )
-    output_stride: Annotated[Literal[8, 16], BeforeValidator(int)] = setting(
+    output_stride: Annotated[Literal[8, 16], Digits] = setting(
         8, "The stride that the `dilated` decoder's backbone keeps."
     )
     preset: Literal["lean", "standard"] = setting(

@@ -43,7 +43,7 @@ TASKS = {
         recipe="segment",
         settings=(
             *("data.box_format", "data.crowds", "data.classes", "data.colours", "data.ignore_label", "data.max_side"),
-            *("augment.rotation", "model.decoder", "model.output_stride"),
+            *("augment.rotation", "model.decoder", "model.output_stride", "model.dropout"),
             *("train.loss", "train.class_balance", "train.dice", "export.flip"),
         ),
     ),
@@ -56,6 +56,7 @@ TASKS = {
             "data.classes",
             "model.preset",
             "model.tile_size",
+            "model.dropout",
             "train.class_balance",
         ),
     ),

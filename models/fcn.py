@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from striate.models.backbones.base import Backbone, BackboneOptions, Pyramid
+from striate.models.backbones.dinov2 import Dinov2
 from striate.models.layers.batch_norm import NormMode
 from striate.models.layers.conv2d import Conv
 from striate.models.layers.functional import resize_like, shape_of
@@ -88,22 +89,26 @@ class LightHead(keras.Layer):
 
     stride = 4
     WIDTHS = ((4, 96, 64), (3, 64, 32), (2, 32, 32))  # level, width of the sum, width after mixing
+    # A transformer's maps hold more, and cost so much more that a wider decoder hardly adds to the time.
+    TRANSFORMER_WIDTHS = ((4, 128, 96), (3, 96, 48), (2, 48, 48))
 
-    def __init__(self, channels: dict[int, int], classes: int, mode: NormMode) -> None:
+    def __init__(self, backbone: Backbone, classes: int, mode: NormMode) -> None:
         super().__init__()
+        channels = backbone.channels
+        self.widths = self.TRANSFORMER_WIDTHS if isinstance(backbone, Dinov2) else self.WIDTHS
         conv = BackboneOptions(mode).conv
         self.top_level = max(channels)
-        self.top = conv("head.top", channels[self.top_level], self.WIDTHS[0][1])
+        self.top = conv("head.top", channels[self.top_level], self.widths[0][1])
         self.skips = [
-            conv(f"head.skip{level}", channels[level], width, activation=None) for level, width, _ in self.WIDTHS
+            conv(f"head.skip{level}", channels[level], width, activation=None) for level, width, _ in self.widths
         ]
-        self.mixes = [conv(f"head.mix{level}", width, mixed, 3) for level, width, mixed in self.WIDTHS]
-        self.logits = _scores("head.logits", self.WIDTHS[-1][2], classes, 0.1)
+        self.mixes = [conv(f"head.mix{level}", width, mixed, 3) for level, width, mixed in self.widths]
+        self.logits = _scores("head.logits", self.widths[-1][2], classes, 0.1)
         self.built = True
 
     def call(self, pyramid: Pyramid, training: bool = False) -> tf.Tensor:
         x = self.top(pyramid[self.top_level])
-        for (level, _, _), skip, mix in zip(self.WIDTHS, self.skips, self.mixes, strict=True):
+        for (level, _, _), skip, mix in zip(self.widths, self.skips, self.mixes, strict=True):
             x = mix(skip(pyramid[level]) + resize_like(x, pyramid[level]))
         return self.logits(x)
 
@@ -120,7 +125,7 @@ class Segmenter(Network):
         self.decoder = decoder
         self.norm_mode = mode
         if decoder == "light":
-            self.head = LightHead(backbone.channels, classes, mode)
+            self.head = LightHead(backbone, classes, mode)
         elif decoder == "dilated":
             self.head = DilatedHead(backbone, classes, mode)
         else:

@@ -173,4 +173,5 @@ def feature_source(learner: Learner, store: FeatureStore, precision: str) -> Fea
     settings = learner.setup.augment
     if not (isinstance(learner, CachingLearner) and isinstance(backbone, Dinov2) and backbone.cached_names()):
         return None
-    return None if settings.rotation or settings.mixup else FeatureSource(learner, backbone, store, precision)
+    needs_fresh_pixels = settings.views == 0 or settings.rotation or settings.mixup
+    return None if needs_fresh_pixels else FeatureSource(learner, backbone, store, precision)

@@ -16,7 +16,7 @@ from striate.components.features.result import KEYS, FeaturesResult
 from striate.components.features.source import FeatureSource, ImageView, feature_source
 from striate.components.features.store import FeatureStore
 from striate.components.preprocess.result import PreprocessArtifact
-from striate.components.tasks.learner import Setup
+from striate.components.tasks.learner import WARM_START_EXAMPLES, Setup
 from striate.components.train import devices, weights
 from striate.components.train.build import build_learner
 
@@ -58,7 +58,9 @@ def features(
 
 def _views(source: FeatureSource, train: list[shards.Entry], val: list[shards.Entry]) -> list[LazyView]:
     """In the order of their need: validation, then each view of the training images as a head's warm-up reads them."""
-    train = stratified_sample(train, len(train), lambda entry: entry.stratum)
+    settings = source.learner.setup.train
+    needed = max(WARM_START_EXAMPLES, settings.steps * settings.batch_size) if settings.steps else len(train)
+    train = stratified_sample(train, needed, lambda entry: entry.stratum)
     numbers = range(source.settings.views or 1 if source.learner.needs_updates else 1)
     return [
         *(functools.partial(source.eval_view, entry) for entry in val),

@@ -34,4 +34,6 @@ class Choice(StoredModel):
         if self.tuned_blocks == DEPTH:
             return f"{text}, with all of its blocks learning"
         blocks = f"its last {self.tuned_blocks} blocks learning" if self.tuned_blocks else "its blocks frozen"
+        if not self.views:
+            return f"{text}, with {blocks} and nothing cached"
         return f"{text}, with {blocks} and {self.views} view{'s' * (self.views != 1)} of each image"

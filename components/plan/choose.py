@@ -10,7 +10,7 @@ from striate.components.plan import sizes
 from striate.components.plan.choice import Choice
 from striate.components.plan.costs import START_SECONDS, TASK_COSTS, Costs
 from striate.components.plan.survey import Survey
-from striate.configs.schema import Config
+from striate.configs.schema import Config, Features
 from striate.models.backbones import DEPTH, FAST_BACKBONE, entry_for
 
 SMALL = "dinov2_small"
@@ -23,6 +23,7 @@ PROBE_IMAGES = 10_000  # a classifier's head is fitted to no more
 FIRST_VIEW_SHARE = 0.6
 VIEWS_SHARE = 0.3
 LUXURY_SHARE = 0.15
+MIN_UNCACHED_EXAMPLES = 1500  # a dense head that sees fewer is better off on a faster network
 MIN_TUNING_EPOCHS = {"classification": 3, "semantic": 100, "instances": 30}  # that make tuning worth its cost
 LATENCY_MARGIN = 1.3  # an estimate may be off by this factor, either way
 
@@ -94,14 +95,37 @@ class Planner:
         if not minutes:
             return "train.minutes" if is_luxury and not self.machine.has_gpu else None
         seconds = self._features_seconds(choice, views=1)
-        available = max(60 * minutes - START_SECONDS, 10 * minutes)
         if is_luxury:
-            available *= LUXURY_SHARE
+            fits = seconds <= LUXURY_SHARE * self._seconds and self._is_worth_caching(choice)
         elif self.config.task == "classification":
-            seconds *= min(1, PROBE_IMAGES / self.data.train)
+            fits = seconds * min(1, PROBE_IMAGES / self.data.train) <= self._seconds
         else:
-            available *= FIRST_VIEW_SHARE
-        return "train.minutes" if seconds > available else None
+            uncached_examples = self._seconds / costs.example_seconds(0, is_cached=False)
+            fits = self._is_worth_caching(choice) or uncached_examples >= MIN_UNCACHED_EXAMPLES
+        return None if fits else "train.minutes"
+
+    @property
+    def _seconds(self) -> float:
+        """What start-up leaves of `train.minutes`."""
+        minutes = self.config.train.minutes or math.inf
+        return max(60 * minutes - START_SECONDS, 10 * minutes)
+
+    @property
+    def _examples(self) -> float:
+        """How many training sees, if its length is not given in minutes."""
+        settings = self.config.train
+        steps = settings.steps or settings.min_steps or 1
+        return max(settings.batch_size * steps, (settings.epochs or 0) * self.data.train)
+
+    def _is_worth_caching(self, choice: Choice) -> bool:
+        """A segmenter's crop that is missing from the cache costs the features of its whole image."""
+        if self.config.task == "classification":
+            return True
+        if self.config.task == "semantic" and self._costs(choice).view_gigabytes > disk_budget(self.config):
+            return False
+        if self.config.train.minutes:
+            return self._features_seconds(choice, views=1) <= FIRST_VIEW_SHARE * self._seconds
+        return self._examples >= self.data.train
 
     def _features_seconds(self, choice: Choice, views: int) -> float:
         """Without what is cached."""
@@ -121,38 +145,42 @@ class Planner:
         blocks: int | None = 0 if is_frozen else config.model.tuned_blocks
         if blocks is None:
             blocks = DEPTH if self.machine.has_gpu else self._affordable_blocks(choice)
-        views = config.augment.views or self._affordable_views(choice, blocks)
+        views = self._affordable_views(choice, blocks) if config.augment.views is None else config.augment.views
         return choice.model_copy(update={"tuned_blocks": blocks, "views": None if blocks == DEPTH else views})
 
     def _affordable_blocks(self, choice: Choice) -> int:
         task = self.config.task
         if task not in TASK_COSTS:
             return 0
-        if not (minutes := self.config.train.minutes):
+        if not self.config.train.minutes:
             return TUNED_BLOCKS if task == "classification" else 0  # only a classifier has little else to learn
         costs = self._costs(choice)
-        remaining = 60 * minutes - START_SECONDS - self._features_seconds(choice, views=2)
+        remaining = self._seconds - self._features_seconds(choice, views=2)
         epochs = remaining / (self.data.train * costs.example_seconds(TUNED_BLOCKS))
         return TUNED_BLOCKS if epochs >= MIN_TUNING_EPOCHS[task] else 0
 
     def _affordable_views(self, choice: Choice, blocks: int) -> int:
         task = self.config.task
-        if task not in TASK_COSTS or (task == "classification" and not blocks):
+        if task not in TASK_COSTS or not self._is_worth_caching(choice):
+            return 0
+        if task == "classification" and not blocks:
             return 1
         costs = self._costs(choice)
-        settings = self.config.train
-        examples = settings.batch_size * (settings.steps or settings.min_steps or 1)
-        examples = max(examples, math.ceil((settings.epochs or 0) * self.data.train))
-        seconds = (
-            60 * settings.minutes if settings.minutes else examples * costs.example_seconds(blocks) / (1 - VIEWS_SHARE)
-        )
+        seconds = self._seconds
+        if not self.config.train.minutes:
+            seconds = self._examples * costs.example_seconds(blocks) / (1 - VIEWS_SHARE)
         fitting = [
             views
             for views in range(2, MAX_VIEWS + 1)
             if self._features_seconds(choice, views) <= VIEWS_SHARE * seconds
-            and views * costs.view_gigabytes <= self.config.features.max_gigabytes
+            and views * costs.view_gigabytes <= disk_budget(self.config)
         ]
         return max(fitting, default=1)
+
+
+def disk_budget(config: Config) -> float:
+    """In gigabytes. A budget below the default changes no choice, so it slows a run down but gives the same model."""
+    return max(config.features.max_gigabytes, Features().max_gigabytes)
 
 
 def choose_without_data(config: Config) -> Choice:

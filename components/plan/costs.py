@@ -36,7 +36,7 @@ class TaskCosts:
 
 TASK_COSTS = {
     "classification": TaskCosts(head_seconds=0.02, head_ms=20, mobilenet_ms=50, head_megabytes=2.5),
-    "semantic": TaskCosts(head_seconds=0.12, head_ms=80, mobilenet_ms=90, head_megabytes=4),
+    "semantic": TaskCosts(head_seconds=0.13, head_ms=80, mobilenet_ms=90, head_megabytes=4),
     "instances": TaskCosts(head_seconds=0.17, head_ms=200, mobilenet_ms=230, head_megabytes=8),
 }
 
@@ -99,9 +99,10 @@ class Costs:
         maps = 1 if self.config.task == "classification" else 3
         return self.data.train * maps * 2 * self.width * self._tokens(self.image_pixels) / 1e9
 
-    def example_seconds(self, tuned_blocks: int) -> float:
+    def example_seconds(self, tuned_blocks: int, is_cached: bool = True) -> float:
         """A block that learns costs three forward passes."""
-        blocks = 3 * tuned_blocks / DEPTH * self._flops(self.example_pixels) / TRANSFORMER_FLOPS
+        passes = 3 * tuned_blocks + (0 if is_cached else DEPTH - tuned_blocks)
+        blocks = passes / DEPTH * self._flops(self.example_pixels) / TRANSFORMER_FLOPS
         return (blocks + self.task.head_seconds * self.example_pixels / 1e6) / self.speed
 
     @property

@@ -19,6 +19,7 @@ from striate.components.data.labels import Labels
 from striate.components.features.placement import Placement
 from striate.components.train import augment
 from striate.configs.schema import Augment, Model, Train
+from striate.models.backbones import entry_for
 from striate.models.backbones.base import Backbone, BackboneOptions
 from striate.models.layers.batch_norm import NormMode
 from striate.models.network import Network
@@ -70,6 +71,10 @@ class Noise:
         self.draws += 1
         seed = self.seed + tf.constant([self.draws << 32, 0], tf.int64)
         return tf.gather(tf.random.stateless_uniform((self.global_batch, *shape), seed), self.slots)
+
+    def dropout_mask(self, width: int, rate: float) -> tf.Tensor:
+        """[B, width], scaled so that its mean is 1."""
+        return tf.cast(self.uniform(width) >= rate, tf.float32) / (1 - rate)
 
 
 class Learner(abc.ABC):
@@ -216,10 +221,12 @@ class CachingLearner(Learner):
             return augment.placed_view(record["placement"], size, self.train_canvas)
         return augment.random_view(size, scale, self.train_canvas, self.setup.augment, seed)
 
-    @staticmethod
-    def network_input(batch: Tensors) -> tf.Tensor | Tensors:
-        """The pixels, with any cached features."""
+    def network_input(self, batch: Tensors, noise: Noise | None = None) -> tf.Tensor | Tensors:
+        """The pixels, with any cached features. `noise` is for a dense task's dropout on a transformer's maps."""
+        settings = self.setup.model
         features = {name.removeprefix(FEATURES): x for name, x in batch.items() if name.startswith(FEATURES)}
+        if noise and settings.dropout and entry_for(settings.backbone).is_transformer:
+            features["keep"] = noise.dropout_mask(self.backbone.channels[4], settings.dropout)
         if not features:
             return batch["image"]
         return features | ({"image": batch["image"]} if "image" in batch else {})

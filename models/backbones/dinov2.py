@@ -77,10 +77,14 @@ class Dinov2(StagedBackbone):
         return sum(not block.trainable for block in self.blocks)
 
     def call(self, inputs: tf.Tensor | Features, training: bool = False) -> Pyramid:
-        """`inputs` are pixels, or the pixels under `image` with the features that `cached_names` lists."""
+        """`inputs` are pixels, or the pixels under `image` with any features that `cached_names` lists.
+
+        `keep` [B, 3 D] among them is a scaled dropout mask for the channels of the transformer's maps.
+        """
         features = dict(inputs) if isinstance(inputs, dict) else {"image": inputs}
         pixels = features.pop("image", None)
         features = {name: tf.cast(x, self.compute_dtype) for name, x in features.items()}
+        keep = features.pop("keep", None)
         if "embedding" in features:
             return {4: features["embedding"][:, None, None]}
         features = self._run_blocks(features or self._embed_patches(pixels))
@@ -90,6 +94,9 @@ class Dinov2(StagedBackbone):
             return {4: tf.concat([class_token + tf.zeros_like(last), last], 3)}
         pyramid = super().call(pixels, training)
         pyramid[4] = tf.concat([*(self.norm(features[f"patches{tap}"]) for tap in TAPS[:-1]), last], 3)
+        if keep is not None:
+            pyramid[4] *= keep[:, None, None]
+            last *= keep[:, None, None, -self.width :]
         if self.strides[4] < DENSE_STRIDE:
             pyramid[4], last = (resize_like(x, pyramid[3]) for x in (pyramid[4], last))
         pyramid[5] = tf.nn.avg_pool2d(last, 2, 2, "VALID") if self.strides[5] > DENSE_STRIDE else last

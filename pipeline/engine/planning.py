@@ -8,14 +8,14 @@ from striate.components.core.hardware import Machine
 from striate.components.core.step_result import StoredModel
 from striate.components.ingest.result import IngestArtifact
 from striate.components.plan.choice import Choice
-from striate.components.plan.choose import Cached, Planner
+from striate.components.plan.choose import Cached, Planner, disk_budget
 from striate.components.plan.survey import Survey, survey
 from striate.configs.schema import Config, dotted
 from striate.pipeline.store.workspace import Workspace
 
 # The settings that a choice depends on.
 DECIDING = (
-    *("task", "data.image_size", "features.max_gigabytes", "augment.views", "export.flip", "export.crops"),
+    *("task", "data.image_size", "augment.views", "export.flip", "export.crops"),
     *(
         "model.backbone",
         "model.activation",
@@ -59,13 +59,8 @@ class Plans:
         machine = Machine.here()
         settings = dotted(config.model_dump(mode="json"))
         # More or fewer cores, as on a shared cluster, are no reason to change the model.
-        question = digest(
-            [
-                [settings[key] for key in DECIDING],
-                config.model.weights in ("imagenet", "none") and config.model.weights,
-                machine.has_gpu,
-            ]
-        )
+        weights = config.model.weights if config.model.weights in ("imagenet", "none") else "given"
+        question = digest([[settings[key] for key in DECIDING], weights, disk_budget(config), machine.has_gpu])
         last = self.last
         fingerprint = data.result.fingerprint
         today = last.last_used_for if last and last.fingerprint == fingerprint else survey(data)

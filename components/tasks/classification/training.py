@@ -129,7 +129,7 @@ class ClassificationLearner(AveragingLearner, CachingLearner):
             pixels, targets = _mixup(pixels, targets, batch["mixup_weight"])
         keep = None
         if rate := self.setup.model.dropout:
-            keep = tf.cast(noise.uniform(self.backbone.embedding_size) >= rate, tf.float32) / (1 - rate)
+            keep = noise.dropout_mask(self.backbone.embedding_size, rate)
         outputs = self.model.forward(pixels, keep, training=True)
         weights = tf.linalg.matvec(targets, self.class_weights)
         losses = {"class": weights * self._loss(targets, outputs.logits)}

@@ -145,7 +145,7 @@ class InstancesLearner(CachingLearner):
         targets = matching.Targets(**{name: batch[name] for name in matching.Targets._fields if name in batch})
         weights = class_weights(self.stats.shares, self.setup.train.class_balance)
         targets = targets._replace(weights=tf.gather(weights, targets.classes))
-        return self.model.compute_losses(self.network_input(batch), targets, noise.uniform)
+        return self.model.compute_losses(self.network_input(batch, noise), targets, noise.uniform)
 
     def eval_step(self, batch: Tensors) -> Tensors:
         detections = self.model.detect(self.network_input(batch), batch["extent"][:, None], with_masks=False)

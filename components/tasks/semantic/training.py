@@ -160,7 +160,7 @@ class SemanticLearner(AveragingLearner, CachingLearner):
 
     def losses(self, batch: Tensors, noise: Noise) -> Tensors:
         targets = self._cell_shares(batch["mask"])
-        logits = self.model.cell_logits(self.network_input(batch), training=True)
+        logits = self.model.cell_logits(self.network_input(batch, noise), training=True)
         if self.setup.train.loss:
             return {"pixels": custom_loss(self.setup.train.loss, targets, logits)}
         log_probabilities = tf.nn.log_softmax(logits)

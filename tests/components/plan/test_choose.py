@@ -96,3 +96,14 @@ def test_two_surveys_estimate_the_share_of_new_images(count, new_share):
 
     first = round(new_share * count)
     assert of(range(first, first + count)).share_new_since(of(range(count))) == pytest.approx(new_share, abs=0.08)
+
+
+def test_a_segmenter_caches_nothing_if_most_of_it_would_never_be_read_or_could_not_be_kept():
+    many = PHOTOS.model_copy(update={"train": 50_000})
+    for choice in (
+        chosen("segment", "train.steps=5"),
+        chosen("segment", "train.minutes=5", data=many),
+        chosen("segment", data=many),
+    ):
+        assert (choice.backbone, choice.views) == ("dinov2_small", 0)
+    assert chosen("segment", "features.max_gigabytes=0") == chosen("segment")
