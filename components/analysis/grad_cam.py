@@ -17,5 +17,6 @@ def grad_cam(model: Classifier, pixels: np.ndarray) -> np.ndarray | None:
     if not is_map or (gradient := tape.gradient(top_logits, features)) is None:
         return None
     channel_weights = gradient.numpy().mean((1, 2), keepdims=True)
-    heat = np.sum(features.numpy() * channel_weights, 3).clip(0)
+    is_spatial = np.ptp(features, (1, 2), keepdims=True) > 0  # a transformer's class token is the same everywhere
+    heat = np.sum(features.numpy() * channel_weights * is_spatial, 3).clip(0)
     return heat / heat.max((1, 2), keepdims=True).clip(1e-12)

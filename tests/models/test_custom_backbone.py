@@ -94,6 +94,6 @@ def test_a_users_own_backbone_trains_and_a_change_to_its_code_is_noticed(project
     with pytest.raises(InputError, match="strides 4, 8, 16"):
         run(*dense, "model.backbone=own_net:flat")
     Path("own_sizes.py").write_text("WIDTH = 13")
-    assert project(*own, dry_run=True).steps[2].reason == "own_sizes.py, the weights that own_net:build loads changed"
+    assert project(*own, dry_run=True).steps[3].reason == "own_sizes.py, the weights that own_net:build loads changed"
     with pytest.raises(InputError, match=r"nowhere of model\.backbone cannot be found"):
         project("model.backbone=nowhere:build")

@@ -90,7 +90,7 @@ def test_a_model_is_created_called_fitted_saved_and_loaded_in_a_fresh_process(ca
         assert isinstance(model, keras.Model)
         if recipe in TARGETS:
             assert model(PIXELS).shape == (*TARGETS[recipe].shape, len(CLASSES))
-            has_no_norm = backbone.startswith(("vgg", "alexnet"))
+            has_no_norm = backbone.startswith(("vgg", "alexnet", "dinov2"))
             optimiser = keras.optimizers.Adam(1e-5 if has_no_norm else 1e-3)
             model.compile(optimiser, keras.losses.SparseCategoricalCrossentropy(from_logits=True))
             losses = model.fit(PIXELS, TARGETS[recipe], epochs=8, shuffle=False, verbose=0).history["loss"]

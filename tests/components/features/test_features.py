@@ -66,7 +66,7 @@ class Terminator(Observer):
         pytest.param("instances", 0, marks=pytest.mark.slow),
     ],
 )
-def test_a_cached_run_and_a_resumed_one_without_a_cache_give_the_same_weights(recipe, blocks, job, tmp_path):
+def test_a_cached_run_and_a_resumed_one_with_little_cached_give_the_same_weights(recipe, blocks, job, tmp_path):
     setup, shards, start = job(recipe, f"model.tuned_blocks={blocks}", "augment.views=3")
 
     def trained(folder, store, **more):
@@ -81,9 +81,11 @@ def test_a_cached_run_and_a_resumed_one_without_a_cache_give_the_same_weights(re
     assert set(store.files()) == stored  # the step had computed all that training read
 
     no_room = FeatureStore(tmp_path / "none", 0)
+    for path in sorted(stored)[::9]:
+        path.unlink()
     with pytest.raises(StriateError, match="signal at step 3"):
         trained("uncached", no_room, observer=Terminator())
-    np.testing.assert_equal(trained("uncached", no_room), cached)
+    np.testing.assert_equal(trained("uncached", store), cached)  # resumed, on a store with gaps
     assert not list(no_room.files())
     changed = {name for name, value in weights.read(start)[0].items() if not np.array_equal(value, cached[name])}
     assert ("blocks.9.mlp.fc1.weight" in changed) == (blocks == 3)

@@ -66,7 +66,7 @@ def test_a_classifier_learns_what_its_loss_asks_and_an_edit_retrains_it(project)
     assert history_in("striate-runs")[-1]["val_accuracy"] == 0
     Path("own_losses.py").write_text(LOSSES.replace("tf.roll(targets, 1, -1)", "targets"))
     result = project(*settings, until="evaluate")
-    assert (result.steps[2].reason, result.metrics["accuracy"]) == ("own_losses.py changed", 1)
+    assert (result.steps[3].reason, result.metrics["accuracy"]) == ("own_losses.py changed", 1)
 
 
 def test_a_segmenter_is_trained_by_that_loss_alone(scenes, tmp_path):

@@ -179,6 +179,7 @@ def first_update(learner, entries, change=lambda batch: batch):
         ("classify", ["augment.mixup=0.2"]),
         ("segment", []),
         ("instances", []),
+        pytest.param("segment", ["model.backbone=dinov2_small"], marks=pytest.mark.slow),
         pytest.param("instances", ["model.preset=standard"], marks=pytest.mark.slow),
         pytest.param("stereo", ["data.image_size=32"], marks=pytest.mark.slow),
         ("autoencode", []),

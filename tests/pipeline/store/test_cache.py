@@ -33,7 +33,7 @@ def test_each_change_reruns_exactly_the_steps_that_it_affects(project, ingested)
     )
 
     trained.rename(trained.parent.with_name("red" if trained.parent.name != "red" else "blue") / trained.name)
-    assert list(ran(project())) == list(NAMES)
+    assert list(ran(project())) == [name for name in NAMES if name != "features"]  # LeNet has none
 
     changed = ran(project("augment.pca=0"))
     assert (list(changed), changed["train"]) == (["train", "export", "evaluate", "register"], "augment.pca changed")

@@ -146,7 +146,7 @@ def test_voc_boxes_count_from_one_and_train_no_mask_head(tmp_path):
     (tmp_path / "Annotations" / "a.xml").write_text(f"<annotation>{objects}</annotation>")
     examples, labels, _ = loaded(tmp_path)
     assert [(found["box"], found["crowd"]) for found in examples[0].target["objects"]] == [(BOX, False), (BOX, True)]
-    assert labels.encoding == {"has_masks": False}
+    assert labels.encoding == {"has_masks": False, "tile_size": 0}
 
 
 def test_each_value_of_an_instance_mask_is_an_object(tmp_path):
