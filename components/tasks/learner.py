@@ -103,6 +103,11 @@ class Learner(abc.ABC):
         """False if `warm_start` leaves nothing for the training loop to do."""
         return bool(self.model.trainable_weights)
 
+    @property
+    def head_rate(self) -> float:
+        """The learning rate of all but a pretrained backbone, as a multiple of `train.learning_rate`."""
+        return 1.0
+
     # Building
 
     @staticmethod
@@ -125,6 +130,9 @@ class Learner(abc.ABC):
 
     def warm_start(self, batches: Iterable[Tensors]) -> None:
         """May fit a new head to training examples without augmentation, before the first update."""
+
+    def before_updates(self) -> None:
+        """May adjust the starting weights for training, once they have been validated as they were."""
 
     # Training
 

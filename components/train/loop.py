@@ -132,6 +132,8 @@ class Loop:
         self._started = time.monotonic() - self.progress.seconds
         if self.progress.best_score is None:
             self._validate()  # loaded weights may already be the best; and planning needs to know the cost
+            if self.progress.total != 0:
+                self.train_step.learner.before_updates()
 
     def _steps_of_epochs(self) -> int:
         steps = math.ceil((self.settings.epochs or 1) * len(self.order.entries) / self.train_step.global_batch)

@@ -24,7 +24,7 @@ class TrainStep:
         pretrained = set(named_weights(learner.backbone)) if learner.setup.is_pretrained else set()
         slower = learner.backbone.rate_multiples()
         rates = {
-            name: self.settings.backbone_rate * slower.get(name, 1) if name in pretrained else 1.0
+            name: self.settings.backbone_rate * slower.get(name, 1) if name in pretrained else learner.head_rate
             for name in map(key_of, learner.model.trainable_weights)
         }
         with devices.strategy.scope():

@@ -30,7 +30,9 @@ TAPS = (6, 9, DEPTH)  # dense heads see the tokens after these many blocks, and 
 # A dense task's larger images are divided into windows of at most this many patches a side, each with its own
 # attention. Time and memory then grow with the area, and not with its square.
 WINDOW = 40
-TOP_RATE = 0.1  # the last block's learning rate, as a multiple of the backbone's
+# The last block's learning rate, as a multiple of the backbone's. The dense recipes' own rates are higher.
+CLASSIFIER_TOP_RATE = 0.3
+DENSE_TOP_RATE = 0.1
 RATE_DECAY = 0.8  # from each block to the one before it
 
 
@@ -138,9 +140,10 @@ class Dinov2(StagedBackbone):
 
     def rate_multiples(self) -> dict[str, float]:
         """Layer-wise decay. At a convolutional network's rate, a transformer would soon forget its pretraining."""
+        top_rate = CLASSIFIER_TOP_RATE if self.options.top else DENSE_TOP_RATE
         layers = [self.norm, *self.blocks[::-1], self.stem]
         return {
-            key_of(weight): TOP_RATE * RATE_DECAY ** max(0, distance - 1)
+            key_of(weight): top_rate * RATE_DECAY ** max(0, distance - 1)
             for distance, layer in enumerate(layers)
             for weight in layer.weights
         }

@@ -32,6 +32,8 @@ from striate.models.layers.resizing import resize
 from striate.models.shallow_heads import ShallowHead
 
 AUXILIARY_WEIGHT = 0.3
+TRANSFORMER_HEAD_RATE = 0.2
+SOFTENING = 0.15
 
 
 class ClassificationStats(DatasetStats):
@@ -71,6 +73,16 @@ class ClassificationLearner(AveragingLearner, CachingLearner):
         is_plain = not (settings.steps or settings.loss or settings.label_smoothing or setup.augment.mixup)
         is_solved = is_probe and is_plain and settings.head_warmup and self.stats.fitted < WARM_START_EXAMPLES
         return super().needs_updates and not is_solved
+
+    @property
+    def _tunes_transformer(self) -> bool:
+        model = self.setup.model
+        return self.setup.is_pretrained and bool(model.tuned_blocks) and entry_for(model.backbone).is_transformer
+
+    @property
+    def head_rate(self) -> float:
+        """DINOv2's embedding is long and much alike for all images, so at the full rate the logits swing together."""
+        return TRANSFORMER_HEAD_RATE if self._tunes_transformer else 1.0
 
     @staticmethod
     def backbone_options(setup: Setup) -> BackboneOptions:
@@ -195,6 +207,16 @@ class ClassificationLearner(AveragingLearner, CachingLearner):
                 fitted = shallow.fit("softmax", features, labels, classes, len(labels), setup.seed, weights[labels])
                 head.kernel.assign(fitted["scores.weight"])
                 head.bias.assign(fitted["scores.bias"])
+
+    def before_updates(self) -> None:
+        """Softens a new head on a transformer that is to be tuned.
+
+        A solved head has large weights on features that hardly vary. The first updates move those, and on images that
+        all look alike the accuracy then halves, and takes a third of the run to recover.
+        """
+        if self._tunes_transformer and self.setup.model.weights == "imagenet":
+            for weight in self.model.logits.weights:
+                weight.assign(SOFTENING * weight)
 
 
 def _mixup(pixels: tf.Tensor, targets: tf.Tensor, weight: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
