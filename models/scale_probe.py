@@ -27,9 +27,8 @@ WINDOWS = 3  # along each axis
 MIN_SIDE = 32  # every backbone takes this
 MAX_ZOOM = 4
 ZOOMS = 6  # close-ups of each training image, from the whole of it to `MAX_ZOOM`
-CLOSE_UP_SHARE = (
-    0.25  # of the zoom that a scene would show; the regression underestimates it, and gives mosaics about 0
-)
+# Of the log zoom that a scene would show. The regression underestimates a scene's, and gives a mosaic about 0.
+CLOSE_UP_SHARE = 1 / 3
 RIDGE = 100.0
 SHRINKAGE = 0.1  # of the covariance towards its mean variance, since there are few samples
 

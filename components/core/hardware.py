@@ -13,7 +13,7 @@ from striate.components.core import parallel
 from striate.components.core.libraries import import_tensorflow
 
 GPU_DEVICES = ("/dev/nvidiactl", "/dev/dxg")  # NVIDIA's driver, on Linux and under WSL
-REFERENCE_FLOPS = 4.2e11  # of NumPy's float32 matrix product, on the two cores that `plan/costs.py` was measured on
+REFERENCE_FLOPS = 2.3e11  # of NumPy's float32 matrix product, on the two cores that `plan/costs.py` was measured on
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ import onnxruntime
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from striate.components.export.fusions import remove_unused
+from striate.models.layers.transformer import EPSILON
 
 BLOCK_LAYER = re.compile(r"blocks\.\d+\.(attn\.(qkv|proj)|mlp\.fc[12])(_\d+)?/MatMul")
 SMOOTHING = 0.5  # how much of a channel's range moves into the kernel, from 0 to 1
@@ -30,16 +31,12 @@ def has_blocks(model: onnx.ModelProto) -> bool:
 def write_int8(model: onnx.ModelProto, target: Path, calibration: Iterable[Feeds]) -> None:
     """Changes `model`. Its convolutions and attention stay float."""
     graph = model.graph
-    constants = {tensor.name: tensor for tensor in graph.initializer}
-    layers = {node.name: node for node in graph.node if BLOCK_LAYER.search(node.name) and node.op_type == "MatMul"}
-    ranges = _channel_ranges(model, [layer.input[0] for layer in layers.values()], calibration)
-    nodes = []
-    for node in graph.node:
-        if node.name in layers:
-            kernel = numpy_helper.to_array(constants[node.input[1]])
-            nodes += _int8_product(graph, node, kernel, *ranges[node.input[0]])
-        else:
-            nodes.append(node)
+    layers = [node for node in graph.node if BLOCK_LAYER.search(node.name) and node.op_type == "MatMul"]
+    ranges = _channel_ranges(model, [layer.input[0] for layer in layers], calibration)
+    rewriter = Rewriter(graph)
+    for layer in layers:
+        rewriter.quantise(layer, *ranges[layer.input[0]])
+    nodes = [new for node in graph.node for new in rewriter.replacements.get(node.output[0], [node])]
     graph.ClearField("node")
     graph.node.extend(nodes)
     remove_unused(graph)
@@ -63,29 +60,68 @@ def _channel_ranges(model: onnx.ModelProto, tensors: list[str], calibration: Ite
     return {tensor: np.array([np.min(next(seen), 0), np.max(next(seen), 0)]) for tensor in tensors}
 
 
-def _int8_product(
-    graph: onnx.GraphProto, node: NodeProto, kernel: np.ndarray, low: np.ndarray, high: np.ndarray
-) -> list[NodeProto]:
-    """The nodes that replace x @ kernel. Their constants are added to the graph."""
-    nodes: list[NodeProto] = []
+class Rewriter:
+    """Turns x @ kernel + bias into a Gemm of dequantised inputs, which runtimes run as one integer product.
 
-    def add(operator: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
-        name = f"{node.name}/{operator}{len(nodes)}"
-        names = [value if isinstance(value, str) else f"{name}/{index}" for index, value in enumerate(inputs)]
-        constants = [(value, key) for value, key in zip(inputs, names, strict=True) if not isinstance(value, str)]
-        graph.initializer.extend(numpy_helper.from_array(*constant) for constant in constants)
-        nodes.append(helper.make_node(operator, names, [name], name, **attributes))
-        return name
+    Scales before and after it are folded into their neighbours where they can be, to spare passes over the tokens.
+    """
 
-    reach = np.maximum(high, -low) + 1e-6
-    factors = reach**SMOOTHING / (np.abs(kernel).max(1) + 1e-6) ** (1 - SMOOTHING)
-    lowest, highest = min((low / factors).min(), 0), max((high / factors).max(), 1e-6)
-    step = (highest - lowest) / 255
-    zero = np.array(np.rint(-lowest / step), np.uint8)
-    smoothed = kernel * factors[:, None]
-    kernel_steps = np.abs(smoothed).max(0).clip(1e-12) / KERNEL_LEVELS
-    levels = add("QuantizeLinear", add("Mul", node.input[0], 1 / factors), np.array(step, np.float32), zero)
-    product = add("MatMulInteger", levels, np.rint(smoothed / kernel_steps).astype(np.int8), zero)
-    add("Mul", add("Cast", product, to=TensorProto.FLOAT), (step * kernel_steps).astype(np.float32))
-    nodes[-1].output[0] = node.output[0]
-    return nodes
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self.graph = graph
+        self.constants = {tensor.name: tensor for tensor in graph.initializer}
+        self.producers = {name: node for node in graph.node for name in node.output}
+        self.consumers = {name: node for node in graph.node for name in node.input}
+        self.replacements: dict[str, list[NodeProto]] = {}  # by the output of the node that they replace
+
+    def _constant_operand(self, node: NodeProto) -> np.ndarray | None:
+        return next(
+            (numpy_helper.to_array(self.constants[name]) for name in node.input if name in self.constants), None
+        )
+
+    def quantise(self, product: NodeProto, low: np.ndarray, high: np.ndarray) -> None:
+        """`low` and `high` are the range of each of the input's channels."""
+        nodes: list[NodeProto] = []
+
+        def add(operator: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
+            name = f"{product.name}/{operator}{len(nodes)}"
+            names = [value if isinstance(value, str) else f"{name}/{index}" for index, value in enumerate(inputs)]
+            constants = [(value, key) for value, key in zip(inputs, names, strict=True) if not isinstance(value, str)]
+            self.graph.initializer.extend(numpy_helper.from_array(*constant) for constant in constants)
+            nodes.append(helper.make_node(operator, names, [name], name, **attributes))
+            return name
+
+        last = self.consumers[product.output[0]]
+        kernel, bias = self._constant_operand(product), self._constant_operand(last)
+        assert kernel is not None and bias is not None
+        following = self.consumers[last.output[0]]
+        if following.op_type == "Mul" and (scale := self._constant_operand(following)) is not None and scale.ndim:
+            kernel, bias, last = kernel * scale, bias * scale, following  # LayerScale
+        factors = (np.maximum(high, -low) + 1e-6) ** SMOOTHING / (np.abs(kernel).max(1) + 1e-6) ** (1 - SMOOTHING)
+        step = np.array((max((high / factors).max(), 1e-6) - min((low / factors).min(), 0)) / 255, np.float32)
+        zero = np.array(np.rint(-min((low / factors).min(), 0) / step), np.uint8)
+        kernel = kernel * factors[:, None]
+        # A column of tiny weights gets a coarser step, so that its bias still fits 32 bits.
+        kernel_steps = np.maximum(np.abs(kernel).max(0) / KERNEL_LEVELS, np.abs(bias) / step / 2**30).clip(1e-12)
+
+        source = self.producers[product.input[0]]
+        if source.op_type == "LayerNormalization":
+            gamma, beta = (numpy_helper.to_array(self.constants[name]) / factors for name in source.input[1:])
+            x = add(source.op_type, source.input[0], gamma, beta, epsilon=EPSILON)
+        else:
+            x = add("Mul", product.input[0], 1 / factors)
+        add(
+            "Gemm",
+            add("DequantizeLinear", add("QuantizeLinear", x, step, zero), step, zero),
+            add(
+                "DequantizeLinear",
+                np.rint(kernel / kernel_steps).astype(np.int8),
+                kernel_steps,
+                np.zeros(len(bias), np.int8),
+                axis=1,
+            ),
+            add(
+                "DequantizeLinear", np.rint(bias / (step * kernel_steps)).astype(np.int32), step * kernel_steps, axis=0
+            ),
+        )
+        nodes[-1].output[0] = last.output[0]
+        self.replacements[last.output[0]] = nodes
