@@ -93,13 +93,13 @@ class Rewriter:
         last = self.consumers[product.output[0]]
         kernel, bias = self._constant_operand(product), self._constant_operand(last)
         assert kernel is not None and bias is not None
-        following = self.consumers[last.output[0]]
-        if following.op_type == "Mul" and (scale := self._constant_operand(following)) is not None and scale.ndim:
-            kernel, bias, last = kernel * scale, bias * scale, following  # LayerScale
         factors = (np.maximum(high, -low) + 1e-6) ** SMOOTHING / (np.abs(kernel).max(1) + 1e-6) ** (1 - SMOOTHING)
         step = np.array((max((high / factors).max(), 1e-6) - min((low / factors).min(), 0)) / 255, np.float32)
         zero = np.array(np.rint(-min((low / factors).min(), 0) / step), np.uint8)
         kernel = kernel * factors[:, None]
+        following = self.consumers[last.output[0]]
+        if following.op_type == "Mul" and (scale := self._constant_operand(following)) is not None and scale.ndim:
+            kernel, bias, last = kernel * scale, bias * scale, following  # LayerScale
         # A column of tiny weights gets a coarser step, so that its bias still fits 32 bits.
         kernel_steps = np.maximum(np.abs(kernel).max(0) / KERNEL_LEVELS, np.abs(bias) / step / 2**30).clip(1e-12)
 

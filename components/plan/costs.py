@@ -14,7 +14,7 @@ from striate.components.plan.survey import Survey
 from striate.configs.schema import Config
 from striate.models.backbones import DEPTH, entry_for
 
-TRANSFORMER_FLOPS = 4.7e11  # a second, in TensorFlow
+TRANSFORMER_FLOPS = 5.3e11  # a second, in TensorFlow
 INFERENCE_FLOPS = 3.1e11  # likewise in onnxruntime, in float32, as the gate measures it
 GPU_SPEED = 30  # times those two cores; a modest card's, so that an estimate errs on the slow side
 START_SECONDS = 8  # importing TensorFlow, and building and saving the network
