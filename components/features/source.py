@@ -43,14 +43,15 @@ class FeatureSource:
         self.precision = precision
         self.settings = learner.setup.augment
         self.names = backbone.cached_names()
-        # The last block's features are stored too, for a head's warm-up and for a later run with less time.
-        self.stored_names = sorted({*self.names, *backbone.cached_names(head_only=True)})
+        # With the last block's, for a head's warm-up and for a later run with less time. If that block learns, its
+        # features are right only before the first update.
+        self.all_names = sorted({*self.names, *backbone.cached_names(head_only=True)})
         twins = flipped_classes(learner.setup.classes)
         self._may_flip = self.settings.flip and -1 not in twins
         # A mirrored map still tells a left door from a right one, so it would contradict its swapped labels.
         self._may_mirror_maps = self._may_flip and learner.mirrors_maps and twins == sorted(twins)
         self._lock = threading.Lock()
-        self._extractor: Extractor | None = None
+        self._extractors: dict[tuple[str, ...], Extractor] = {}
 
     @property
     def needs_pixels(self) -> bool:
@@ -125,28 +126,24 @@ class FeatureSource:
         method = [self.store.method, self.precision, self.backbone.patch_stride]
         return {
             name: digest([*method, name, [weight_digest(indexes[id(x)]) for x in self.backbone.weights_behind(name)]])
-            for name in self.stored_names
+            for name in self.all_names
         }
 
     def size_of(self, view: ImageView) -> int:
         """About how many bytes the view's features take."""
         cells = math.prod(math.ceil(side / self.backbone.patch_stride) for side in view.placement.canvas)
-        numbers = [cells if name.startswith("patches") else 2 for name in self.stored_names]
+        numbers = [cells if name.startswith("patches") else 2 for name in self.all_names]
         return sum(2 * self.backbone.width * count + FILE_OVERHEAD for count in numbers)
 
     def is_stored(self, view: ImageView, names: Iterable[str]) -> bool:
         return all(self.store.touch(self.key(view, name)) for name in names)
 
     def features(self, views: list[ImageView], names: list[str]) -> list[Arrays]:
-        found = [self._read(view, names) for view in views]
-        missing = {(view.content, view.placement): view for view, own in zip(views, found, strict=True) if own is None}
-        computed = (
-            dict(zip(missing, parallel.parallel_map(self.compute, missing.values()), strict=True)) if missing else {}
-        )
-        return [
-            own or {name: computed[view.content, view.placement][0][name] for name in names}
-            for view, own in zip(views, found, strict=True)
-        ]
+        found = {view: self._read(view, names) for view in views}
+        if missing := [view for view, features in found.items() if features is None]:
+            computed = parallel.parallel_map(lambda view: self.compute(view, names)[0], missing)
+            found |= dict(zip(missing, computed, strict=True))
+        return [{name: (found[view] or {})[name] for name in names} for view in views]
 
     def _read(self, view: ImageView, names: list[str]) -> Arrays | None:
         features = {}
@@ -156,15 +153,14 @@ class FeatureSource:
             features[name] = values
         return features
 
-    def compute(self, view: ImageView) -> tuple[Arrays, bool]:
-        """All of a view's features, and whether the store had room for them."""
-        features = self.extractor()(view.encoded, view.placement)
-        return features, all(self.store.write(self.key(view, name), features[name]) for name in self.stored_names)
-
-    def extractor(self) -> Extractor:
+    def compute(self, view: ImageView, names: list[str]) -> tuple[Arrays, bool]:
+        """These features and those that training reads, and whether the store had room for them."""
+        wanted = tuple(sorted({*names, *self.names}))
         with self._lock:
-            self._extractor = self._extractor or Extractor(self.backbone, self.stored_names, self.precision)
-            return self._extractor
+            if wanted not in self._extractors:
+                self._extractors[wanted] = Extractor(self.backbone, list(wanted), self.precision)
+        features = self._extractors[wanted](view.encoded, view.placement)
+        return features, all(self.store.write(self.key(view, name), features[name]) for name in wanted)
 
 
 def feature_source(learner: Learner, store: FeatureStore, precision: str) -> FeatureSource | None:

@@ -47,7 +47,7 @@ def features(
     missing = []
     for lazy_view in views:
         view = lazy_view()
-        keys |= {source.key(view, name) for name in source.stored_names}
+        keys |= {source.key(view, name) for name in source.all_names}
         if not source.is_stored(view, source.names):
             missing.append((lazy_view, source.size_of(view)))
     (out / KEYS).write_text("\n".join(sorted(keys)))
@@ -71,8 +71,9 @@ def _views(source: FeatureSource, train: list[shards.Entry], val: list[shards.En
 def _compute(source: FeatureSource, views: list[LazyView], deadline: float, observer: Observer) -> int:
     """Returns how many were stored."""
     done = 0
-    with contextlib.closing(parallel.parallel_map(lambda lazy_view: source.compute(lazy_view())[1], views)) as results:
-        for is_stored in results:
+    outcomes = parallel.parallel_map(lambda lazy_view: source.compute(lazy_view(), source.all_names)[1], views)
+    with contextlib.closing(outcomes):
+        for is_stored in outcomes:
             done += is_stored
             observer.progress(done, len(views), "views")
             if not is_stored or time.monotonic() > deadline:

@@ -156,7 +156,8 @@ class Planner:
             return TUNED_BLOCKS if task == "classification" else 0  # only a classifier has little else to learn
         costs = self._costs(choice)
         remaining = self._seconds - self._features_seconds(choice, views=2)
-        epochs = remaining / (self.data.train * costs.example_seconds(TUNED_BLOCKS))
+        examples = self.data.train * (costs.image_pixels / costs.example_pixels if choice.tile_size else 1)
+        epochs = remaining / (examples * costs.example_seconds(TUNED_BLOCKS))
         return TUNED_BLOCKS if epochs >= MIN_TUNING_EPOCHS[task] else 0
 
     def _affordable_views(self, choice: Choice, blocks: int) -> int:

@@ -62,7 +62,9 @@ class ClassificationLearner(AveragingLearner, CachingLearner):
 
     @property
     def class_weights(self) -> np.ndarray:
-        return class_weights(self.stats.shares, self.setup.train.class_balance)
+        """A user's own loss is taken as it is."""
+        settings = self.setup.train
+        return class_weights(self.stats.shares, 0 if settings.loss else settings.class_balance)
 
     @property
     def needs_updates(self) -> bool:
@@ -202,9 +204,9 @@ class ClassificationLearner(AveragingLearner, CachingLearner):
         elif setup.is_pretrained and setup.train.head_warmup:
             features, labels = self.embed(batches)
             if len(set(labels)) > 1:
-                classes = len(setup.classes)
-                weights = class_weights(np.bincount(labels, minlength=classes) / len(labels), setup.train.class_balance)
-                fitted = shallow.fit("softmax", features, labels, classes, len(labels), setup.seed, weights[labels])
+                # These may be a sample that is more even than the whole split. The weights make up for that too.
+                weights = (self.class_weights * self.stats.shares)[labels] / np.bincount(labels)[labels] * len(labels)
+                fitted = shallow.fit("softmax", features, labels, len(setup.classes), len(labels), setup.seed, weights)
                 head.kernel.assign(fitted["scores.weight"])
                 head.bias.assign(fitted["scores.bias"])
 

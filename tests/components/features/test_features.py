@@ -12,6 +12,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
+from striate.components import tasks
 from striate.components.core import version_files
 from striate.components.core.artifact import read_json
 from striate.components.core.observer import Observer
@@ -66,8 +67,12 @@ class Terminator(Observer):
         pytest.param("instances", 0, marks=pytest.mark.slow),
     ],
 )
-def test_a_cached_run_and_a_resumed_one_with_little_cached_give_the_same_weights(recipe, blocks, job, tmp_path):
+def test_a_cached_run_and_a_resumed_one_with_little_cached_give_the_same_weights(
+    recipe, blocks, job, tmp_path, monkeypatch
+):
     setup, shards, start = job(recipe, f"model.tuned_blocks={blocks}", "augment.views=3")
+    # A tie keeps the last weights. The first might win otherwise, and would be equal whatever training did.
+    monkeypatch.setattr(tasks.learner_type(setup.task), "validation_metrics", lambda *_: {"score": 0.0})
 
     def trained(folder, store, **more):
         (tmp_path / folder).mkdir(exist_ok=True)
@@ -112,6 +117,19 @@ def test_only_new_pixels_and_new_weights_are_computed_again(job, photos, tmp_pat
         values[f"blocks.{block}.ls1.gamma"] = 2 * values[f"blocks.{block}.ls1.gamma"]
         safetensors.numpy.save_file(values, tmp_path / "changed.safetensors", metadata)
         assert counts(tmp_path / "changed.safetensors") == expected
+
+
+def test_features_computed_during_training_are_never_those_of_a_block_that_has_learnt(job, tmp_path):
+    setup, shards, _ = job("classify", "model.tuned_blocks=3")
+    entries = records.entries(shards, "train")
+    learner = build_learner(setup, [entry.summary for entry in entries])
+    source = feature_source(learner, FeatureStore(tmp_path, 1), "float32")
+    view = source.eval_view(entries[0])
+    assert not source.is_stored(view, source.names)
+    learner.backbone.blocks[-1].scale1.assign(np.zeros(64))  # as an update would
+    source.train_examples([(entries[0], 0)])
+    assert source.is_stored(view, source.names)
+    assert not source.is_stored(view, ["embedding"])
 
 
 def test_a_crop_of_a_map_lies_where_its_pixels_and_labels_do(job, tmp_path, monkeypatch):

@@ -205,7 +205,8 @@ def test_the_step_compiles_once_under_xla_in_mixed_precision(
             batch, tf.constant(step, tf.int64), tf.constant(1e-3 / (step + 1)), tf.constant(False)
         )["is_usable"]
     assert train_step.update.experimental_get_tracing_count() == 1
-    assert not np.array_equal(before["c1.weight"], weights.named_weights(learner.model)["c1.weight"])
+    first_kernel = "blocks.0.attn.qkv.weight" if "model.backbone=dinov2_small" in overrides else "c1.weight"
+    assert not np.array_equal(before[first_kernel], weights.named_weights(learner.model)[first_kernel])
 
 
 def test_a_batch_without_a_labelled_pixel_has_zero_loss(learner_for, scenes):
