@@ -119,6 +119,8 @@ def served(model, views):
 
 def measure(settings):
     settings = [*settings, "data.path=data", "train.steps=5", "train.validations=1"]
+    if size := {"classify": 224, "segment": 224, "instances": 320}.get(settings[0]):
+        settings[1:1] = ["model.backbone=mobilenet_v3", f"data.image_size={size}"]
     result = json.loads(timed("run", "run", *settings, "--json"))
     print("    " + ", ".join("{name} {seconds:.1f}".format(**step) for step in result["steps"]))
     model, version = result["onnx"], f"{result['name']}/1"

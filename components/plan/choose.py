@@ -1,4 +1,4 @@
-"""Picks the most accurate network and size that fit the data and the limits. docs/models.md describes the rules."""
+"""Picks the most accurate network and size that fit the data and the limits. docs/choice.md describes the rules."""
 
 import itertools
 import math
@@ -58,13 +58,17 @@ class Planner:
         model = config.model
         usual, *smaller = sizes.ladder(config, self.data)
         is_auto = model.backbone == "auto"
-        if is_auto and config.task in TASK_COSTS and model.weights == "imagenet" and not model.activation:
-            for backbone, size in itertools.product((BASE, SMALL), (sizes.larger(config, self.data), usual)):
-                yield self._sized(backbone, size), (backbone, size) != (SMALL, usual)
-            yield from ((self._sized(SMALL, size), False) for size in smaller)
-        backbone = FAST_BACKBONE if is_auto else model.backbone
-        has_estimates = config.task in TASK_COSTS and (backbone == FAST_BACKBONE or entry_for(backbone).is_transformer)
-        yield from ((self._sized(backbone, size), False) for size in [usual, *smaller * has_estimates])
+        last_resort = FAST_BACKBONE if is_auto else model.backbone
+        transformers = [last_resort] if entry_for(last_resort).is_transformer else []
+        if is_auto and model.weights == "imagenet" and not model.activation:
+            transformers = [BASE, SMALL]
+        if config.task not in TASK_COSTS:
+            transformers, smaller = [], []
+        for backbone, size in itertools.product(transformers, (sizes.larger(config, self.data), usual)):
+            yield self._sized(backbone, size), (backbone, size) != (transformers[-1], usual)
+        yield from ((self._sized(backbone, size), False) for backbone in transformers[-1:] for size in smaller)
+        if last_resort not in transformers:
+            yield from ((self._sized(last_resort, size), False) for size in (usual, *smaller))
 
     def _sized(self, backbone: str, image_size: int) -> Choice:
         return Choice(
@@ -81,24 +85,21 @@ class Planner:
         gate = self.config.gate
         minutes = self.config.train.minutes
         costs = self._costs(choice)
-        if not costs.width:  # the fallback shrinks only if it is clearly too slow
-            is_slow = (
-                gate.max_latency_ms
-                and choice.backbone == FAST_BACKBONE
-                and costs.latency_ms > LATENCY_MARGIN * gate.max_latency_ms
-            )
-            return "gate.max_latency_ms" if is_slow else None
+        if not costs.width:
+            # Only MobileNet has estimates. It goes below its usual size only if it is clearly too slow.
+            margin = LATENCY_MARGIN if choice.image_size > sizes.MIN_DETECTOR_SIZE else 1 / LATENCY_MARGIN
+            limit = gate.max_latency_ms if choice.backbone == FAST_BACKBONE else None
+            return "gate.max_latency_ms" if limit and margin * costs.latency_ms > limit else None
         if gate.max_megabytes and costs.megabytes > gate.max_megabytes:
             return "gate.max_megabytes"
         if gate.max_latency_ms and LATENCY_MARGIN * costs.latency_ms > gate.max_latency_ms:
             return "gate.max_latency_ms"
         if not minutes:
             return "train.minutes" if is_luxury and not self.machine.has_gpu else None
-        seconds = self._features_seconds(choice, views=1)
         if is_luxury:
-            fits = seconds <= LUXURY_SHARE * self._seconds and self._is_worth_caching(choice)
+            fits = costs.features_seconds(views=1) <= LUXURY_SHARE * self._seconds and self._is_worth_caching(choice)
         elif self.config.task == "classification":
-            fits = seconds * min(1, PROBE_IMAGES / self.data.train) <= self._seconds
+            fits = self._first_view_seconds(choice) * min(1, PROBE_IMAGES / self.data.train) <= self._seconds
         else:
             uncached_examples = self._seconds / costs.example_seconds(0, is_cached=False)
             fits = self._is_worth_caching(choice) or uncached_examples >= MIN_UNCACHED_EXAMPLES
@@ -124,16 +125,15 @@ class Planner:
         if self.config.task == "semantic" and self._costs(choice).view_gigabytes > disk_budget(self.config):
             return False
         if self.config.train.minutes:
-            return self._features_seconds(choice, views=1) <= FIRST_VIEW_SHARE * self._seconds
+            return self._first_view_seconds(choice) <= FIRST_VIEW_SHARE * self._seconds
         return self._examples >= self.data.train
 
-    def _features_seconds(self, choice: Choice, views: int) -> float:
-        """Without what is cached."""
-        costs = self._costs(choice)
-        seconds = costs.features_seconds(views)
+    def _first_view_seconds(self, choice: Choice) -> float:
+        """Without what is cached. That can keep a network affordable, but buys nothing more, or choices would creep."""
+        seconds = self._costs(choice).features_seconds(views=1)
         cached = self.cached
-        if cached and self._sized(cached.choice.backbone, cached.choice.image_size) == choice and cached.choice.views:
-            seconds -= (1 - cached.new_share) * costs.features_seconds(min(views, cached.choice.views))
+        if cached and cached.choice.views and self._sized(cached.choice.backbone, cached.choice.image_size) == choice:
+            return cached.new_share * seconds
         return seconds
 
     def _with_training(self, choice: Choice) -> Choice:
@@ -155,7 +155,7 @@ class Planner:
         if not self.config.train.minutes:
             return TUNED_BLOCKS if task == "classification" else 0  # only a classifier has little else to learn
         costs = self._costs(choice)
-        remaining = self._seconds - self._features_seconds(choice, views=2)
+        remaining = self._seconds - costs.features_seconds(views=2)
         examples = self.data.train * (costs.image_pixels / costs.example_pixels if choice.tile_size else 1)
         epochs = remaining / (examples * costs.example_seconds(TUNED_BLOCKS))
         return TUNED_BLOCKS if epochs >= MIN_TUNING_EPOCHS[task] else 0
@@ -173,7 +173,7 @@ class Planner:
         fitting = [
             views
             for views in range(2, MAX_VIEWS + 1)
-            if self._features_seconds(choice, views) <= VIEWS_SHARE * seconds
+            if costs.features_seconds(views) <= VIEWS_SHARE * seconds
             and views * costs.view_gigabytes <= disk_budget(self.config)
         ]
         return max(fitting, default=1)

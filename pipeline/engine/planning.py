@@ -16,14 +16,8 @@ from striate.pipeline.store.workspace import Workspace
 # The settings that a choice depends on.
 DECIDING = (
     *("task", "data.image_size", "augment.views", "export.flip", "export.crops"),
-    *(
-        "model.backbone",
-        "model.activation",
-        "model.head",
-        "model.frozen_stages",
-        "model.tuned_blocks",
-        "model.tile_size",
-    ),
+    *("model.backbone", "model.activation", "model.head", "model.frozen_stages"),
+    *("model.tuned_blocks", "model.tile_size"),
     *("train.minutes", "train.epochs", "train.steps", "train.min_steps", "train.batch_size", "train.precision"),
     *("gate.max_latency_ms", "gate.max_megabytes"),
 )
@@ -58,8 +52,8 @@ class Plans:
         """The last plan, unless the settings or the data have changed enough to call for another."""
         machine = Machine.here()
         settings = dotted(config.model_dump(mode="json"))
-        # More or fewer cores, as on a shared cluster, are no reason to change the model.
         weights = config.model.weights if config.model.weights in ("imagenet", "none") else "given"
+        # More or fewer cores, as on a shared cluster, are no reason to change the model.
         question = digest([[settings[key] for key in DECIDING], weights, disk_budget(config), machine.has_gpu])
         last = self.last
         fingerprint = data.result.fingerprint

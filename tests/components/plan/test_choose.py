@@ -107,3 +107,10 @@ def test_a_segmenter_caches_nothing_if_most_of_it_would_never_be_read_or_could_n
     ):
         assert (choice.backbone, choice.views) == ("dinov2_small", 0)
     assert chosen("segment", "features.max_gigabytes=0") == chosen("segment")
+
+
+@pytest.mark.parametrize("recipe", ["classify", "segment", "instances"])
+def test_with_the_same_limits_neither_a_full_cache_nor_a_warm_start_changes_the_choice(recipe):
+    first = chosen(recipe, "train.minutes=5")
+    assert chosen(recipe, "train.minutes=5", cached=Cached(first, new_share=0)) == first
+    assert chosen(recipe, "train.minutes=5", f"model.backbone={first.backbone}", "model.weights=a/1") == first
