@@ -213,8 +213,8 @@ class ClassificationLearner(AveragingLearner, CachingLearner):
     def before_updates(self) -> None:
         """Softens a new head on a transformer that is to be tuned.
 
-        A solved head has large weights on features that hardly vary. The first updates move those, and on images that
-        all look alike the accuracy then halves, and takes a third of the run to recover.
+        A solved head has large weights on features that hardly vary. Where images all look alike, the first updates
+        move those features enough to throw the logits far off.
         """
         if self._tunes_transformer and self.setup.model.weights == "imagenet":
             for weight in self.model.logits.weights:
