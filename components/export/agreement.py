@@ -16,6 +16,7 @@ from striate.components.data.labels import Labels
 from striate.components.evaluate import measure
 from striate.components.tasks.evaluator import Evaluator, Row
 
+LOSS_PER_DISAGREEMENT = 0.5  # of the main metric; some changed answers turn from wrong to right
 CROP_PARTS = 10  # a training image loses one part in this many of its width and of its height
 
 
@@ -24,9 +25,12 @@ class Comparison:
     metric: str
     images: int
     disagreement: float  # the share of answers that change
-    expected_loss: float  # of the main metric, from that share
     change: float  # of the main metric, on the validation images
     gains: np.ndarray  # its bootstrap, with better as positive
+
+    @property
+    def expected_loss(self) -> float:
+        return LOSS_PER_DISAGREEMENT * self.disagreement
 
     def best_change(self, confidence: float) -> float:
         """The validation images show with this confidence that the gain is no higher."""
@@ -57,8 +61,7 @@ def compare(
     # A model is surer of images that it has learnt from, so those must not dilute what the others show.
     disagreement = float(max(np.mean(held_out), np.mean(overall)))
     change, changes = measure.paired_change(exact, after, before, labels)
-    loss = exact.loss_per_disagreement * disagreement
-    return Comparison(exact.main_metric, len(overall), disagreement, loss, change, exact.direction * changes)
+    return Comparison(exact.main_metric, len(overall), disagreement, change, exact.direction * changes)
 
 
 def _cropped(photo: Photo) -> Photo:

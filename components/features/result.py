@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-from striate.components.core.artifact import Artifact
 from striate.components.core.step_result import StepResult
 
 KEYS = "keys.txt"  # the store's files that the run reads, which `striate gc` keeps
@@ -20,6 +19,3 @@ class FeaturesResult(StepResult):
     def sentence(self) -> str:
         postponed = f" Training computes the other {self.postponed} as it goes." if self.postponed else ""
         return f"Computed the features of {self.computed} views, and found {self.reused} in the cache.{postponed}"
-
-
-FeaturesArtifact = Artifact[FeaturesResult]

@@ -36,8 +36,6 @@ class Evaluator(abc.ABC, Generic[TaskLabels]):
     metric_names: ClassVar[tuple[str, ...]]
     lower_is_better: ClassVar[tuple[str, ...]] = ()
     class_metric: ClassVar[str]  # what `gate.class_floors` bounds
-    # How much of the main metric a unit of `disagreement` may cost. Some changed answers turn from wrong to right.
-    loss_per_disagreement: ClassVar[float] = 0.5
 
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor

@@ -218,9 +218,9 @@ class CachingLearner(Learner):
     def train_placement(self, summary: Any, zoom: np.ndarray) -> Placement:
         """A record's image, zoomed along each axis, on a canvas from which training examples can be cropped."""
 
-    @abc.abstractmethod
     def eval_placement(self, summary: Any) -> Placement:
-        """Where `eval_transform` puts a record's image."""
+        """Where `eval_transform` puts a record's image: by default as for training, without a zoom."""
+        return self.train_placement(summary, np.ones(2))
 
     def train_view(self, record: Tensors, scale: tf.Tensor, seed: tf.Tensor) -> augment.View:
         """The view that the record's features are of, if it has any, or else a random one around `scale`."""

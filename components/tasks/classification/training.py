@@ -112,9 +112,6 @@ class ClassificationLearner(AveragingLearner, CachingLearner):
     def train_placement(self, summary: Any, zoom: np.ndarray) -> Placement:
         return Placement(self.canvas, whole_pixels(zoom * self.canvas))
 
-    def eval_placement(self, summary: Any) -> Placement:
-        return Placement(self.canvas, self.canvas)
-
     def train_transform(self, record: Tensors, seed: tf.Tensor) -> Tensors:
         settings = self.setup.augment
         size = augment.size_of(record["image"])

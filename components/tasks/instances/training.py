@@ -108,9 +108,6 @@ class InstancesLearner(CachingLearner):
         extent = self._extent(np.array(summary["size"], np.float32))
         return Placement(self.stats.canvas, whole_pixels(zoom * np.asarray(extent)))
 
-    def eval_placement(self, summary: Any) -> Placement:
-        return self.train_placement(summary, np.ones(2))
-
     def train_transform(self, record: Tensors, seed: tf.Tensor) -> Tensors:
         settings = self.setup.augment
         size = augment.size_of(record["image"])
