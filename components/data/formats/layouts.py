@@ -98,3 +98,13 @@ def _labels(examples: list[Example]) -> dict[str, object]:
         elif objects := example.target["objects"]:
             labels[example.path] = sorted(str(obj["label"]) for obj in objects)
     return labels
+
+
+def single_label(labels: list[str], source: str) -> str | None:
+    """An image's class, from its tags or choices."""
+    if len(set(labels)) > 1:
+        raise InputError(
+            f"{source} has several classes: {', '.join(sorted(set(labels)))}.",
+            "Use the recipe `multilabel`, or give each image one class.",
+        )
+    return labels[0] if labels else None

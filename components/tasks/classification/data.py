@@ -126,12 +126,10 @@ def _refuse_lists_of_classes(examples: list[Example], chosen: set[str | None], l
     if len(lists) > 1:
         raise InputError(
             f"The data is multi-label: {some(map(repr, lists))} each list several of its classes.",
-            "Multi-label classification is not supported. To make each list one class, name it with data.rename.",
+            "Use the recipe `multilabel`. To make each list one class, name it with data.rename.",
         )
     for name in lists:
-        message = (
-            f"{name!r} is read as one class, but lists several. If the data is multi-label, that is not supported."
-        )
+        message = f"{name!r} is read as one class, but lists several. If the data is multi-label, use `multilabel`."
         log.report("multi_label", message, [example.path for example in examples if example.target == name])
 
 

@@ -34,13 +34,3 @@ def _label_of(example: Example) -> object:
     if not isinstance(example.target, dict):
         return example.target
     return sorted(str([obj["label"], obj.get("box")]) for obj in example.target["objects"])
-
-
-def single_label(labels: list[str], source: str) -> str | None:
-    """An image's class, from its tags or choices."""
-    if len(set(labels)) > 1:
-        raise InputError(
-            f"{source} has several classes: {', '.join(sorted(set(labels)))}.",
-            "Multi-label classification is not supported. Give each image one class.",
-        )
-    return labels[0] if labels else None

@@ -11,6 +11,7 @@ import numpy as np
 
 from striate.components.core.files import some
 from striate.components.data.dataset import Example
+from striate.components.data.formats import layouts
 from striate.components.data.formats.image_finder import ImageFinder
 from striate.components.data.formats.layouts import WrongTask
 from striate.components.data.formats.objects import annotation_files, shapes
@@ -49,10 +50,15 @@ def read_objects(place: Place) -> list[Example]:
 
 
 def read_classes(place: Place) -> list[Example]:
-    def target(image: Element, origin: str) -> str | None:
-        return annotation_files.single_label([tag.get("label", "").strip() for tag in image.findall("tag")], origin)
+    return _read(place, lambda image, origin: layouts.single_label(_tags(image), origin))
 
-    return _read(place, target)
+
+def read_tags(place: Place) -> list[Example]:
+    return _read(place, lambda image, _: _tags(image))
+
+
+def _tags(image: Element) -> list[str]:
+    return sorted(tag.get("label", "").strip() for tag in image.findall("tag"))
 
 
 def _read(place: Place, target_of: Callable[[Element, str], Any]) -> list[Example]:
@@ -72,10 +78,12 @@ def _read(place: Place, target_of: Callable[[Element, str], Any]) -> list[Exampl
                     f"{path}: the image {image.get('name')} has a malformed shape ({type(error).__name__}: {error}).",
                     "Export it again from CVAT.",
                 ) from None
-            if target:
+            if target is not None:
                 subset = image.get("subset", "")
                 examples.append(Example({}, target, split_named(subset) or own_split, extra={"source": str(path)}))
                 names.append(f"{subset}/{image.get('name')}".lstrip("/") if subset else image.attrib["name"])
+        if not any(example.target for example in examples):
+            continue
         splits = [example.split for example in examples]
         for example, image_path in zip(examples, finder.find(names, path, splits), strict=True):
             example.files["image"] = image_path

@@ -9,6 +9,7 @@ import numpy as np
 
 from striate.components.core.files import is_image
 from striate.components.data.dataset import Example
+from striate.components.data.formats import layouts
 from striate.components.data.formats.image_finder import ImageFinder
 from striate.components.data.formats.objects import annotation_files, shapes
 from striate.components.data.formats.place import Place
@@ -44,12 +45,16 @@ def read_objects(place: Place) -> list[Example]:
 
 
 def read_classes(place: Place) -> list[Example]:
-    def target(results: list[Result], origin: str) -> str | None:
-        whole_image = [result["value"] for result in results if "value" in result and "original_width" not in result]
-        choices = [choice.strip() for value in whole_image for choice in value.get("choices", [])]
-        return annotation_files.single_label(choices, origin)
+    return _read(place, lambda results, origin: layouts.single_label(_choices(results), origin))
 
-    return _read(place, target)
+
+def read_tags(place: Place) -> list[Example]:
+    return _read(place, lambda results, _: _choices(results))
+
+
+def _choices(results: list[Result]) -> list[str]:
+    whole_image = [result["value"] for result in results if "value" in result and "original_width" not in result]
+    return sorted(choice.strip() for value in whole_image for choice in value.get("choices", []))
 
 
 def _read(place: Place, target_of: Callable[[list[Result], str], Any]) -> list[Example]:
@@ -72,11 +77,12 @@ def _read(place: Place, target_of: Callable[[list[Result], str], Any]) -> list[E
             ) from None
         if any(targets):
             pairs = list(zip(finder.find(names, path, [split] * len(names)), targets, strict=True))
-            place.log.leave_out("unlabelled", f"tasks of {path} that have no label", [x for x, y in pairs if not y])
+            unlabelled = [image for image, target in pairs if target is None]
+            place.log.leave_out("unlabelled", f"tasks of {path} that have no label", unlabelled)
             by_file[path] = [
                 Example({"image": image}, target, split, extra={"source": str(path)})
                 for image, target in pairs
-                if target
+                if target is not None
             ]
     return annotation_files.merge_files(by_file, place.log)
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from striate.components.data import images, segmentation
 from striate.components.data.dataset import Example
-from striate.components.data.formats import pairing
-from striate.components.data.formats.objects import annotation_files, shapes
+from striate.components.data.formats import layouts, pairing
+from striate.components.data.formats.objects import shapes
 from striate.components.data.formats.place import Place
 from striate.configs.errors import InputError
 
@@ -47,14 +47,20 @@ def read_objects(place: Place) -> list[Example]:
 
 
 def read_classes(place: Place) -> list[Example]:
+    examples = [example for example in read_tags(place) if example.target]
+    for example in examples:
+        example.target = layouts.single_label(example.target, example.extra["source"])
+    return examples
+
+
+def read_tags(place: Place) -> list[Example]:
     examples = []
     for image, path in _paired(place).items():
         flags = place.documents[path].get("flags")
-        chosen = [name.strip() for name, is_set in flags.items() if is_set] if isinstance(flags, dict) else []
-        label = annotation_files.single_label([name for name in chosen if name not in SPECIAL_LABELS], str(path))
-        if label:
-            examples.append(Example({"image": image}, label, place.split_of(image)))
-    return examples
+        chosen = {name.strip() for name, is_set in flags.items() if is_set} if isinstance(flags, dict) else set()
+        if (tags := sorted(chosen.difference(SPECIAL_LABELS))) or "__ignore__" not in chosen:
+            examples.append(Example({"image": image}, tags, place.split_of(image), extra={"source": str(path)}))
+    return examples if any(example.target for example in examples) else []
 
 
 def _paired(place: Place) -> dict[str, Path]:
