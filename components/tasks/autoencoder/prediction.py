@@ -8,7 +8,6 @@ from PIL import Image
 from striate.components.data import images
 from striate.components.inference.model_file import ModelFile
 from striate.components.report import drawing
-from striate.components.tasks.autoencoder import AutoencoderLabels
 from striate.components.tasks.predictor import Description, Prediction, Predictor
 
 
@@ -17,7 +16,6 @@ class AutoencoderPredictor(Predictor):
 
     def __init__(self, model: ModelFile) -> None:
         super().__init__(model)
-        self.labels = model.labels_as(AutoencoderLabels)
         self.threshold = float(model.metadata.get("anomaly_threshold", 1))
 
     def network_size(self, size: images.Size) -> images.Size:
