@@ -16,7 +16,7 @@ from striate.configs.section import (
     Strength,
     setting,
 )
-from striate.configs.tasks import TASKS, tasks_reading
+from striate.configs.tasks import TASKS, Unit, tasks_reading
 
 LENGTH_KEYS = ("epochs", "steps", "minutes", "min_steps")
 
@@ -213,6 +213,10 @@ class Config(Section):
     export: Export = Export()
     gate: Gate = Gate()
     tracking: Tracking = Tracking()
+
+    @property
+    def unit(self) -> Unit | None:
+        return TASKS[self.task].unit
 
     @model_validator(mode="after")
     def _fits_the_task(self) -> Self:

@@ -1,6 +1,10 @@
 """The task table. It lies here because the schema needs it; each task's code is in components/tasks/NAME/."""
 
 from dataclasses import dataclass, field
+from typing import Literal
+
+# What the network gives an answer for. The planner's sizes and costs follow from it.
+Unit = Literal["image", "patch", "pixel", "object"]
 
 
 @dataclass(frozen=True)
@@ -13,6 +17,7 @@ class Task:
     has_classes: bool = True  # whether the labels have user-named classes
     needs_pyramid: bool = True  # rather than one embedding
     has_baselines: bool = False
+    unit: Unit | None = None  # None if the recipe names its own network
 
     @property
     def views(self) -> list[str]:
@@ -37,6 +42,7 @@ TASKS = {
         ),
         needs_pyramid=False,
         has_baselines=True,
+        unit="image",
     ),
     "autoencoder": Task(recipe="autoencode", settings=("model.code_size",), has_classes=False),
     "semantic": Task(
@@ -46,6 +52,7 @@ TASKS = {
             *("augment.rotation", "model.decoder", "model.output_stride", "model.dropout"),
             *("train.loss", "train.class_balance", "train.dice", "export.flip"),
         ),
+        unit="pixel",
     ),
     "instances": Task(
         recipe="instances",
@@ -59,6 +66,7 @@ TASKS = {
             "model.dropout",
             "train.class_balance",
         ),
+        unit="object",
     ),
     "stereo": Task(
         recipe="stereo",
@@ -66,6 +74,17 @@ TASKS = {
         inputs={"left": "image", "right": "right"},
         has_classes=False,
     ),
+    "multilabel": Task(
+        recipe="multilabel",
+        settings=(
+            *("data.path_column", "data.label_column", "data.group_column", "data.box_format"),
+            *("augment.rotation", "augment.mixup", "model.dropout"),
+            *("train.loss", "train.label_smoothing", "train.head_warmup", "export.flip", "export.crops"),
+        ),
+        needs_pyramid=False,
+        unit="image",
+    ),
+    "anomaly": Task(recipe="anomaly", settings=(), has_classes=False, unit="patch"),
 }
 
 

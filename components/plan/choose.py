@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from striate.components.core.hardware import Machine
 from striate.components.plan import sizes
 from striate.components.plan.choice import Choice
-from striate.components.plan.costs import START_SECONDS, TASK_COSTS, Costs
+from striate.components.plan.costs import START_SECONDS, Costs
 from striate.components.plan.survey import Survey
 from striate.configs.schema import Config, Features
 from striate.models.backbones import DEPTH, FAST_BACKBONE, entry_for
@@ -24,7 +24,7 @@ FIRST_VIEW_SHARE = 0.6
 VIEWS_SHARE = 0.3
 LUXURY_SHARE = 0.15
 MIN_UNCACHED_EXAMPLES = 1500  # a dense head that sees fewer is better off on a faster network
-MIN_TUNING_EPOCHS = {"classification": 3, "semantic": 100, "instances": 30}  # that make tuning worth its cost
+MIN_TUNING_EPOCHS = {"image": 3, "pixel": 100, "object": 30}  # that make tuning worth its cost
 LATENCY_MARGIN = 1.3  # an estimate may be off by this factor, either way
 
 
@@ -61,8 +61,8 @@ class Planner:
         last_resort = FAST_BACKBONE if is_auto else model.backbone
         transformers = [last_resort] if entry_for(last_resort).is_transformer else []
         if is_auto and model.weights == "imagenet" and not model.activation:
-            transformers = [BASE, SMALL]
-        if config.task not in TASK_COSTS:
+            transformers = [SMALL] if config.unit == "patch" else [BASE, SMALL]
+        if config.unit is None:
             transformers, smaller = [], []
         for backbone, size in itertools.product(transformers, (sizes.larger(config, self.data), usual)):
             yield self._sized(backbone, size), (backbone, size) != (transformers[-1], usual)
@@ -80,7 +80,7 @@ class Planner:
 
     def _obstacle(self, choice: Choice, is_luxury: bool) -> str | None:
         """The setting that rules a candidate out."""
-        if self.config.task not in TASK_COSTS:
+        if self.config.unit is None:
             return None
         gate = self.config.gate
         minutes = self.config.train.minutes
@@ -96,9 +96,11 @@ class Planner:
             return "gate.max_latency_ms"
         if not minutes:
             return "train.minutes" if is_luxury and not self.machine.has_gpu else None
+        if self.config.unit == "patch":  # it remembers fewer images instead
+            return None
         if is_luxury:
             fits = costs.features_seconds(views=1) <= LUXURY_SHARE * self._seconds and self._is_worth_caching(choice)
-        elif self.config.task == "classification":
+        elif self.config.unit == "image":
             fits = self._first_view_seconds(choice) * min(1, PROBE_IMAGES / self.data.train) <= self._seconds
         else:
             uncached_examples = self._seconds / costs.example_seconds(0, is_cached=False)
@@ -120,9 +122,9 @@ class Planner:
 
     def _is_worth_caching(self, choice: Choice) -> bool:
         """A segmenter's crop that is missing from the cache costs the features of its whole image."""
-        if self.config.task == "classification":
+        if self.config.unit == "image":
             return True
-        if self.config.task == "semantic" and self._costs(choice).view_gigabytes > disk_budget(self.config):
+        if self.config.unit == "pixel" and self._costs(choice).view_gigabytes > disk_budget(self.config):
             return False
         if self.config.train.minutes:
             return self._first_view_seconds(choice) <= FIRST_VIEW_SHARE * self._seconds
@@ -141,7 +143,7 @@ class Planner:
         config = self.config
         if not entry_for(choice.backbone).is_transformer or config.model.weights == "none":
             return choice
-        is_frozen = config.model.frozen_stages == 5 or config.model.head != "trained"
+        is_frozen = config.model.frozen_stages == 5 or config.model.head != "trained" or config.unit == "patch"
         blocks: int | None = 0 if is_frozen else config.model.tuned_blocks
         if blocks is None:
             blocks = DEPTH if self.machine.has_gpu else self._affordable_blocks(choice)
@@ -149,22 +151,22 @@ class Planner:
         return choice.model_copy(update={"tuned_blocks": blocks, "views": None if blocks == DEPTH else views})
 
     def _affordable_blocks(self, choice: Choice) -> int:
-        task = self.config.task
-        if task not in TASK_COSTS:
+        unit = self.config.unit
+        if unit is None:
             return 0
         if not self.config.train.minutes:
-            return TUNED_BLOCKS if task == "classification" else 0  # only a classifier has little else to learn
+            return TUNED_BLOCKS if unit == "image" else 0  # only a classifier has little else to learn
         costs = self._costs(choice)
         remaining = self._seconds - costs.features_seconds(views=2)
         examples = self.data.train * (costs.image_pixels / costs.example_pixels if choice.tile_size else 1)
         epochs = remaining / (examples * costs.example_seconds(TUNED_BLOCKS))
-        return TUNED_BLOCKS if epochs >= MIN_TUNING_EPOCHS[task] else 0
+        return TUNED_BLOCKS if epochs >= MIN_TUNING_EPOCHS[unit] else 0
 
     def _affordable_views(self, choice: Choice, blocks: int) -> int:
-        task = self.config.task
-        if task not in TASK_COSTS or not self._is_worth_caching(choice):
+        unit = self.config.unit
+        if unit in (None, "patch") or not self._is_worth_caching(choice):
             return 0
-        if task == "classification" and not blocks:
+        if unit == "image" and not blocks:
             return 1
         costs = self._costs(choice)
         seconds = self._seconds

@@ -12,6 +12,7 @@ from striate.components.core.hardware import Machine
 from striate.components.plan.choice import Choice
 from striate.components.plan.survey import Survey
 from striate.configs.schema import Config
+from striate.configs.tasks import Unit
 from striate.models.backbones import DEPTH, entry_for
 
 TRANSFORMER_FLOPS = 5.3e11  # a second, in TensorFlow
@@ -32,12 +33,14 @@ class TaskCosts:
     head_ms: float  # to run that in the exported file
     mobilenet_ms: float  # to run the whole file, on MobileNetV3
     head_megabytes: float  # in all, and not by the pixel
+    depth: int = DEPTH  # the transformer's blocks that are run
 
 
-TASK_COSTS = {
-    "classification": TaskCosts(head_seconds=0.02, head_ms=20, mobilenet_ms=50, head_megabytes=2.5),
-    "semantic": TaskCosts(head_seconds=0.13, head_ms=80, mobilenet_ms=90, head_megabytes=4),
-    "instances": TaskCosts(head_seconds=0.17, head_ms=200, mobilenet_ms=230, head_megabytes=8),
+TASK_COSTS: dict[Unit | None, TaskCosts] = {
+    "image": TaskCosts(head_seconds=0.02, head_ms=20, mobilenet_ms=50, head_megabytes=2.5),
+    "patch": TaskCosts(head_seconds=0, head_ms=100, mobilenet_ms=130, head_megabytes=14, depth=8),
+    "pixel": TaskCosts(head_seconds=0.13, head_ms=80, mobilenet_ms=90, head_megabytes=4),
+    "object": TaskCosts(head_seconds=0.17, head_ms=200, mobilenet_ms=230, head_megabytes=8),
 }
 
 
@@ -50,7 +53,7 @@ class Costs:
 
     @property
     def task(self) -> TaskCosts:
-        return TASK_COSTS[self.config.task]
+        return TASK_COSTS[self.config.unit]
 
     @cached_property
     def speed(self) -> float:
@@ -65,15 +68,15 @@ class Costs:
         """What the network sees of a typical image."""
         side = self.choice.image_size
         height, width = self.data.size
-        if self.config.task == "classification":
+        if self.config.unit in ("image", "patch"):
             return side**2
-        if self.config.task == "semantic":  # `image_size` is only the training crop's
+        if self.config.unit == "pixel":  # `image_size` is only the training crop's
             return math.ceil(height / 32) * math.ceil(width / 32) * 32**2
         return side**2 * min(height, width) / max(height, width) * (TILE_OVERHEAD if self.choice.tile_size else 1)
 
     @property
     def example_pixels(self) -> float:
-        if self.config.task == "semantic":
+        if self.config.unit == "pixel":
             return min(self.choice.image_size**2, self.image_pixels)
         return self.choice.tile_size**2 or self.image_pixels
 
@@ -83,11 +86,11 @@ class Costs:
         return entry_for(self.choice.backbone).arguments.get("width", 0)
 
     def _tokens(self, pixels: float) -> float:
-        return pixels / (CLASSIFIER_PATCH if self.config.task == "classification" else DENSE_PATCH) ** 2
+        return pixels / (CLASSIFIER_PATCH if self.config.unit == "image" else DENSE_PATCH) ** 2
 
     def _flops(self, pixels: float) -> float:
         tokens = self._tokens(pixels)
-        return DEPTH * tokens * self.width * (24 * self.width + 4 * min(tokens, WINDOW_TOKENS))
+        return self.task.depth * tokens * self.width * (24 * self.width + 4 * min(tokens, WINDOW_TOKENS))
 
     def features_seconds(self, views: int) -> float:
         count = views * self.data.train + min(self.data.val, self.config.train.val_examples)
@@ -96,7 +99,7 @@ class Costs:
     @property
     def view_gigabytes(self) -> float:
         """One view of every training image, with the tokens that tuning the last blocks starts from."""
-        maps = 1 if self.config.task == "classification" else 3
+        maps = 1 if self.config.unit == "image" else 3
         return self.data.train * maps * 2 * self.width * self._tokens(self.image_pixels) / 1e9
 
     def example_seconds(self, tuned_blocks: int, is_cached: bool = True) -> float:
@@ -116,4 +119,4 @@ class Costs:
     @property
     def megabytes(self) -> float:
         """A transformer's, in float32."""
-        return 4 * DEPTH * 12 * self.width**2 / 1e6 + self.task.head_megabytes * self.width / 384
+        return 4 * self.task.depth * 12 * self.width**2 / 1e6 + self.task.head_megabytes * self.width / 384

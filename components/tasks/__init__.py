@@ -4,22 +4,25 @@ A task's folder has a module for each interface, because they run in different p
 
     __init__.py     LABELS     its `Labels`
     data.py         READER     a `Reader`, for ingest and the Beam workers
-    training.py     LEARNER    a `Learner`, for training and export; the only one that imports TensorFlow
+    training.py     LEARNER    a `Learner`, for training and export; it may import TensorFlow, as an audit may
     prediction.py   PREDICTOR  a `Predictor`, for `predict` and `serve`
     evaluation.py   EVALUATOR  an `Evaluator`, for the evaluate step, the gate and `compare`
+    audit.py        AUDIT      optional: finds faults in the data with the task's own network, for `check`
 """
 
-import importlib
+import importlib.util
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
+    from striate.components.data.dataset import Finding
     from striate.components.data.labels import Labels
     from striate.components.tasks.evaluator import Evaluator
     from striate.components.tasks.learner import Learner
     from striate.components.tasks.predictor import Predictor
     from striate.components.tasks.reader import Reader
 
-Part = Literal["data", "training", "prediction", "evaluation"]
+Part = Literal["data", "training", "prediction", "evaluation", "audit"]
 
 
 def module_name(task: str, part: Part) -> str:
@@ -44,3 +47,9 @@ def predictor_type(task: str) -> type["Predictor"]:
 
 def evaluator_type(task: str) -> type["Evaluator[Any]"]:
     return importlib.import_module(module_name(task, "evaluation")).EVALUATOR
+
+
+def audit_for(task: str) -> "Callable[..., list[Finding]] | None":
+    """It takes a learner with a pretrained backbone, each example with its record, and an observer."""
+    name = module_name(task, "audit")
+    return importlib.import_module(name).AUDIT if importlib.util.find_spec(name) else None

@@ -34,7 +34,7 @@ class Devices:
 
     @property
     def policy(self) -> str:
-        return "float32" if self.precision == "float32" else f"mixed_{self.precision}"
+        return policy_for(self.precision)
 
     def describe(self) -> str:
         devices = f"{self.replicas} x {'GPU' if self.on_gpu else 'CPU'}"
@@ -85,3 +85,8 @@ def precision(settings: Train, backbone: str) -> str:
         oldest = min(tf.config.experimental.get_device_details(gpu).get("compute_capability", (0, 0)) for gpu in gpus)
         return "bfloat16" if oldest >= (8, 0) else "float16" if oldest >= (7, 0) else "float32"
     return "bfloat16" if hardware.has_bfloat16() and entry_for(backbone).cpu_bfloat16 else "float32"
+
+
+def policy_for(precision: str) -> str:
+    """Keras's name for computing in this precision with float32 weights."""
+    return "float32" if precision == "float32" else f"mixed_{precision}"

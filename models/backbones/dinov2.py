@@ -6,7 +6,7 @@ the finer levels.
 B batch, h w rows and columns of patches, D width.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import keras
@@ -107,14 +107,19 @@ class Dinov2(StagedBackbone):
     def early_map(self, pixels: tf.Tensor, level: int) -> tf.Tensor:
         return super().call(pixels)[level]
 
+    def patch_maps(self, pixels: tf.Tensor, depths: Sequence[int]) -> list[tf.Tensor]:
+        """The normalised patch tokens after each of these numbers of blocks. No later block is run."""
+        features = self._run_blocks(self._embed_patches(pixels), depths)
+        return [self.norm(features[f"patches{depth}"]) for depth in depths]
+
     def _embed_patches(self, pixels: tf.Tensor) -> Features:
         x = tf.cast(pad_to_multiple(self.standardise(pixels), self.patch_stride), self.compute_dtype)
         return dict(zip(("class0", "patches0"), self.stem(x), strict=True))
 
-    def _run_blocks(self, features: Features) -> Features:
+    def _run_blocks(self, features: Features, taps: Sequence[int] = TAPS) -> Features:
         """Adds the tokens at each tap that `features` lack."""
         features = dict(features)
-        for start, end in zip((0, *TAPS), TAPS, strict=False):
+        for start, end in zip((0, *taps), taps, strict=False):
             if f"class{start}" in features:
                 features[f"class{end}"], features[f"patches{end}"] = _attend_in_windows(
                     self.blocks[start:end],

@@ -106,10 +106,25 @@ def _from_embeddings(run: Run, data: IngestArtifact, records: PreprocessArtifact
             from striate.components.analysis.features import embed_records
 
             embeddings = embed_records([entries[x.id] for x in examples], FAST_BACKBONE, side, run.console)
+            issues = _from_audit(run, records, [(example, entries[example.id]) for example in examples])
         except StriateError as error:  # the weights cannot be downloaded
             return [Finding("skipped", f"Labels and scenes were not compared. {error}")]
-    issues = tasks.reader_for(run.config.task).find_label_issues(examples, embeddings)
+    issues += tasks.reader_for(run.config.task).find_label_issues(examples, embeddings)
     return open_findings(issues + second_shots.find(examples, embeddings, run.findings), data.result.reviewed)
+
+
+def _from_audit(run: Run, records: PreprocessArtifact, examples: list[tuple[Example, shards.Entry]]) -> list[Finding]:
+    from striate.components.train import build, devices, weights
+
+    config = run.steps.config
+    if not (audit := tasks.audit_for(config.task)):
+        return []
+    setup = build.setup_for(config, records.result)
+    policy = devices.policy_for(devices.precision(config.train, config.model.backbone))
+    learner = build.build_learner(setup, [entry.summary for _, entry in examples], policy)
+    if published := weights.published_file(config.model.backbone):
+        weights.load(learner, published)
+    return audit(learner, examples, run.console)
 
 
 def _class_counts(examples: list[Example], task: str, labels: Labels) -> dict[str, dict[str, int]]:

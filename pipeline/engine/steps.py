@@ -153,7 +153,7 @@ class Steps:
         config = self.config
         # Workers compute their own shares as they go. Their strategy must also exist before TensorFlow runs anything.
         is_wanted = entry_for(config.model.backbone).is_transformer and not self.context.coordinator
-        if not is_wanted or config.model.weights == "none":
+        if not is_wanted or config.model.weights == "none" or config.augment.views == 0:
             return NO_FEATURES
         modules = ["striate.components.features.step", *self._network_modules()]
         keys = ["model", "augment", "features", "train.precision", "train.minutes", "train.val_examples"]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from striate.components.core import parallel
 from striate.components.data import images
 from striate.components.data.dataset import Example
 from striate.components.report import drawing
@@ -14,12 +15,14 @@ from striate.components.report.page import Section, image_uri
 from striate.components.tasks.anomaly import FALSE_ALARMS, NORMAL, AnomalyLabels, detection, synthetic
 from striate.components.tasks.anomaly.data import defect_mask
 from striate.components.tasks.anomaly.prediction import AnomalyPredictor
+from striate.components.tasks.anomaly.threshold import is_too_low, threshold_for
 from striate.components.tasks.evaluator import Row, Scores
 from striate.components.tasks.predictor import Prediction
 from striate.components.tasks.ranking import Ranking
 
 BINS_PER_DOUBLING = 100  # of a pixel's score. Rows keep histograms, which give the pixel AUROC to about 1e-4.
 LOWEST_SCORE = 2.0**-6
+VALIDATION_IMAGES = 200
 SHOWN = 12
 PICTURE_SIDE = 200
 
@@ -29,6 +32,20 @@ class AnomalyEvaluator(detection.DetectionEvaluator):
     metric_without_anomalies = "synthetic_auroc"
     metric_names = ("auroc", "pixel_auroc", "detection_rate", "false_alarm_rate", "synthetic_auroc")
     lower_is_better = ("false_alarm_rate",)
+
+    def calibrate(self, validation: list[Example], labels: AnomalyLabels) -> None:
+        """Frames of one video are closer to one another than a new image is, and so give too low a threshold.
+
+        Validation images are of other scenes. If they show that, they set the threshold instead.
+        """
+
+        def score(example: Example) -> float:
+            return float(self.predictor.predict(self.predictor.read(example.path))["anomaly_score"])
+
+        good = [example for example in validation if example.target == NORMAL][:VALIDATION_IMAGES]
+        scores = np.array(list(parallel.parallel_map(score, good)))
+        if is_too_low(self.predictor.threshold, scores):
+            self.predictor.threshold = threshold_for(scores)
 
     def evaluate_image(
         self, prediction: Prediction, photo: images.Photo, example: Example, labels: AnomalyLabels
@@ -51,7 +68,8 @@ class AnomalyEvaluator(detection.DetectionEvaluator):
         metrics = {self.main_metric: self.weighted_metric(rows, labels)(np.ones(len(rows)))}
         if any(row.get("defect_pixels") for row in rows):
             metrics["pixel_auroc"] = pixel_auroc(rows)
-        return Scores(metrics | detection.detection_metrics(rows))
+        metrics |= detection.detection_metrics(rows)
+        return Scores(metrics, metadata={"anomaly_threshold": repr(self.predictor.threshold)})
 
     def weighted_metric(self, rows: list[Row], labels: AnomalyLabels) -> Callable[[np.ndarray], float]:
         """Without real defects, each good image is ranked against the same images with a generated one."""
@@ -68,7 +86,7 @@ class AnomalyEvaluator(detection.DetectionEvaluator):
     def sections(self, rows: list[Row], examples: list[Example], labels: AnomalyLabels) -> list[Section]:
         text = (
             f"An image is flagged if its score is above {self.predictor.threshold:.3g}. That is meant for "
-            f"{FALSE_ALARMS:.0%} of good images, going by each training image's score against the others."
+            f"{FALSE_ALARMS:.0%} of good images, going by their scores against a memory made without them."
         )
         if self.main_metric != "auroc":
             text += (

@@ -1,6 +1,5 @@
 """An autoencoder's threshold and metrics, and its part of the report."""
 
-import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from striate.components.data.dataset import Example
 from striate.components.report import drawing
 from striate.components.report.page import Section, image_uri
 from striate.components.tasks.anomaly import FALSE_ALARMS, NORMAL, AnomalyLabels, detection
+from striate.components.tasks.anomaly.threshold import threshold_for
 from striate.components.tasks.autoencoder.prediction import AutoencoderPredictor
 from striate.components.tasks.evaluator import Row, Scores
 from striate.components.tasks.predictor import DETAILED_SIDE, Prediction
@@ -28,9 +28,7 @@ class AutoencoderEvaluator(detection.DetectionEvaluator):
 
     def calibrate(self, validation: list[Example], labels: AnomalyLabels) -> None:
         normal = [example for example in validation if example.target == NORMAL][:VALIDATION_IMAGES]
-        scores = sorted(row["anomaly_score"] for row in self.evaluate_images(normal, labels))
-        # The split-conformal quantile: with 19 or more images, the false positive rate is at most FALSE_ALARMS.
-        self.predictor.threshold = scores[min(len(scores), math.ceil((len(scores) + 1) * (1 - FALSE_ALARMS))) - 1]
+        self.predictor.threshold = threshold_for(detection.columns(list(self.evaluate_images(normal, labels)))[1])
 
     def evaluate_image(
         self, prediction: Prediction, photo: images.Photo, example: Example, labels: AnomalyLabels

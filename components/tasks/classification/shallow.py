@@ -1,4 +1,4 @@
-"""Fits the weights of a `ShallowHead` with scikit-learn, which is imported only when there is one to fit."""
+"""Fits a head to fixed features. Scikit-learn is imported only when there is one to fit."""
 
 import warnings
 
@@ -8,6 +8,7 @@ from striate.models.shallow_heads import HIDDEN_UNITS, PCA_COMPONENTS
 
 Arrays = dict[str, np.ndarray]
 ABSENT_CLASS_LOGIT = -20.0  # the logit of a class that has no training image
+BIAS_FEATURE = 10.0  # a constant feature, so large that its weight is hardly penalised
 TEMPLATE_SHARPNESS = 20.0  # logits for a correlation of 1
 
 
@@ -30,9 +31,7 @@ def fit(
         return _neighbours(features, labels, slots, seed)
     from sklearn.exceptions import ConvergenceWarning
 
-    # Rarely active features are not blown up to unit variance: they would give huge weights.
-    mean = features.mean(0)
-    stddev = np.sqrt(features.var(0) + 0.1 * features.var(0).mean() + 1e-12)
+    mean, stddev = _moments(features)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         kernels, biases = _layers(kind, (features - mean) / stddev, labels, seed, weights)
     # Fold the standardisation into the first layer.
@@ -49,6 +48,41 @@ def fit(
         "scores.bias": bias @ one_hot + ABSENT_CLASS_LOGIT * (1 - one_hot.sum(0)),
     }
     return scores | {"hidden.weight": kernels[0], "hidden.bias": biases[0]}
+
+
+def fit_labels(features: np.ndarray, truth: np.ndarray, shares: np.ndarray) -> Arrays:
+    """A logistic regression for each column of `truth` [N, C], all solved at once.
+
+    The images may be a sample. The biases then make up for each class's true share of the images, `shares`.
+    """
+    from scipy import optimize, special
+
+    mean, stddev = _moments(features)
+    points = np.pad((features - mean) / stddev, [(0, 0), (0, 1)], constant_values=BIAS_FEATURE)
+    penalty = 1 / _inverse_penalty(len(points))
+
+    def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        kernel = flat.reshape(-1, truth.shape[1])
+        logits = points @ kernel.astype(np.float32)
+        loss = np.sum(np.logaddexp(0, logits) - truth * logits, dtype=float) + penalty * np.sum(kernel**2) / 2
+        return loss, (points.T @ (special.expit(logits) - truth) + penalty * kernel).ravel()
+
+    start = np.zeros(points.shape[1] * truth.shape[1])
+    solved = optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options={"maxiter": 100})
+    *rows, bias = solved.x.reshape(-1, truth.shape[1])
+    kernel = np.array(rows) / stddev[:, None]
+    wanted, seen = (special.logit(np.clip(share, 1e-4, 1 - 1e-4)) for share in (shares, truth.mean(0)))
+    return {"scores.weight": kernel, "scores.bias": BIAS_FEATURE * bias - mean @ kernel + wanted - seen}
+
+
+def _moments(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rarely active features are not blown up to unit variance: they would give huge weights."""
+    return features.mean(0), np.sqrt(features.var(0) + 0.1 * features.var(0).mean() + 1e-12)
+
+
+def _inverse_penalty(count: int) -> float:
+    """Scikit-learn's C, for standardised features."""
+    return 0.03 * max(1, 300 / count)
 
 
 def _layers(
@@ -70,7 +104,7 @@ def _layers(
         fitted = SGDClassifier("hinge", alpha=0.01, max_iter=15, random_state=seed, n_jobs=-1).fit(points, labels)
     else:
         # With many classes, L-BFGS spends longer on its own bookkeeping than on the data.
-        fitted = LogisticRegression(C=0.03 * max(1, 300 / count), solver="newton-cg", max_iter=8, tol=1e-3)
+        fitted = LogisticRegression(C=_inverse_penalty(count), solver="newton-cg", max_iter=8, tol=1e-3)
         fitted.fit(points, labels, weights)
     return [fitted.coef_.T], [fitted.intercept_]
 

@@ -117,7 +117,8 @@ class ClassificationLearner(AveragingLearner, CachingLearner):
         size = augment.size_of(record["image"])
         view_seed, rotation_seed, colour_seed, mixup_seed = augment.seeds(seed, 4)
         view = self.train_view(record, self.setup.image_size / size, view_seed)
-        view, label = augment.flip_labels(view, record["label"], self.labels.classes)
+        view, indexes = augment.flip_labels(view, record["label"], self.labels.classes)
+        label = self.batch_label(indexes)
         pixels = augment.random_rotation(view.image(record["image"]), settings.rotation, rotation_seed)
         if "placement" in record:  # the network sees only the cached features, so the pixels are just for the report
             return {"image": augment.to_uint8(pixels), "label": label}
@@ -129,20 +130,49 @@ class ClassificationLearner(AveragingLearner, CachingLearner):
         return example
 
     def eval_transform(self, record: Tensors) -> Tensors:
-        return {"image": augment.to_uint8(resize(record["image"][None], self.canvas)[0]), "label": record["label"]}
+        pixels = resize(record["image"][None], self.canvas)[0]
+        return {"image": augment.to_uint8(pixels), "label": self.batch_label(record["label"])}
+
+    # What differs when an image can have several labels
+
+    def batch_label(self, stored: tf.Tensor) -> tf.Tensor:
+        """A record's `label` in the static shape that a batch needs."""
+        return stored
+
+    def targets(self, labels: tf.Tensor, smoothing: float = 0.0) -> tf.Tensor:
+        """[B, C], from a batch's labels."""
+        classes = len(self.labels.classes)
+        return tf.one_hot(labels, classes) * (1 - smoothing) + smoothing / classes
+
+    def example_weights(self, targets: tf.Tensor) -> tf.Tensor:
+        return tf.linalg.matvec(targets, self.class_weights)
+
+    def probabilities(self, logits: tf.Tensor) -> tf.Tensor:
+        return tf.nn.softmax(logits)
+
+    def cross_entropy(self, targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        return tf.nn.softmax_cross_entropy_with_logits(targets, logits)
+
+    def fit_probe(self, features: np.ndarray, labels: np.ndarray) -> Arrays | None:
+        """The last layer's `scores.weight` and `scores.bias` for these embeddings, if they can be fitted."""
+        if len(set(labels)) < 2:
+            return None
+        # These may be a sample that is more even than the whole split. The weights make up for that too.
+        weights = (self.class_weights * self.stats.shares)[labels] / np.bincount(labels)[labels] * len(labels)
+        return shallow.fit("softmax", features, labels, len(self.setup.classes), len(labels), self.setup.seed, weights)
+
+    # Losses and outputs
 
     def losses(self, batch: Tensors, noise: Noise) -> Tensors:
-        classes = len(self.labels.classes)
-        smoothing = self.setup.train.label_smoothing
         pixels = self.network_input(batch)
-        targets = tf.one_hot(batch["label"], classes) * (1 - smoothing) + smoothing / classes
+        targets = self.targets(batch["label"], self.setup.train.label_smoothing)
         if "mixup_weight" in batch:
             pixels, targets = _mixup(pixels, targets, batch["mixup_weight"])
         keep = None
         if rate := self.setup.model.dropout:
             keep = noise.dropout_mask(self.backbone.embedding_size, rate)
         outputs = self.model.forward(pixels, keep, training=True)
-        weights = tf.linalg.matvec(targets, self.class_weights)
+        weights = self.example_weights(targets)
         losses = {"class": weights * self._loss(targets, outputs.logits)}
         if outputs.auxiliary_logits:
             auxiliary = [self._loss(targets, logits) for logits in outputs.auxiliary_logits]
@@ -152,17 +182,17 @@ class ClassificationLearner(AveragingLearner, CachingLearner):
     def _loss(self, targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         if self.setup.train.loss:
             return custom_loss(self.setup.train.loss, targets, logits)
-        return tf.nn.softmax_cross_entropy_with_logits(targets, logits)
+        return self.cross_entropy(targets, logits)
 
     def eval_step(self, batch: Tensors) -> Tensors:
         logits = self.model.forward(self.network_input(batch)).logits
-        targets = tf.one_hot(batch["label"], len(self.labels.classes))
+        targets = self.targets(batch["label"])
         return {
             "accuracy": tf.cast(tf.argmax(logits, 1) == batch["label"], tf.float32),
             "loss": self._loss(targets, logits),
             # From the Brier score. On a small split accuracy is too coarse, and one outlier dominates the loss.
             "score": 1 - tf.reduce_sum(tf.square(tf.nn.softmax(logits) - targets), 1) / 2,
-            "weight": tf.linalg.matvec(targets, self.class_weights),
+            "weight": self.example_weights(targets),
         }
 
     def validation_metrics(self, outputs: Arrays) -> dict[str, float]:
@@ -176,7 +206,7 @@ class ClassificationLearner(AveragingLearner, CachingLearner):
 
     def soft_outputs(self, image: tf.Tensor) -> Tensors:
         outputs = self.model.forward(resize(image, self.canvas))
-        return {"probabilities": tf.nn.softmax(outputs.logits), "embedding": outputs.embedding}
+        return {"probabilities": self.probabilities(outputs.logits), "embedding": outputs.embedding}
 
     @property
     def probe_size(self) -> tuple[int, int]:
@@ -186,7 +216,7 @@ class ClassificationLearner(AveragingLearner, CachingLearner):
         return self.model.forward(*views)
 
     def embed(self, batches: Iterable[Tensors]) -> tuple[np.ndarray, np.ndarray]:
-        """The embeddings [N, D] and labels [N] of `eval_dataset`'s batches."""
+        """The embeddings [N, D] and the labels of `eval_dataset`'s batches."""
         embed = tf.function(lambda batch: self.model.forward(self.network_input(batch)).embedding, autograph=False)
         seen = [(embed(batch)[batch["is_real"]], batch["label"][batch["is_real"]]) for batch in batches]
         features, labels = (np.concatenate(parts) for parts in zip(*seen, strict=True))
@@ -198,14 +228,9 @@ class ClassificationLearner(AveragingLearner, CachingLearner):
         head = self.model.logits
         if isinstance(head, ShallowHead):
             head.fill(shallow.fit(head.kind, *self.embed(batches), head.classes, head.examples, setup.seed))
-        elif setup.is_pretrained and setup.train.head_warmup:
-            features, labels = self.embed(batches)
-            if len(set(labels)) > 1:
-                # These may be a sample that is more even than the whole split. The weights make up for that too.
-                weights = (self.class_weights * self.stats.shares)[labels] / np.bincount(labels)[labels] * len(labels)
-                fitted = shallow.fit("softmax", features, labels, len(setup.classes), len(labels), setup.seed, weights)
-                head.kernel.assign(fitted["scores.weight"])
-                head.bias.assign(fitted["scores.bias"])
+        elif setup.is_pretrained and setup.train.head_warmup and (fitted := self.fit_probe(*self.embed(batches))):
+            head.kernel.assign(fitted["scores.weight"])
+            head.bias.assign(fitted["scores.bias"])
 
     def before_updates(self) -> None:
         """Softens a new head on a transformer that is to be tuned.

@@ -60,7 +60,7 @@ LAYOUTS = [
 class MultilabelReader(Reader[Labels]):
     """An example's target is the sorted list of its labels."""
 
-    features: ClassVar = {"labels": records.INTEGERS}
+    features: ClassVar = {"label": records.INTEGERS}
 
     def write_files(self, data: Data, folder: Path) -> list[Finding]:
         return scenes.write(folder, SAMPLE_SCENES)
@@ -100,7 +100,7 @@ class MultilabelReader(Reader[Labels]):
     def encode(self, example: Example, contents: dict[str, bytes], labels: Labels, image_size: int) -> list[RecordData]:
         photo = images.decode(contents["image"], lambda size: images.for_square(size, image_size), pixels=labels.pixels)
         indexes = [labels.classes.index(name) for name in example.target]
-        return [RecordData(photo, {"labels": indexes}, indexes)]
+        return [RecordData(photo, {"label": indexes}, indexes)]
 
     def target_from_label(self, label: str, origin: str) -> list[str]:
         return [] if label == NO_LABEL else label_lists.split(label)

@@ -1,0 +1,56 @@
+"""Fills a `PatchMemory` with the patches of good images, and scores each of those images against the others.
+
+An image's features are float16 [h, w, D], each of its own size.
+"""
+
+import numpy as np
+import scipy.linalg
+import tensorflow as tf
+
+from striate.components.tasks.anomaly.threshold import threshold_for
+from striate.models.patch_memory import Memory, PatchMemory, image_scores
+
+FOLDS = 8
+PCA_PATCHES = 8000
+UNUSED = 1e30  # the half norm of an empty slot, which is then never the nearest
+
+
+def fit(model: PatchMemory, features: list[np.ndarray], seed: int) -> np.ndarray:
+    """Returns each image's score against a memory made without it. They set the threshold, and so are around 1."""
+    memory = model.memory
+    memory.threshold.assign(1.0)
+    scores = np.zeros(len(features))
+    folds = min(FOLDS, len(features))
+    for fold in range(folds):
+        _fill(memory, [own for index, own in enumerate(features) if index % folds != fold], seed)
+        scores[fold::folds] = [score(model, own) for own in features[fold::folds]]
+    _fill(memory, features, seed)
+    memory.threshold.assign(threshold := threshold_for(scores))
+    return scores / threshold
+
+
+def score(model: PatchMemory, features: np.ndarray) -> float:
+    return float(image_scores(model.patch_scores(tf.cast(features[None], tf.float32)))[0])
+
+
+def _fill(memory: Memory, features: list[np.ndarray], seed: int) -> None:
+    components, slots = memory.patches.shape
+    patches = _sample(features, slots, np.random.default_rng(seed))
+    patches -= (mean := patches.mean(0))
+    sample = patches[:PCA_PATCHES]
+    width = len(mean)
+    _, projection = scipy.linalg.eigh(sample.T @ sample, subset_by_index=(width - components, width - 1))
+    points = patches @ projection
+    empty = slots - len(points)
+    memory.mean.assign(mean)
+    memory.projection.assign(projection)
+    memory.patches.assign(np.pad(points.T, [(0, 0), (0, empty)]))
+    memory.half_norms.assign(np.pad(np.sum(points**2, 1) / 2, (0, empty), constant_values=UNUSED))
+
+
+def _sample(features: list[np.ndarray], count: int, random: np.random.Generator) -> np.ndarray:
+    """Up to `count` patches as float32 [N, D], about as many from each image, in a random order."""
+    each = -(-count // len(features))
+    by_image = [own.reshape(-1, own.shape[-1]) for own in features]
+    patches = np.concatenate([own[random.permutation(len(own))[:each]] for own in by_image])
+    return tf.cast(patches[random.permutation(len(patches))[:count]], tf.float32).numpy()  # NumPy's cast is slower
