@@ -1,7 +1,8 @@
 """An anomaly detector: a frozen backbone, and a memory of the patches of good images.
 
 A patch's score is its distance to the nearest remembered patch, as in PatchCore (Roth and others, 2022). The memory
-holds only the patches' principal components. Whatever of a patch lies outside those adds to its distance.
+holds only the patches' principal components. Whatever of a patch lies outside those adds to its distance. The components
+in which good patches vary most count for less.
 
 B batch, h w rows and columns of patches, D a patch's features, P principal components, M remembered patches.
 """
@@ -17,11 +18,13 @@ from striate.models.layers.functional import resize_like, shape_of
 from striate.models.layers.variables import WeightedLayer
 from striate.models.network import Network, serializable
 
-TRANSFORMER_DEPTHS = (4, 6, 8)  # later blocks say what a patch shows, and forget how it looks
+TRANSFORMER_DEPTHS = (4, 8)  # the first knows how a patch looks, and the second more of what it shows
 COMPONENTS = 128
-PATCHES = 20_000
+PATCHES = 12_000
 WORST_PATCHES = 5  # whose mean is an image's score
-SMOOTHING = 1.0  # the standard deviation of the map's blur, in patches
+# The map is the mean of two blurs, with these standard deviations in patches. The narrow one keeps a small defect
+# sharp, and the wide one brings out a large, faint one.
+BLURS = (0.5, 3.0)
 
 
 class Memory(WeightedLayer):
@@ -32,6 +35,7 @@ class Memory(WeightedLayer):
         components = min(COMPONENTS, width // 2)
         self.mean = self.variable("memory.mean", (width,), "zeros")
         self.projection = self.variable("memory.projection", (width, components), "random_normal")
+        self.scales = self.variable("memory.scales", (components,), "ones")
         self.patches = self.variable("memory.patches", (components, patches), "random_normal")
         self.half_norms = self.variable("memory.half_norms", (patches,), "zeros")
         self.threshold = self.variable("memory.threshold", (), "ones")  # scores are given as multiples of it
@@ -39,9 +43,12 @@ class Memory(WeightedLayer):
 
     def call(self, features: tf.Tensor) -> tf.Tensor:
         centred = features - self.mean.value
-        # |x - p|^2 = |x|^2 - 2 (x.p - |p|^2 / 2), and x.p needs only the components that p has.
-        nearness = tf.nn.bias_add(centred @ self.projection.value @ self.patches.value, -self.half_norms.value)
-        squares = tf.reduce_sum(centred * centred, 1) - 2 * tf.reduce_max(nearness, 1)
+        components = centred @ self.projection.value
+        residual = tf.reduce_sum(centred * centred, 1) - tf.reduce_sum(components * components, 1)
+        points = components * self.scales.value
+        # |x - p|^2 = |x|^2 - 2 (x.p - |p|^2 / 2)
+        nearness = tf.nn.bias_add(points @ self.patches.value, -self.half_norms.value)
+        squares = residual + tf.reduce_sum(points * points, 1) - 2 * tf.reduce_max(nearness, 1)
         return tf.sqrt(tf.maximum(squares, 1e-12)) / self.threshold.value
 
 
@@ -95,7 +102,9 @@ def image_scores(patch_scores: tf.Tensor) -> tf.Tensor:
 
 def smoothed(patch_scores: tf.Tensor) -> tf.Tensor:
     """[B, h, w, 1], from [B, h, w]."""
-    bell = np.exp(-(np.arange(-3, 4) ** 2) / (2 * SMOOTHING**2))
-    kernel = np.outer(bell, bell).astype(np.float32)[..., None, None]
+    offsets = np.arange(-int(3 * max(BLURS)), int(3 * max(BLURS)) + 1)
+    bells = np.exp(-(offsets[:, None] ** 2) / (2 * np.square(BLURS)))
+    kernel = (bells[:, None] * bells[None]).astype(np.float32)[:, :, None]
     maps = patch_scores[..., None]
-    return tf.nn.conv2d(maps, kernel, 1, "SAME") / tf.nn.conv2d(tf.ones_like(maps), kernel, 1, "SAME")
+    blurred = tf.nn.conv2d(maps, kernel, 1, "SAME") / tf.nn.conv2d(tf.ones_like(maps), kernel, 1, "SAME")
+    return tf.reduce_mean(blurred, 3, keepdims=True)

@@ -186,6 +186,38 @@ def autoencoder_run(tmp_path_factory, photos):
 
 
 @pytest.fixture(scope="session")
+def anomaly_run(tmp_path_factory):
+    """Learns generated plates, and is tested on scratched and stained ones. Returns its result and its folder."""
+    from striate.components.tasks.anomaly import synthetic
+    from striate.pipeline import run
+
+    root = tmp_path_factory.mktemp("anomaly")
+    synthetic.write(root / "data", {"train/good": 30, "test/good": 10, "test/scratch": 5, "test/stain": 5})
+    small = ["data.image_size=160", "export.int8=false"]
+    result = run("anomaly", f"data.path={root / 'data'}", f"workspace={root / 'runs'}", *small)
+    with read_only(root / "runs"):
+        yield result, root
+
+
+@pytest.fixture(scope="session")
+def multilabel_run(tmp_path_factory):
+    """Learns which of its channels an image has lit. Returns its result and its folder."""
+    from striate.pipeline import run
+
+    root = tmp_path_factory.mktemp("multilabel")
+    random = np.random.default_rng(0)
+    rows = ["path,red,green,blue"]
+    for number, flags in enumerate(random.integers(2, size=(120, 3))):
+        pixels = random.normal(60 + 130 * flags, 30, (20, 24, 3)).clip(0, 255)
+        Image.fromarray(pixels.astype(np.uint8)).save(root / f"{number}.png")
+        rows.append(f"{number}.png,{','.join(map(str, flags))}")
+    (root / "labels.csv").write_text("\n".join(rows))
+    result = run("multilabel", f"data.path={root / 'labels.csv'}", f"workspace={root / 'runs'}", *QUICK, "train.steps=60")
+    with read_only(root / "runs"):
+        yield result, root
+
+
+@pytest.fixture(scope="session")
 def learner_for(ingested, preprocessed):
     """Builds a recipe's learner, from scratch, with the training records of a data set."""
 

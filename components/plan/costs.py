@@ -38,7 +38,7 @@ class TaskCosts:
 
 TASK_COSTS: dict[Unit | None, TaskCosts] = {
     "image": TaskCosts(head_seconds=0.02, head_ms=20, mobilenet_ms=50, head_megabytes=2.5),
-    "patch": TaskCosts(head_seconds=0, head_ms=100, mobilenet_ms=130, head_megabytes=14, depth=8),
+    "patch": TaskCosts(head_seconds=0, head_ms=70, mobilenet_ms=110, head_megabytes=8, depth=8),
     "pixel": TaskCosts(head_seconds=0.13, head_ms=80, mobilenet_ms=90, head_megabytes=4),
     "object": TaskCosts(head_seconds=0.17, head_ms=200, mobilenet_ms=230, head_megabytes=8),
 }

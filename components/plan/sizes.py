@@ -7,7 +7,7 @@ from striate.configs.schema import Config
 
 USUAL_SIZE = 224
 CLASSIFIER_SIZES = (224, 196, 168, 140, 112)  # multiples of a transformer's patch
-PATCH_MEMORY_SIZES = (352, 288, 224, 160, 112)  # an anomaly detector's, as the side of a square of the same area
+PATCH_MEMORY_SIZES = (320, 256, 208, 160, 112)  # an anomaly detector's, as the side of a square of the same area
 MAX_ENLARGEMENT = 3  # of a small image, for either
 DETECTOR_SIZES = (4096, 3072, 2048, 1536, 1280, 1024, 768, 640, 512, 448, 384, 320, 256)
 MIN_DETECTOR_SIZE = 320  # unless time or latency forbid it

@@ -115,12 +115,13 @@ def assert_agrees_with_file(model, path, views):
 
 
 def test_a_loaded_version_agrees_with_its_onnx_file_and_can_be_saved(
-    colour_run, scene_runs, stereo_run, autoencoder_run, scenes, pairs, tmp_path
+    colour_run, scene_runs, stereo_run, autoencoder_run, anomaly_run, multilabel_run, scenes, pairs, tmp_path
 ):
     scene = [np.stack([Image.open(scenes / f"{number}.png") for number in (0, 1)])]
     pair = [np.asarray(Image.open(pairs / "scene0" / name))[None] for name in ("im0.png", "im1.png")]
     saved = SavedModels(tmp_path)
-    for result in (colour_run[0], scene_runs("segment"), scene_runs("instances"), stereo_run, autoencoder_run[0]):
+    results = [result for result, _ in (colour_run, autoencoder_run, anomaly_run, multilabel_run)]
+    for result in (*results, scene_runs("segment"), scene_runs("instances"), stereo_run):
         model = load_model(f"{result.name}/{result.version}", workspace=Path(result.onnx).parents[4])
         views = pair if result is stereo_run else scene
         assert_agrees_with_file(model, result.onnx, views)

@@ -103,19 +103,19 @@ class AnomalyEvaluator(detection.DetectionEvaluator):
         return [detection.threshold_section(rows, text), *pictures]
 
     def _pictures(self, title: str, chosen: list[tuple[Row, Example]]) -> Section:
-        pictures = []
-        for row, example in chosen[:SHOWN]:
-            prediction = self.predictor.predict(photo := self.predictor.decode(images.contents(example.path)))
-            views = [self.predictor.overlay(prediction, photo), self.predictor.heat_map(prediction, photo)]
-            if "mask" in example.files:
-                mask = defect_mask(images.contents(example.files["mask"]), photo, example.files)
-                views.append(drawing.heat_map(mask))
-            size = images.scale_size(photo.size, PICTURE_SIDE / max(photo.size))
-            sheet = drawing.side_by_side([view.resize(size) for view in views])
-            caption = f"{row['truth']}: {self.caption(row)}\n{'/'.join(Path(example.path).parts[-2:])}"
-            pictures.append((image_uri(sheet, max(sheet.size)), caption))
+        pictures = list(parallel.parallel_map(lambda pair: self._picture(*pair), chosen[:SHOWN]))
         text = f"{len(pictures)} of {len(chosen)}, the worst first: the outlines, the heat map, and any true mask."
         return Section(title, text, pictures=pictures, picture_width=2 * PICTURE_SIDE)
+
+    def _picture(self, row: Row, example: Example) -> tuple[str, str]:
+        prediction = self.predictor.predict(photo := self.predictor.decode(images.contents(example.path)))
+        views = [self.predictor.overlay(prediction, photo), self.predictor.heat_map(prediction, photo)]
+        if "mask" in example.files:
+            views.append(drawing.heat_map(defect_mask(images.contents(example.files["mask"]), photo, example.files)))
+        size = images.scale_size(photo.size, PICTURE_SIDE / max(photo.size))
+        sheet = drawing.side_by_side([view.resize(size) for view in views])
+        caption = f"{row['truth']}: {self.caption(row)}\n{'/'.join(Path(example.path).parts[-2:])}"
+        return image_uri(sheet, max(sheet.size)), caption
 
 
 def _histogram(scores: np.ndarray) -> list[list[int]]:

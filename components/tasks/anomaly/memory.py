@@ -12,6 +12,7 @@ from striate.models.patch_memory import Memory, PatchMemory, image_scores
 
 FOLDS = 8
 PCA_PATCHES = 8000
+WHITENING = 0.5  # 0 leaves the components as they are, and 1 gives them all the same variance
 UNUSED = 1e30  # the half norm of an empty slot, which is then never the nearest
 
 
@@ -39,11 +40,14 @@ def _fill(memory: Memory, features: list[np.ndarray], seed: int) -> None:
     patches -= (mean := patches.mean(0))
     sample = patches[:PCA_PATCHES]
     width = len(mean)
-    _, projection = scipy.linalg.eigh(sample.T @ sample, subset_by_index=(width - components, width - 1))
-    points = patches @ projection
+    variances, projection = scipy.linalg.eigh(sample.T @ sample, subset_by_index=(width - components, width - 1))
+    variances = variances.clip(1e-4 * variances.max() + 1e-12)
+    scales = (variances / variances.min()) ** (-WHITENING / 2)
+    points = patches @ projection * scales
     empty = slots - len(points)
     memory.mean.assign(mean)
     memory.projection.assign(projection)
+    memory.scales.assign(scales)
     memory.patches.assign(np.pad(points.T, [(0, 0), (0, empty)]))
     memory.half_norms.assign(np.pad(np.sum(points**2, 1) / 2, (0, empty), constant_values=UNUSED))
 

@@ -19,7 +19,7 @@ from striate.models.layers.resizing import resize
 from striate.models.patch_grid import MAX_STRETCH, PATCH_PIXELS, patch_grid
 from striate.models.patch_memory import PATCHES, PatchMemory, image_scores, smoothed
 
-MAX_IMAGES = 300  # that are remembered. Each then gives only an eighth of its patches.
+MAX_IMAGES = 300  # that are remembered. Each then gives only a tenth of its patches.
 
 
 class AnomalyStats(DatasetStats):

@@ -8,7 +8,7 @@ import pytest
 from striate.components import tasks
 from striate.components.data.labels import Labels
 from striate.components.gate import contract, quality
-from striate.components.tasks.autoencoder.evaluation import NORMAL
+from striate.components.tasks.anomaly import NORMAL
 from striate.configs.schema import Gate
 
 CLASSES = [NORMAL, "b", "c", "rare"]
@@ -37,7 +37,13 @@ def stereo_row(truth, answer, random):
     return {"known": 1000, "end_point_error": bad, "bad_1": bad, "bad_2": bad, "bad_3": bad, "bad_4": bad}
 
 
+def multilabel_row(truth, answer, random):
+    probabilities = {name: random.uniform(0.4, 1) if name == answer else random.uniform(0, 0.42) for name in CLASSES}
+    return {"truth": [truth], "labels": [answer], "probabilities": probabilities}
+
+
 ROWS = {"semantic": semantic_row, "instances": instances_row, "autoencoder": autoencoder_row, "stereo": stereo_row}
+ROWS |= {"anomaly": autoencoder_row, "multilabel": multilabel_row}
 
 
 def evaluator_for(task):
@@ -57,7 +63,7 @@ def results(task, seed, answers=None, labels=None):
     return rows
 
 
-@pytest.mark.parametrize("task", ["semantic", "instances", "autoencoder"])
+@pytest.mark.parametrize("task", ["semantic", "instances", "autoencoder", "anomaly", "multilabel"])
 def test_a_rare_class_that_is_lost_stops_the_model_and_noise_does_not(task):
     def check(rows):
         return quality.no_collapse(quality.Comparison(evaluator_for(task), Labels(CLASSES), rows, results(task, 0)), 1)

@@ -12,17 +12,10 @@ from sklearn.metrics import roc_auc_score
 from writers import put
 
 from striate.components.data.dataset import read_examples
-from striate.components.tasks.autoencoder import evaluation as scoring
+from striate.components.tasks.anomaly.threshold import threshold_for
 from striate.components.train import weights
 from striate.configs.errors import InputError
 from striate.pipeline import init, predict, run
-
-
-@given(st.lists(st.tuples(st.integers(0, 5), st.booleans(), st.integers(1, 3)), min_size=2, max_size=30))
-def test_auroc_equals_scikit_learns_with_ties_and_repeats(cases):
-    scores, is_odd, counts = np.array([*cases, (2, True, 1), (2, False, 1)]).T
-    rows = [{"anomaly_score": x, "truth": "crack" if odd else "normal"} for x, odd in zip(scores, is_odd, strict=True)]
-    assert scoring._auroc(rows)(counts) == pytest.approx(roc_auc_score(is_odd, scores, sample_weight=counts))
 
 
 @pytest.mark.parametrize(
@@ -74,7 +67,9 @@ def test_anomalies_are_flagged_by_a_threshold_from_validation_images(autoencoder
     lines = next(root.glob("runs/artifacts/ingest/*/examples.jsonl")).read_text().splitlines()
     validation = [example["files"]["image"] for example in map(json.loads, lines) if example["split"] == "val"]
     found = list(predict(result.onnx, *validation))
-    assert len(found) < 19 and found[0]["threshold"] == pytest.approx(max(row["anomaly_score"] for row in found))
+    assert len(found) < 19 and found[0]["threshold"] == pytest.approx(
+        threshold_for(np.array([row["anomaly_score"] for row in found]))
+    )
     assert all(row["is_anomaly"] for row in predict(result.onnx, root / "data/test/blue", out=tmp_path))
     assert len(list(tmp_path.glob("*.reconstruction.jpg"))) == len(list(tmp_path.glob("*.overlay.jpg"))) == 8
 

@@ -73,7 +73,7 @@ def test_a_signal_saves_a_checkpoint_when_steps_are_read_ten_at_a_time_as_on_a_g
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("recipe", ["segment", "instances", "stereo", "autoencode"])
+@pytest.mark.parametrize("recipe", ["segment", "instances", "stereo", "autoencode", "multilabel"])
 def test_every_task_resumes_exactly(recipe, scenes, pairs, ingested, preprocessed, quick, tmp_path):
     config = load_config(recipe, [*quick, "train.batch_size=2", "data.image_size=64"])
     records = preprocessed(ingested(pairs if recipe == "stereo" else scenes, config.task), 64)
@@ -183,6 +183,7 @@ def first_update(learner, entries, change=lambda batch: batch):
         pytest.param("instances", ["model.preset=standard"], marks=pytest.mark.slow),
         pytest.param("stereo", ["data.image_size=32"], marks=pytest.mark.slow),
         ("autoencode", []),
+        ("multilabel", []),
     ],
 )
 def test_the_step_compiles_once_under_xla_in_mixed_precision(
