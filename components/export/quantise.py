@@ -47,18 +47,20 @@ def quantise(
     training = sorted(readable(data, records, "train"), key=lambda example: example.id)  # in no order of class
     with tempfile.TemporaryDirectory(dir=out) as scratch:
         int8_path = Path(scratch, "int8.onnx")
-        write_int8(path, int8_path, training[-CALIBRATION_IMAGES:])
-        evaluators = [open_evaluator(file, threads=1) for file in (path, int8_path)]
+        write_int8(path, int8_path, training[-1:])  # one image is enough to learn its speed
+        exact, draft = (open_evaluator(file, threads=1) for file in (path, int8_path))
         # The timings alternate, so that a busy moment slows both alike.
-        timings = [[measure.latency(one.predictor, training[:1]) for one in evaluators] for _ in range(4)]
+        timings = [[measure.latency(one.predictor, training[:1]) for one in (exact, draft)] for _ in range(4)]
         float_ms, int8_ms = np.min(timings, axis=0)
         speed = f"int8 is {float_ms / int8_ms:.2f} times as fast"
         if float_ms / int8_ms < MIN_SPEED_UP:
             return f"{speed} on this machine, which is not worth having."
+        write_int8(path, int8_path, training[-CALIBRATION_IMAGES:])
+        quantised = open_evaluator(int8_path, threads=1)
         count = int(np.clip(1000 * COMPARISON_SECONDS * parallel.THREADS / (float_ms + int8_ms), *COMPARED_IMAGES))
         validation = sorted(validation, key=lambda example: example.id)[: max(count // 2, count - len(training))]
         comparison = compare(
-            evaluators[0], evaluators[1], validation, training[: count - len(validation)], data.result.labels
+            exact, quantised, validation, training[: count - len(validation)], data.result.labels
         )
         effect = f"{speed}. {comparison.sentence()}"
         if comparison.expected_loss <= tolerance and comparison.best_change(CONFIDENCE) >= -tolerance:
