@@ -1,8 +1,8 @@
 """An anomaly detector: a frozen backbone, and a memory of the patches of good images.
 
 A patch's score is its distance to the nearest remembered patch, as in PatchCore (Roth and others, 2022). The memory
-holds only the patches' principal components. Whatever of a patch lies outside those adds to its distance. The components
-in which good patches vary most count for less.
+holds only the patches' principal components. Whatever of a patch lies outside those adds to its distance. Distances count
+for less along the components in which good patches vary most, and around patches that have few like them.
 
 B batch, h w rows and columns of patches, D a patch's features, P principal components, M remembered patches.
 """
@@ -38,6 +38,7 @@ class Memory(WeightedLayer):
         self.scales = self.variable("memory.scales", (components,), "ones")
         self.patches = self.variable("memory.patches", (components, patches), "random_normal")
         self.half_norms = self.variable("memory.half_norms", (patches,), "zeros")
+        self.strictness = self.variable("memory.strictness", (patches,), "ones")  # multiplies squared distances
         self.threshold = self.variable("memory.threshold", (), "ones")  # scores are given as multiples of it
         self.built = True
 
@@ -49,6 +50,7 @@ class Memory(WeightedLayer):
         # |x - p|^2 = |x|^2 - 2 (x.p - |p|^2 / 2)
         nearness = tf.nn.bias_add(points @ self.patches.value, -self.half_norms.value)
         squares = residual + tf.reduce_sum(points * points, 1) - 2 * tf.reduce_max(nearness, 1)
+        squares *= tf.gather(self.strictness.value, tf.argmax(nearness, 1))
         return tf.sqrt(tf.maximum(squares, 1e-12)) / self.threshold.value
 
 

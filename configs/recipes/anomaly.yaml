@@ -5,8 +5,9 @@ task: anomaly
 data:
   sample: true
   image_size: auto
+  val_share: 0.03  # there is no checkpoint to choose, and the threshold comes from the training images
 model:
   backbone: auto
 train:
-  batch_size: 4
+  batch_size: 2
   val_examples: 8

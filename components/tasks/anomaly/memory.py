@@ -10,9 +10,12 @@ import tensorflow as tf
 from striate.components.tasks.anomaly.threshold import threshold_for
 from striate.models.patch_memory import Memory, PatchMemory, image_scores
 
-FOLDS = 8
+FOLDS = 5
 PCA_PATCHES = 8000
-WHITENING = 0.5  # 0 leaves the components as they are, and 1 gives them all the same variance
+WHITENING = 0.3  # 0 leaves the components as they are, and 1 gives them all the same variance
+LENIENCE = 0.4  # 0 judges all distances alike, and 1 as a multiple of those between the good patches nearby
+DENSITY_PATCHES = 3000  # among which a patch's neighbours are sought, to measure those distances
+NEIGHBOURS = 4
 UNUSED = 1e30  # the half norm of an empty slot, which is then never the nearest
 
 
@@ -43,13 +46,25 @@ def _fill(memory: Memory, features: list[np.ndarray], seed: int) -> None:
     variances, projection = scipy.linalg.eigh(sample.T @ sample, subset_by_index=(width - components, width - 1))
     variances = variances.clip(1e-4 * variances.max() + 1e-12)
     scales = (variances / variances.min()) ** (-WHITENING / 2)
-    points = patches @ projection * scales
+    points = patches @ projection
+    residual = np.mean(np.sum(patches**2, 1) - np.sum(points**2, 1))
+    points *= scales
+    spread = np.maximum(_squares_to_neighbours(points) + residual, 1e-6)
     empty = slots - len(points)
     memory.mean.assign(mean)
     memory.projection.assign(projection)
     memory.scales.assign(scales)
+    memory.strictness.assign(np.pad(spread**-LENIENCE, (0, empty)))
     memory.patches.assign(np.pad(points.T, [(0, 0), (0, empty)]))
     memory.half_norms.assign(np.pad(np.sum(points**2, 1) / 2, (0, empty), constant_values=UNUSED))
+
+
+def _squares_to_neighbours(points: np.ndarray) -> np.ndarray:
+    """Each point's mean squared distance to its nearest others. The very nearest is left out, as it may be itself."""
+    others = points[:DENSITY_PATCHES]
+    nearness = points @ others.T - np.sum(others**2, 1) / 2
+    nearest = tf.math.top_k(nearness, min(NEIGHBOURS + 1, len(others))).values.numpy()
+    return np.sum(points**2, 1) - 2 * nearest[:, 1:].mean(1)
 
 
 def _sample(features: list[np.ndarray], count: int, random: np.random.Generator) -> np.ndarray:

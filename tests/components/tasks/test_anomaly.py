@@ -53,7 +53,7 @@ def test_the_reader_and_the_network_agree_on_a_bounded_size(height, width, side)
     assert not (size % 16).any() and size.max() <= 2 * (side + 16) and size.prod() <= 1.2 * (side + 16) ** 2
 
 
-def test_a_patchs_score_is_its_half_whitened_distance_to_the_nearest_patch_with_its_residual():
+def test_a_patchs_score_is_its_scaled_distance_to_the_nearest_patch():
     random = np.random.default_rng(0)
     features = (random.normal(size=(3, 5, 4, 16)) * np.linspace(0.2, 2, 16)).astype(np.float16)
     layer = Memory(16, patches=70)
@@ -61,9 +61,15 @@ def test_a_patchs_score_is_its_half_whitened_distance_to_the_nearest_patch_with_
     patches = features.reshape(-1, 16).astype(float)
     pca = PCA(8).fit(patches)
     queries = random.normal(size=(30, 16)).astype(np.float32)
-    scales = (pca.explained_variance_[-1] / pca.explained_variance_) ** 0.25
-    nearest = cdist(pca.transform(queries) * scales, pca.transform(patches) * scales).min(1)
-    expected = np.hypot(nearest, np.linalg.norm(queries - pca.inverse_transform(pca.transform(queries)), axis=1))
+
+    def points_and_residuals(x):
+        scales = (pca.explained_variance_[-1] / pca.explained_variance_) ** (memory.WHITENING / 2)
+        return pca.transform(x) * scales, np.sum((x - pca.inverse_transform(pca.transform(x))) ** 2, 1)
+
+    (kept, usual_residuals), (points, residuals) = map(points_and_residuals, (patches, queries))
+    spread = np.sort(cdist(kept, kept, "sqeuclidean"))[:, 1:5].mean(1) + usual_residuals.mean()
+    squares = cdist(points, kept, "sqeuclidean")
+    expected = np.sqrt((squares.min(1) + residuals) / spread[squares.argmin(1)] ** memory.LENIENCE)
     np.testing.assert_allclose(layer(queries), expected, rtol=1e-3)
 
 
