@@ -1,8 +1,8 @@
 """An anomaly detector: a frozen backbone, and a memory of the patches of good images.
 
 A patch's score is its distance to the nearest remembered patch, as in PatchCore (Roth and others, 2022). The memory
-holds only the patches' principal components. Whatever of a patch lies outside those adds to its distance. Distances count
-for less along the components in which good patches vary most, and around patches that have few like them.
+holds only the patches' principal components. Whatever of a patch lies outside those adds to its distance. Distances
+count for less along the components in which good patches vary most, and around patches that have few like them.
 
 B batch, h w rows and columns of patches, D a patch's features, P principal components, M remembered patches.
 """

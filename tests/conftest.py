@@ -212,7 +212,9 @@ def multilabel_run(tmp_path_factory):
         Image.fromarray(pixels.astype(np.uint8)).save(root / f"{number}.png")
         rows.append(f"{number}.png,{','.join(map(str, flags))}")
     (root / "labels.csv").write_text("\n".join(rows))
-    result = run("multilabel", f"data.path={root / 'labels.csv'}", f"workspace={root / 'runs'}", *QUICK, "train.steps=60")
+    result = run(
+        "multilabel", f"data.path={root / 'labels.csv'}", f"workspace={root / 'runs'}", *QUICK, "train.steps=60"
+    )
     with read_only(root / "runs"):
         yield result, root
 

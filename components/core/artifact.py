@@ -4,13 +4,11 @@ import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
-
-ResultType = TypeVar("ResultType", covariant=True)
+from typing import Any
 
 
 @dataclass(frozen=True)
-class Artifact(Generic[ResultType]):
+class Artifact[ResultType]:
     """A folder that is never edited again, with the `StepResult` that its step returned."""
 
     folder: Path

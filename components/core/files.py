@@ -73,7 +73,7 @@ def stamp(path: str) -> str:
     """A fingerprint of size, mtime and ctime. The ctime catches edits that restore the mtime."""
     try:
         status = os.stat(path)  # noqa: PTH116 (building a Path costs more than the call)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return "missing"
     return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
@@ -88,7 +88,7 @@ def read_bytes(path: Path) -> bytes:
         if path.stat().st_size > MAX_ANNOTATION_BYTES:
             raise InputError(f"{path} is larger than 2 GiB.", "Split it into several files.")
         return path.read_bytes()
-    except (FileNotFoundError, IsADirectoryError):
+    except FileNotFoundError, IsADirectoryError:
         raise InputError(f"{path} is not a file.", "Correct the path, or restore it.") from None
     except OSError as error:
         raise ReadFault(path, error) from None

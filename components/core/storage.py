@@ -38,7 +38,7 @@ class Store:
     def _reachable(self) -> Iterator[None]:
         try:
             yield
-        except (FileNotFoundError, FileExistsError):
+        except FileNotFoundError, FileExistsError:
             raise
         except Exception as error:  # each file system has its own exception types
             raise StriateError(

@@ -61,7 +61,7 @@ class Finding:
         return asdict(self)
 
 
-def read_examples(data: "IngestArtifact", split: str | None = None) -> Iterator[Example]:
+def read_examples(data: IngestArtifact, split: str | None = None) -> Iterator[Example]:
     """Streams an ingest artifact's examples. Files that ingest wrote itself are stored relative to it."""
     with (data.folder / "examples.jsonl").open() as lines:
         for line in lines:

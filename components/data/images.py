@@ -51,7 +51,7 @@ class Photo:
     pixels: PixelFormat = PLAIN  # the format that `image` was rendered with
     raster: Raster | None = None  # the stored values, if there is more to them than 8-bit RGB
 
-    def cropped(self, box: tuple[int, int, int, int]) -> list["Photo"]:
+    def cropped(self, box: tuple[int, int, int, int]) -> list[Photo]:
         """A crop of each view, for storing."""
         views = (view.crop(box) for view in (self.image, *self.others))
         return [replace(self, image=view, others=(), is_verbatim=False) for view in views]
@@ -76,7 +76,7 @@ def _decoding() -> Iterator[None]:
     """Decoders raise many types for a bad file. Running out of memory is not the file's fault."""
     try:
         yield
-    except (MemoryError, UnreadableImage):
+    except MemoryError, UnreadableImage:
         raise
     except rasters.TooLarge as error:
         raise UnreadableImage(str(error)) from None

@@ -1,7 +1,7 @@
 """Data-set-level label metadata, as determined by ingest."""
 
 from dataclasses import asdict, dataclass, fields
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from striate.components.data.rasters import PLAIN, PixelFormat
 
@@ -38,6 +38,3 @@ class Labels:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         return cls.of(stored["classes"], stored["encoding"] | stored["display"])
-
-
-TaskLabels = TypeVar("TaskLabels", bound=Labels)

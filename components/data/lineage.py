@@ -26,11 +26,11 @@ class Lineage:
     seen: frozenset[str] = frozenset()  # in training or in validation, which chooses the checkpoint
     fitted: frozenset[str] = frozenset()  # in training
 
-    def __or__(self, other: "Lineage") -> "Lineage":
+    def __or__(self, other: Lineage) -> Lineage:
         return Lineage(self.seen | other.seen, self.fitted | other.fitted)
 
     @staticmethod
-    def of_data(data: IngestArtifact) -> "Lineage":
+    def of_data(data: IngestArtifact) -> Lineage:
         splits = [(example.pixel_hash, example.split) for example in read_examples(data)]
         return Lineage(
             seen=frozenset(pixels for pixels, split in splits if split != "test"),
@@ -38,12 +38,12 @@ class Lineage:
         )
 
     @staticmethod
-    def of_folder(folder: Path) -> "Lineage":
+    def of_folder(folder: Path) -> Lineage:
         """Reads the folder of a registered version, or of a train step's output."""
         return Lineage(_lines(folder / version_files.SEEN), _lines(folder / version_files.FITTED))
 
     @staticmethod
-    def of_weights(path: Path) -> "Lineage":
+    def of_weights(path: Path) -> Lineage:
         """Combines the lineage in the file's metadata with that of its version folder, if it is still in one."""
         try:
             with safetensors.safe_open(path, "np") as file:
@@ -54,7 +54,7 @@ class Lineage:
         embedded = Lineage(fitted | _decode_hashes(metadata.get("validation_images", "")), fitted)
         return embedded | Lineage.of_folder(path.parent)
 
-    def with_copies(self, copy_groups: CopyGroups) -> "Lineage":
+    def with_copies(self, copy_groups: CopyGroups) -> Lineage:
         """Adds the hashes of all known duplicates, for workspaces that have not matched them themselves."""
 
         def extended(hashes: frozenset[str]) -> frozenset[str]:

@@ -18,7 +18,7 @@ class ServedModel(Network):
         super().__init__("served")
         self.networks = networks  # several for an ensemble
         self.setups = setups
-        self.ensemble = Ensemble([*map(_learner, setups, networks)], flip, crops)
+        self.ensemble = Ensemble([*map(_learner, setups, networks, strict=True)], flip, crops)
         self.built = True
 
     @property

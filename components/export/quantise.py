@@ -59,9 +59,7 @@ def quantise(
         quantised = open_evaluator(int8_path, threads=1)
         count = int(np.clip(1000 * COMPARISON_SECONDS * parallel.THREADS / (float_ms + int8_ms), *COMPARED_IMAGES))
         validation = sorted(validation, key=lambda example: example.id)[: max(count // 2, count - len(training))]
-        comparison = compare(
-            exact, quantised, validation, training[: count - len(validation)], data.result.labels
-        )
+        comparison = compare(exact, quantised, validation, training[: count - len(validation)], data.result.labels)
         effect = f"{speed}. {comparison.sentence()}"
         if comparison.expected_loss <= tolerance and comparison.best_change(CONFIDENCE) >= -tolerance:
             path.rename(out / version_files.FLOAT_MODEL)

@@ -97,7 +97,7 @@ class FeatureSource:
             self.train_view(entry, int(random.integers(count)))
             for (entry, _), random in zip(rows, randoms, strict=True)
         ]
-        return list(map(self._random_crop, views, self.features(views, self.names), randoms))
+        return list(map(self._random_crop, views, self.features(views, self.names), randoms, strict=True))
 
     def _random_crop(self, view: ImageView, features: Arrays, random: np.random.Generator) -> Arrays:
         """Crops along the edges of patches, so that the maps can be cropped with the pixels."""

@@ -54,7 +54,7 @@ class FeatureStore:
         try:
             with self._path(key).open("rb") as file:
                 mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        except (OSError, ValueError):  # the second for an empty file
+        except OSError, ValueError:  # the second for an empty file
             return None
         if key not in self._checked:
             if _checksum(data := mapped[:-CHECKSUM_BYTES]) != mapped[-CHECKSUM_BYTES:] or not data:

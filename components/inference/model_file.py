@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 
 from striate.components import tasks
-from striate.components.data.labels import TaskLabels
+from striate.components.data.labels import Labels
 from striate.configs.errors import InputError
 from striate.configs.tasks import TASKS
 
@@ -41,7 +41,7 @@ class ModelFile:
         self.input_names = [tensor.name for tensor in self.session.get_inputs()]
         self.output_names = [output.name for output in self.session.get_outputs()]
 
-    def labels_as(self, kind: type[TaskLabels]) -> TaskLabels:
+    def labels_as[TaskLabels: Labels](self, kind: type[TaskLabels]) -> TaskLabels:
         """`labels`, typed as the task's own subclass."""
         assert isinstance(self.labels, kind)
         return self.labels

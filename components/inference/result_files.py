@@ -18,7 +18,7 @@ def coco_image_ids(path: Path) -> dict[str, Any]:
     try:
         listed = json.loads(read_bytes(path))["images"]
         return {re.split(r"[\\/]", image["file_name"])[-1]: image["id"] for image in listed}
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except ValueError, KeyError, TypeError, RecursionError:
         raise InputError(f"{path} is not COCO JSON.", 'It needs a list "images", with id and file_name.') from None
 
 

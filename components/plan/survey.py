@@ -25,13 +25,13 @@ class Survey(StoredModel):
     large_object: float | None = None
     lowest_hashes: list[str] = []  # of the training images' files. Two such lists show how much two data sets share.
 
-    def resembles(self, other: "Survey") -> bool:
+    def resembles(self, other: Survey) -> bool:
         """Whether a choice that suited one still suits the other."""
         sizes = [(max(survey.size), survey.small_object or 1, survey.large_object or 1) for survey in (self, other)]
         drift = np.abs(np.log(np.divide(sizes[0], sizes[1]))).max()
         return drift < np.log(MAX_DRIFT) and 1 / MAX_GROWTH < self.train / other.train < MAX_GROWTH
 
-    def share_new_since(self, other: "Survey") -> float:
+    def share_new_since(self, other: Survey) -> float:
         """An estimate of the share of these images that `other` lacks."""
         highest = max(other.lowest_hashes, default="") if other.train > SAMPLE else "g"
         comparable = {content for content in self.lowest_hashes if content <= highest}

@@ -29,27 +29,27 @@ def module_name(task: str, part: Part) -> str:
     return f"{__name__}.{task}.{part}"
 
 
-def labels_type(task: str) -> type["Labels"]:
+def labels_type(task: str) -> type[Labels]:
     return importlib.import_module(f"{__name__}.{task}").LABELS
 
 
-def reader_for(task: str) -> "Reader[Any]":
+def reader_for(task: str) -> Reader[Any]:
     return importlib.import_module(module_name(task, "data")).READER()
 
 
-def learner_type(task: str) -> type["Learner"]:
+def learner_type(task: str) -> type[Learner]:
     return importlib.import_module(module_name(task, "training")).LEARNER
 
 
-def predictor_type(task: str) -> type["Predictor"]:
+def predictor_type(task: str) -> type[Predictor]:
     return importlib.import_module(module_name(task, "prediction")).PREDICTOR
 
 
-def evaluator_type(task: str) -> type["Evaluator[Any]"]:
+def evaluator_type(task: str) -> type[Evaluator[Any]]:
     return importlib.import_module(module_name(task, "evaluation")).EVALUATOR
 
 
-def audit_for(task: str) -> "Callable[..., list[Finding]] | None":
+def audit_for(task: str) -> Callable[..., list[Finding]] | None:
     """It takes a learner with a pretrained backbone, each example with its record, and an observer."""
     name = module_name(task, "audit")
     return importlib.import_module(name).AUDIT if importlib.util.find_spec(name) else None

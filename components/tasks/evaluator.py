@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar
 
 import numpy as np
 from PIL import Image
@@ -14,7 +14,7 @@ from striate.components import tasks
 from striate.components.core import parallel
 from striate.components.data.dataset import Example
 from striate.components.data.images import Photo
-from striate.components.data.labels import TaskLabels
+from striate.components.data.labels import Labels
 from striate.components.report.page import Section
 from striate.components.tasks.predictor import Prediction, Predictor, open_predictor
 
@@ -29,7 +29,7 @@ class Scores:
     metadata: dict[str, str] = field(default_factory=dict)  # for the registered file, such as a score threshold
 
 
-class Evaluator(abc.ABC, Generic[TaskLabels]):
+class Evaluator[TaskLabels: Labels](abc.ABC):
     """`labels` are always the data's. The model may be an older one, with other classes."""
 
     main_metric: str  # the gate compares it

@@ -49,7 +49,7 @@ class Setup(StoredModel):
     def is_pretrained(self) -> bool:
         return self.model.weights != "none"
 
-    def with_stats(self, stats: "DatasetStats") -> Self:
+    def with_stats(self, stats: DatasetStats) -> Self:
         return self.model_copy(update={"dataset_stats": stats.as_json()})
 
 

@@ -2,7 +2,7 @@
 
 import abc
 from pathlib import Path
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar
 
 import numpy as np
 from PIL import Image
@@ -11,14 +11,14 @@ from striate.components.data.dataset import Example, Finding
 from striate.components.data.formats.place import Place
 from striate.components.data.formats.read_log import ReadLog
 from striate.components.data.images import Photo, Size
-from striate.components.data.labels import TaskLabels
+from striate.components.data.labels import Labels
 from striate.components.data.records import Kind, RecordData
 from striate.components.data.samples import scenes
 from striate.configs.errors import InputError
 from striate.configs.schema import Data
 
 
-class Reader(abc.ABC, Generic[TaskLabels]):
+class Reader[TaskLabels: Labels](abc.ABC):
     features: ClassVar[dict[str, Kind]]  # what a record holds besides `id` and `image`
     view_folders: ClassVar[tuple[str, ...]] = ()  # folders that name a camera view, which `data.group_by` skips
 

@@ -31,7 +31,7 @@ class Cluster:
                 (job, index) for job in ("chief", "worker") for index in range(len(described["cluster"].get(job, [])))
             ]
             rank = members.index((described["task"]["type"], int(described["task"]["index"])))
-        except (ValueError, KeyError, TypeError, AttributeError):
+        except ValueError, KeyError, TypeError, AttributeError:
             raise InputError(
                 "TF_CONFIG does not name a cluster with this worker in it.", f"Set it like {EXAMPLE}"
             ) from None

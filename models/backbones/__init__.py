@@ -71,6 +71,6 @@ def entry_for(name: str) -> Entry:
     return BACKBONES[name]
 
 
-def build_backbone(name: str, options: "BackboneOptions") -> "Backbone":
+def build_backbone(name: str, options: BackboneOptions) -> Backbone:
     entry = entry_for(name)
     return importlib.import_module(entry.module).build(replace(options, name=name), **entry.arguments)

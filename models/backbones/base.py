@@ -145,7 +145,7 @@ class Backbone(WeightedLayer):
         return asdict(self.options)
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Backbone":
+    def from_config(cls, config: dict[str, Any]) -> Backbone:
         if config["name"] not in BACKBONES:  # a file must not be able to name code to run
             raise ValueError(f"The backbone {config['name']!r} is unknown. Upgrade Striate.")
         return build_backbone(config["name"], BackboneOptions(**config))

@@ -9,7 +9,7 @@ class ProposalLimits:
     pre_nms: int  # the best anchors, which enter NMS
     post_nms: int  # the proposals that are kept
 
-    def at_least(self, post_nms: int, ratio: int) -> "ProposalLimits":
+    def at_least(self, post_nms: int, ratio: int) -> ProposalLimits:
         post_nms = max(self.post_nms, post_nms)
         return ProposalLimits(max(self.pre_nms, ratio * post_nms), post_nms)
 

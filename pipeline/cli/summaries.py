@@ -39,4 +39,4 @@ def summary(result: Result) -> str:
 
 def format_table(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return printable("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+    return printable("\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows))

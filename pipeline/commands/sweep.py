@@ -123,7 +123,7 @@ def _run_trial(study: optuna.Study, trial: optuna.Trial, config: Config, parent:
     run = Run(config, until="train", notifies=False, shows_findings=False, parent_run=parent, on_history=watch)
     try:
         run.execute()
-    except (Pruned, Diverged):
+    except Pruned, Diverged:
         study.tell(trial, state=TrialState.PRUNED)
         return
     assert run.trained

@@ -9,6 +9,7 @@ from striate.components.core import version_files
 from striate.components.core.artifact import Artifact
 from striate.components.core.libraries import import_tensorflow
 from striate.components.core.observer import History
+from striate.components.core.step_result import StepResult
 from striate.components.data.dataset import Finding
 from striate.components.evaluate.result import RunArtifacts
 from striate.components.ingest.corrections import open_findings
@@ -26,7 +27,6 @@ from striate.pipeline.engine.coordinator import Coordinator
 from striate.pipeline.engine.result import Result, StepRecord
 from striate.pipeline.engine.step import NAMES, Step
 from striate.pipeline.engine.steps import Context, Steps
-from striate.pipeline.store.cache import ResultType
 from striate.pipeline.store.workspace import Workspace
 from striate.pipeline.tracking import champions, promotions
 from striate.pipeline.tracking.secrets import redact
@@ -193,7 +193,7 @@ class Run:
 
             self.result.baselines = log_baselines(baselines, data, self.steps.registry, self.config.name)
 
-    def _run(self, describe: Callable[[], Step[ResultType]]) -> Artifact[ResultType]:
+    def _run[ResultType: StepResult](self, describe: Callable[[], Step[ResultType]]) -> Artifact[ResultType]:
         """Finds a step's output in the cache, or builds it. Its time includes working out its key."""
         started = time.monotonic()
         step = describe()

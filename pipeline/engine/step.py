@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic
 
 from striate.components.core.artifact import Artifact
+from striate.components.core.step_result import StepResult
 from striate.configs.schema import Config, dotted
-from striate.pipeline.store.cache import CacheKey, ResultType
+from striate.pipeline.store.cache import CacheKey
 from striate.pipeline.tracking.tracker import public_settings
 
 NAMES = ("ingest", "preprocess", "features", "train", "export", "evaluate", "register")
@@ -16,7 +16,7 @@ UNKEYED = {"data.image_size", "data.max_unreadable", "train.checkpoint_seconds",
 
 
 @dataclass(frozen=True)
-class Step(Generic[ResultType]):
+class Step[ResultType: StepResult]:
     result_type: type[ResultType]
     key: CacheKey
     build: Callable[[Path], ResultType]  # given an empty output folder

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from striate.components.core.artifact import Artifact, digest, read_json, write_json
 from striate.components.core.files import some
@@ -15,7 +15,6 @@ from striate.pipeline.store.workspace import Workspace
 
 MANIFEST = "manifest.json"
 FORMAT = 1
-ResultType = TypeVar("ResultType", bound=StepResult)
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class CacheKey:
         """A digest of the key without its inputs: settings, code and libraries."""
         return digest([self.settings, self.code, self.libraries])
 
-    def changes_since(self, before: "CacheKey") -> str:
+    def changes_since(self, before: CacheKey) -> str:
         changed = {
             kind: [name for name in now | getattr(before, kind) if now.get(name) != getattr(before, kind).get(name)]
             for kind, now in asdict(self).items()
@@ -57,7 +56,7 @@ class Cache:
         # Each step's cache key in this model's last run.
         self.latest = (self.remote.read(self.record) if self.remote else _readable(self.root / self.record)) or {}
 
-    def find(self, kind: type[ResultType], key: str) -> Artifact[ResultType] | None:
+    def find[ResultType: StepResult](self, kind: type[ResultType], key: str) -> Artifact[ResultType] | None:
         """An artifact is valid only if all of its files exist with their recorded sizes."""
         name = f"artifacts/{kind.step}/{key}"
         if (cached := _complete(self.root / name, kind)) or not (
@@ -67,11 +66,11 @@ class Cache:
         self.remote.download(name, list(self.remote.listing(name)), self.root / name)
         return _complete(self.root / name, kind)
 
-    def last(self, kind: type[ResultType]) -> Artifact[ResultType] | None:
+    def last[ResultType: StepResult](self, kind: type[ResultType]) -> Artifact[ResultType] | None:
         """The step's output in this model's last run."""
         return self.find(kind, CacheKey(**self.latest[kind.step]).digest) if kind.step in self.latest else None
 
-    def earlier(self, kind: type[ResultType], now: CacheKey) -> Artifact[ResultType] | None:
+    def earlier[ResultType: StepResult](self, kind: type[ResultType], now: CacheKey) -> Artifact[ResultType] | None:
         """The step's last output, if it was made in the same way from other inputs."""
         is_alike = kind.step in self.latest and CacheKey(**self.latest[kind.step]).method == now.method
         return self.last(kind) if is_alike else None
@@ -82,7 +81,7 @@ class Cache:
         before = CacheKey(**self.latest[step])
         return "its last output is missing or out of date" if before.digest == now.digest else now.changes_since(before)
 
-    def build(
+    def build[ResultType: StepResult](
         self, kind: type[ResultType], now: CacheKey, component: Callable[[Path], ResultType], resumes: bool = False
     ) -> Artifact[ResultType]:
         """A step that `resumes` finds what its last attempt left in the output folder."""
@@ -140,7 +139,7 @@ def model_names(workspace: Workspace) -> list[str]:
     return sorted(file.removesuffix(".json") for file in files if file.endswith(".json"))
 
 
-def _complete(folder: Path, kind: type[ResultType]) -> Artifact[ResultType] | None:
+def _complete[ResultType: StepResult](folder: Path, kind: type[ResultType]) -> Artifact[ResultType] | None:
     manifest = _readable(folder / MANIFEST)
     if not manifest or manifest["format"] != FORMAT or _sizes(folder) != manifest["files"]:
         return None
@@ -150,7 +149,7 @@ def _complete(folder: Path, kind: type[ResultType]) -> Artifact[ResultType] | No
 def _readable(path: Path) -> Any:
     try:
         return read_json(path)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
 
 

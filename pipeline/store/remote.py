@@ -54,7 +54,7 @@ def lease(store: Store) -> Iterator[None]:
         store.remove(name)
 
 
-def download(data: "Data", folder: Path) -> tuple["Data", dict[str, str]]:
+def download(data: Data, folder: Path) -> tuple[Data, dict[str, str]]:
     """The settings with each URL replaced by an up-to-date local copy, and the URL that each copy stands for."""
     paths = {}
     origins = {}

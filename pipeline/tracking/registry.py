@@ -168,5 +168,5 @@ def _is_intact(folder: Path) -> bool:
         if not (folder / SIZES).exists():  # as releases up to 0.3.0 left it
             return all((folder / name).stat().st_size for name in version_files.REQUIRED)
         return all((folder / name).stat().st_size == size for name, size in read_json(folder / SIZES).items())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False

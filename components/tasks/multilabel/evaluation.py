@@ -36,7 +36,9 @@ class MultilabelEvaluator(Evaluator[Labels]):
     def calibrate(self, validation: list[Example], labels: Labels) -> None:
         classes = self.predictor.model.labels.classes
         truth, probabilities, _ = _tables(list(self.evaluate_images(validation[:VALIDATION_IMAGES], labels)), classes)
-        self.predictor.thresholds = dict(zip(classes, map(best_threshold, truth.T, probabilities.T), strict=True))
+        self.predictor.thresholds = dict(
+            zip(classes, map(best_threshold, truth.T, probabilities.T, strict=True), strict=True)
+        )
 
     def caption(self, row: Row) -> str:
         return self.predictor.summary(row)
@@ -77,7 +79,7 @@ class MultilabelEvaluator(Evaluator[Labels]):
 
     def weighted_metric(self, rows: list[Row], labels: Labels) -> Callable[[np.ndarray], float]:
         truth, probabilities, _ = _tables(rows, labels.classes)
-        rankings = list(map(Ranking, truth.T, probabilities.T))
+        rankings = list(map(Ranking, truth.T, probabilities.T, strict=True))
         return lambda counts: _mean([one.average_precision(counts) for one in rankings if counts @ one.is_positive])
 
     def baseline_score(self, rows: list[Row], labels: Labels) -> float:

@@ -124,7 +124,9 @@ def test_check_lists_a_defect_among_the_good_images(anomaly_run, tmp_path):
     shutil.copytree(anomaly_run[1] / "data/test/good", tmp_path / "data/test/good")
     planted = shutil.copy(anomaly_run[1] / "data/test/stain/000.png", good / "planted.png")
     found = check("anomaly", f"data.path={tmp_path / 'data'}", f"workspace={tmp_path / 'runs'}", "data.image_size=160")
-    assert [finding["files"] for finding in found["findings"] if finding["kind"] == "suspect_defect"] == [[str(planted)]]
+    assert [finding["files"] for finding in found["findings"] if finding["kind"] == "suspect_defect"] == [
+        [str(planted)]
+    ]
 
 
 def test_without_defects_the_gate_stops_a_model_that_sees_nothing(tmp_path, monkeypatch):
@@ -134,7 +136,9 @@ def test_without_defects_the_gate_stops_a_model_that_sees_nothing(tmp_path, monk
     assert first.status == "promoted" and first.metrics["synthetic_auroc"] > 0.8 and "auroc" not in first.metrics
     values, _ = weights.read(Path(first.onnx).with_name("weights.safetensors"))
     blind = {name: 0 * value if name == "conv1.weight" else value for name, value in values.items()}
-    setup = weights.Setup.model_validate_json(weights.read(Path(first.onnx).with_name("weights.safetensors"))[1]["setup"])
+    setup = weights.Setup.model_validate_json(
+        weights.read(Path(first.onnx).with_name("weights.safetensors"))[1]["setup"]
+    )
     weights.save(Path("blind.safetensors"), blind, setup)
     second = run("anomaly", "data.path=data", *TINY, "model.weights=blind.safetensors")
     assert second.status == "rejected" and second.metrics["synthetic_auroc"] == 0.5

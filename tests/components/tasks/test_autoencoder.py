@@ -5,10 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
-from sklearn.metrics import roc_auc_score
 from writers import put
 
 from striate.components.data.dataset import read_examples

@@ -28,7 +28,10 @@ def flags(names, yes="1", no="0", separator=","):
 
 TABLES = {
     "columns": ("path,blight,mite,rust", flags),
-    "columns, as a German spreadsheet saves them": ("\ufeffPath;blight;mite;rust", lambda x: flags(x, "WAHR", "FALSCH", ";")),
+    "columns, as a German spreadsheet saves them": (
+        "\ufeffPath;blight;mite;rust",
+        lambda x: flags(x, "WAHR", "FALSCH", ";"),
+    ),
     "columns of crosses": ("path,blight,mite,rust", lambda names: flags(names, "x", "")),
     "columns beside notes": ("path,note,blight,mite,rust", lambda names: f"fine,{flags(names, '1.0', '0.0')}"),
     "semicolons": ("path,labels", "; ".join),
@@ -97,12 +100,16 @@ def test_the_probe_is_a_logistic_regression_for_each_class():
     fitted = shallow.fit_labels(features, truth, truth.mean(0))
     points = (features - features.mean(0)) / np.sqrt(features.var(0) + 0.1 * features.var(0).mean())
     expected = [LogisticRegression(C=0.03).fit(points, column).decision_function(points) for column in truth.T]
-    np.testing.assert_allclose(features @ fitted["scores.weight"] + fitted["scores.bias"], np.transpose(expected), atol=0.05)
+    np.testing.assert_allclose(
+        features @ fitted["scores.weight"] + fitted["scores.bias"], np.transpose(expected), atol=0.05
+    )
 
 
 def test_a_threshold_follows_its_class_unless_the_class_is_too_rare():
     probabilities = np.linspace(0, 1, 200)
-    assert [best_threshold(probabilities > cut, probabilities) for cut in (0.2, 0.7)] == pytest.approx([0.2, 0.7], abs=0.05)
+    assert [best_threshold(probabilities > cut, probabilities) for cut in (0.2, 0.7)] == pytest.approx(
+        [0.2, 0.7], abs=0.05
+    )
     assert best_threshold(probabilities > 0.992, probabilities) == 0.5
 
 

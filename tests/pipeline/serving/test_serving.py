@@ -73,7 +73,10 @@ def test_an_autoencoder_is_served_with_its_threshold(autoencoder_run, server):
 
 
 def test_defects_and_lists_of_labels_are_served_as_predict_gives_them(anomaly_run, multilabel_run, server):
-    for (result, root), name, key in ((anomaly_run, "data/test/stain/000.png", "defects"), (multilabel_run, "0.png", "labels")):
+    for (result, root), name, key in (
+        (anomaly_run, "data/test/stain/000.png", "defects"),
+        (multilabel_run, "0.png", "labels"),
+    ):
         (expected,) = predict(result.onnx, root / name)
         status, answer = ask(server(result.onnx), "/predict?draw=true", (root / name).read_bytes())
         assert status == 200 and expected[key] and answer[key] == expected[key]

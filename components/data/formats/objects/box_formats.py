@@ -76,5 +76,5 @@ def _bounds(shape: Any) -> list[float]:
     """The polygons' bounding box, or NaN for any other segmentation. A malformed one is reported later."""
     try:
         return [*map(float, segmentation.bounding_box(shape, (0, 0)))] if isinstance(shape, list) else [np.nan] * 4
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return [np.nan] * 4

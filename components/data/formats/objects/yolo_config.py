@@ -24,7 +24,7 @@ class YoloConfig:
     settings: dict[str, Any]
 
     @staticmethod
-    def read(path: Path, place: Place) -> "YoloConfig":
+    def read(path: Path, place: Place) -> YoloConfig:
         place.log.watch(path)
         if not (settings := yaml_text.read(path, nulls=("", "~"))):  # `null` is a class in many exports
             raise InputError(f"{path} is empty.", "Export it again, or list the class names in it.")
