@@ -46,7 +46,8 @@ def read(place: Place) -> list[Example]:
     def labelled_rows(path: Path) -> tuple[list[Row], list[Any]]:
         if path.name == ROBOFLOW:
             rows, lists = _rows_and_lists(path, place)
-            return rows, [single_label(names or [], row[0]) for row, names in zip(rows, lists, strict=True)]
+            sources = (f"{origin}: {cells['path']}" for origin, cells in rows)
+            return rows, [single_label(names or [], source) for source, names in zip(sources, lists, strict=True)]
         if (table := _table(place.log.text(path), path, place.data)) is None:
             raise _unusable(path, place)
         rows = list(table)

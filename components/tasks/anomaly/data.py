@@ -68,8 +68,8 @@ class AnomalyReader(FolderReader):
         super().require_enough(examples, labels, data)
         if (count := len({x.pixel_hash for x in examples if x.split == "train"})) < MIN_TRAINING_IMAGES:
             raise InputError(
-                f"{data.path or data.train} has only {count} good images left to learn from, once some are held out.",
-                "Add more: at the very least five.",
+                f"{data.path or data.train} leaves {count} to learn from, once good images are held out to test on.",
+                "Add good images: at the very least five.",
             )
 
     def encode(

@@ -8,7 +8,7 @@ from striate.models.shallow_heads import HIDDEN_UNITS, PCA_COMPONENTS
 
 Arrays = dict[str, np.ndarray]
 ABSENT_CLASS_LOGIT = -20.0  # the logit of a class that has no training image
-BIAS_FEATURE = 10.0  # a constant feature, so large that its weight is hardly penalised
+BIAS_PENALTY = 0.01  # only keeps the bias finite for a label that all images have, or none
 TEMPLATE_SHARPNESS = 20.0  # logits for a correlation of 1
 
 
@@ -58,13 +58,13 @@ def fit_labels(features: np.ndarray, truth: np.ndarray, shares: np.ndarray) -> A
     from scipy import optimize, special
 
     mean, stddev = _moments(features)
-    points = np.pad((features - mean) / stddev, [(0, 0), (0, 1)], constant_values=BIAS_FEATURE)
-    penalty = 1 / _inverse_penalty(len(points))
+    points = np.pad((features - mean) / stddev, [(0, 0), (0, 1)], constant_values=1)  # the last is for the bias
+    penalty = np.append(np.full(len(mean), 1 / _inverse_penalty(len(points))), BIAS_PENALTY)[:, None]
 
     def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
         kernel = flat.reshape(-1, truth.shape[1])
         logits = points @ kernel.astype(np.float32)
-        loss = np.sum(np.logaddexp(0, logits) - truth * logits, dtype=float) + penalty * np.sum(kernel**2) / 2
+        loss = np.sum(np.logaddexp(0, logits) - truth * logits, dtype=float) + np.sum(penalty * kernel**2) / 2
         return loss, (points.T @ (special.expit(logits) - truth) + penalty * kernel).ravel()
 
     start = np.zeros(points.shape[1] * truth.shape[1])
@@ -72,7 +72,7 @@ def fit_labels(features: np.ndarray, truth: np.ndarray, shares: np.ndarray) -> A
     *rows, bias = solved.x.reshape(-1, truth.shape[1])
     kernel = np.array(rows) / stddev[:, None]
     wanted, seen = (special.logit(np.clip(share, 1e-4, 1 - 1e-4)) for share in (shares, truth.mean(0)))
-    return {"scores.weight": kernel, "scores.bias": BIAS_FEATURE * bias - mean @ kernel + wanted - seen}
+    return {"scores.weight": kernel, "scores.bias": bias - mean @ kernel + wanted - seen}
 
 
 def _moments(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -32,12 +32,11 @@ def mask_of(root, path):
 
 
 @pytest.mark.parametrize("count", [3, 4, 8, 18, 19, 40, 300])
-@pytest.mark.parametrize("distribution", ["lognormal", "gumbel"])
-def test_the_threshold_flags_a_twentieth_of_new_good_images_however_few_there_were(count, distribution):
-    random = np.random.default_rng(count)
-    draws = random.lognormal(0, 0.2, (600, count + 50)) if distribution == "lognormal" else None
-    draws = random.gumbel(1, 0.1, (600, count + 50)) if draws is None else draws
-    assert 0.03 < np.mean([row[count:] > threshold_for(row[:count]) for row in draws]) < 0.08
+@pytest.mark.parametrize(("distribution", "low", "high"), [("lognormal", 0.04, 0.06), ("gumbel", 0.02, 0.09)])
+def test_the_threshold_flags_a_twentieth_of_new_good_images_however_few_there_were(count, distribution, low, high):
+    """Below 19 images the rate is exact only for log-normal scores. Gumbel's have a heavier tail."""
+    draws = getattr(np.random.default_rng(count), distribution)(1, 0.1, (1000, count + 50))
+    assert low < np.mean([row[count:] > threshold_for(row[:count]) for row in draws]) < high
 
 
 def test_validation_images_overrule_a_threshold_only_beyond_chance():
@@ -90,8 +89,8 @@ def test_each_defect_gets_its_own_kinds_mask(layout, tmp_path, ingested):
 
 
 def test_too_few_good_images_are_refused(tmp_path, photos, ingested):
-    with pytest.raises(InputError, match="at the very least five"):
-        ingested(photos(tmp_path, 4, ["good"]), "anomaly")
+    assert "at the very least five" in ingested(photos(tmp_path, 4, ["good"]), "anomaly").result.error
+    assert not ingested(photos(tmp_path, 5, ["good"]), "anomaly").result.error
 
 
 def test_the_metrics_are_scikit_learns_on_the_files_own_outputs(anomaly_run):

@@ -144,7 +144,7 @@ def test_planted_faults_in_real_photos_are_found(real_data, tmp_path, monkeypatc
         ),
         ("instances", "voc_dataset/voc_dataset3", ["cat"]),
         ("classify", "roboflow_dataset/multiclass/train", ["label_0", "label_1"]),
-        ("classify", "roboflow_dataset/multiclass", "val_001.jpg several classes"),
+        ("classify", "roboflow_dataset/multiclass", "val_001.jpg has several classes"),
         ("instances", "roboflow_dataset/createml", "CreateML"),
         ("instances", "roboflow_dataset/yolo_obb", "oriented boxes"),
         ("instances", "cvat_dataset/for_images/export_task", "annotation 1 of img1.jpg is malformed"),
