@@ -26,8 +26,8 @@ class Machine:
     def here(cls) -> Self:
         return cls(parallel.THREADS, has_bfloat16(), has_gpu())
 
-    def inference_speed(self) -> float:
-        """How fast the CPU runs one image, as a multiple of the reference. This alone is measured."""
+    def float32_speed(self) -> float:
+        """How fast the CPU multiplies float32 matrices, as a multiple of the reference. This alone is measured."""
         return _matrix_flops() / REFERENCE_FLOPS
 
 

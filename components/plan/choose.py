@@ -24,7 +24,7 @@ FIRST_VIEW_SHARE = 0.6
 VIEWS_SHARE = 0.3
 LUXURY_SHARE = 0.15
 MIN_UNCACHED_EXAMPLES = 1500  # a dense head that sees fewer is better off on a faster network
-MIN_TUNING_EPOCHS = {"image": 3, "pixel": 100, "object": 30}  # that make tuning worth its cost
+MIN_TUNING_EPOCHS = {"image": 1.5, "pixel": 100, "object": 30}  # that make tuning worth its cost
 LATENCY_MARGIN = 1.3  # an estimate may be off by this factor, either way
 
 
@@ -157,7 +157,7 @@ class Planner:
         if not self.config.train.minutes:
             return TUNED_BLOCKS if unit == "image" else 0  # only a classifier has little else to learn
         costs = self._costs(choice)
-        remaining = self._seconds - costs.features_seconds(views=2)
+        remaining = self._seconds - costs.features_seconds(views=1 if unit == "image" else 2)
         examples = self.data.train * (costs.image_pixels / costs.example_pixels if choice.tile_size else 1)
         epochs = remaining / (examples * costs.example_seconds(TUNED_BLOCKS))
         return TUNED_BLOCKS if epochs >= MIN_TUNING_EPOCHS[unit] else 0

@@ -1,7 +1,7 @@
 """Estimates of what a choice costs in time and space.
 
-They are arithmetic on sizes, with constants measured on two cores with bfloat16. Training's times follow from the
-machine's kind and not from a stopwatch, so that the same machine always makes the same choice.
+They are arithmetic on sizes, with constants measured on two cores with bfloat16. On a GPU, or with bfloat16, training's
+times follow from the kind of machine. CPUs without it differ too much for that, so their speed is measured.
 """
 
 import math
@@ -17,6 +17,7 @@ from striate.models.backbones import DEPTH, entry_for
 
 TRANSFORMER_FLOPS = 5.3e11  # a second, in TensorFlow
 INFERENCE_FLOPS = 3.1e11  # likewise in onnxruntime, in float32, as the gate measures it
+FLOAT32_SPEED = 0.27  # of training on those cores, against bfloat16
 GPU_SPEED = 30  # times those two cores; a modest card's, so that an estimate errs on the slow side
 START_SECONDS = 8  # importing TensorFlow, and building and saving the network
 CLASSIFIER_PATCH = 14
@@ -60,8 +61,9 @@ class Costs:
         """As a multiple of two cores with bfloat16."""
         if self.machine.has_gpu:
             return GPU_SPEED
-        has_bfloat16 = self.machine.has_bfloat16 and self.config.train.precision != "float32"
-        return (self.machine.cores / 2) ** 0.75 * (1 if has_bfloat16 else 0.5)
+        if self.machine.has_bfloat16 and self.config.train.precision != "float32":
+            return (self.machine.cores / 2) ** 0.75
+        return FLOAT32_SPEED * self.machine.float32_speed()
 
     @property
     def image_pixels(self) -> float:
@@ -114,7 +116,7 @@ class Costs:
         per_pixel = self.task.head_ms if self.width else self.task.mobilenet_ms
         reference = 1000 * self._flops(self.image_pixels) / INFERENCE_FLOPS + per_pixel * self.image_pixels / 1e6
         views = (2 if self.config.export.flip else 1) * (6 if self.config.export.crops else 1)
-        return views * reference / self.machine.inference_speed()
+        return views * reference / self.machine.float32_speed()
 
     @property
     def megabytes(self) -> float:

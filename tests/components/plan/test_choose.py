@@ -16,7 +16,7 @@ PHOTOS = Survey(train=1000, val=100, size=(480, 640), small_object=0.1, large_ob
 @pytest.fixture(autouse=True, scope="module")
 def reference_speed():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Machine, "inference_speed", lambda _: 1.0)
+        patch.setattr(Machine, "float32_speed", lambda _: 1.0)
         yield
 
 
@@ -34,6 +34,21 @@ def test_without_limits_it_is_the_small_transformer_and_with_a_tight_one_mobilen
 def test_a_gpu_tunes_all_of_the_larger_transformer():
     choice = chosen("segment", machine=Machine(8, False, True))
     assert (choice.backbone, choice.tuned_blocks) == ("dinov2_base", 12)
+
+
+def test_without_bfloat16_the_choice_follows_the_measured_speed(monkeypatch):
+    choices = []
+    for speed in (4, 1, 0.01):
+        monkeypatch.setattr(Machine, "float32_speed", lambda _, speed=speed: speed)
+        choices.append(chosen("multilabel", "train.minutes=2.5", machine=Machine(2, False, False)))
+    networks = [(choice.backbone, choice.tuned_blocks) for choice in choices]
+    assert networks == [("dinov2_small", 3), ("dinov2_small", 0), ("mobilenet_v3", None)]
+
+
+def test_an_anomaly_detector_learns_nothing_even_on_a_gpu_and_shrinks_to_fit_a_latency():
+    choice = chosen("anomaly", machine=Machine(8, False, True))
+    assert (choice.backbone, choice.image_size, choice.tuned_blocks, choice.views) == ("dinov2_small", 320, 0, 0)
+    assert chosen("anomaly", "gate.max_latency_ms=40").describe().startswith("dinov2_small at 256")
 
 
 def test_what_the_settings_state_is_obeyed_whatever_the_limits():
