@@ -63,6 +63,13 @@ def outlined(root, count, size):
     )
 
 
+def tagged(root, labels, count, size):
+    class_folders(root, 1, count, size)
+    random = np.random.default_rng(0)
+    lists = [";".join(f"t{label}" for label in random.choice(labels, 2)) for _ in range(count)]
+    (root / "labels.csv").write_text("path,labels\n" + "".join(f"c0/{n}.jpg,{tags}\n" for n, tags in enumerate(lists)))
+
+
 def pairs(root, count):
     from striate.components.data.samples import stereo_scenes
 
@@ -79,6 +86,9 @@ CASES = {
     "instances-32px": (["instances"], outlined, 40, (32, 32)),
     "instances-12mp": (["instances"], outlined, 40, HUGE),
     "autoencode-12mp": (["autoencode"], class_folders, 1, 40, HUGE),
+    "multilabel-1000-labels": (["multilabel", "data.image_size=32"], tagged, 1000, 6000, (32, 32)),
+    "anomaly-32px": (["anomaly"], class_folders, 1, 40, (32, 32)),
+    "anomaly-12mp": (["anomaly"], class_folders, 1, 40, HUGE),
     "stereo-128px": (["stereo"], pairs, 40),
 }
 
@@ -119,7 +129,7 @@ def served(model, views):
 
 def measure(settings):
     settings = [*settings, "data.path=data", "train.steps=5", "train.validations=1"]
-    if size := {"classify": 224, "segment": 224, "instances": 320}.get(settings[0]):
+    if size := {"classify": 224, "multilabel": 224, "segment": 224, "instances": 320}.get(settings[0]):
         settings[1:1] = ["model.backbone=mobilenet_v3", f"data.image_size={size}"]
     result = json.loads(timed("run", "run", *settings, "--json"))
     print("    " + ", ".join("{name} {seconds:.1f}".format(**step) for step in result["steps"]))

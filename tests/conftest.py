@@ -193,8 +193,7 @@ def anomaly_run(tmp_path_factory):
 
     root = tmp_path_factory.mktemp("anomaly")
     synthetic.write(root / "data", {"train/good": 30, "test/good": 10, "test/scratch": 5, "test/stain": 5})
-    small = ["data.image_size=160", "export.int8=false"]
-    result = run("anomaly", f"data.path={root / 'data'}", f"workspace={root / 'runs'}", *small)
+    result = run("anomaly", f"data.path={root / 'data'}", f"workspace={root / 'runs'}", "data.image_size=160")
     with read_only(root / "runs"):
         yield result, root
 

@@ -11,3 +11,6 @@ model:
 train:
   batch_size: 2
   val_examples: 8
+  precision: float32  # the memory must hold what the exported file computes
+export:
+  int8: false  # good images score within a few percent of one another, and its noise is as large

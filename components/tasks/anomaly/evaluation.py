@@ -22,6 +22,7 @@ from striate.components.tasks.ranking import Ranking
 
 BINS_PER_DOUBLING = 100  # of a pixel's score. Rows keep histograms, which give the pixel AUROC to about 1e-4.
 LOWEST_SCORE = 2.0**-6
+SCORE_SPREAD = 0.2  # good images' scores differ by about this share, so such a change could reorder them all
 VALIDATION_IMAGES = 200
 SHOWN = 12
 PICTURE_SIDE = 200
@@ -63,6 +64,9 @@ class AnomalyEvaluator(detection.DetectionEvaluator):
             marked, _ = synthetic.add_defect(photo.image, int(example.pixel_hash[:8], 16))
             row["synthetic_score"] = float(self.predictor.predict(replace(photo, image=marked))["anomaly_score"])
         return row
+
+    def disagreement(self, first: Prediction, second: Prediction) -> float:
+        return min(1.0, super().disagreement(first, second) / SCORE_SPREAD)
 
     def scores(self, rows: list[Row], labels: AnomalyLabels) -> Scores:
         metrics = {self.main_metric: self.weighted_metric(rows, labels)(np.ones(len(rows)))}
