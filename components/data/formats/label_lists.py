@@ -11,9 +11,9 @@ from striate.components.data.formats.read_log import ReadLog
 from striate.components.data.renaming import Renaming
 from striate.configs.errors import InputError
 
-YES = re.compile(r"1([.,]0+)?|true|yes|[yx✓]|wahr|vrai", re.IGNORECASE)
-NO = re.compile(r"0([.,]0+)?|false|no|n|falsch|faux", re.IGNORECASE)
-MOSTLY = 0.8  # a column with this share of flags is a label's, and its other cells are mistakes
+YES = re.compile(r"1([.,]0+)?(e\+?0+)?|true|yes|[yx✓]|wahr|vrai", re.IGNORECASE)
+NO = re.compile(r"0([.,]0+)?(e\+?0+)?|false|no|n|falsch|faux", re.IGNORECASE)
+MOSTLY = 0.5  # a column with this share of flags is a label's, and its other cells are mistakes
 NO_LABEL_COLUMN = "Unlabeled"  # Roboflow sets it for an image without labels
 SEPARATOR = re.compile(r"[,;|\n]")
 QUOTED = re.compile(r""""([^"]*)"(\s*:)?|'([^']*)'(\s*:)?""")  # with the colon that makes it a key

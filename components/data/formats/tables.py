@@ -55,7 +55,7 @@ def _rows(text: str, path: Path, delimiter: str) -> Iterator[tuple[str, list[str
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
-            yield f"{path}, line {reader.line_num}", [cell.strip().strip("\ufeff\u200b") for cell in row]
+            yield f"{path}, line {reader.line_num}", [cell.strip().strip("\ufeff\u200b\0") for cell in row]
     except csv.Error as error:
         raise InputError(f"{path} is not a well-formed CSV file: {error}.", "Check its quotation marks.") from None
 

@@ -11,7 +11,7 @@ from striate.components.tasks.anomaly.training import MAX_IMAGES, AnomalyLearner
 from striate.components.tasks.learner import Learner
 
 MIN_DEVIATIONS = 3.5  # above the median log score; Iglewicz and Hoaglin's limit for an outlier
-MIN_RATIO = 1.25  # to the median score, since very even images make any difference a large deviation
+MIN_RATIO = 1.15  # to the median score, since very even images make any difference a large deviation
 
 
 def audit(learner: Learner, examples: list[tuple[Example, records.Entry]], observer: Observer) -> list[Finding]:

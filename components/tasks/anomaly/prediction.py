@@ -16,8 +16,8 @@ from striate.components.tasks.predictor import HEADROOM, Description, Prediction
 from striate.models.patch_grid import patch_grid
 
 OUTLINE_SIDE = 128  # the map is smooth, so its contours are traced at this size
-MAX_OUTLINE_LEVEL = 0.9  # of the map's peak, so that a flagged image always has an outline
-HEAT_RANGE = (0.5, 1.5)  # times the threshold: the scores from black to the brightest colour
+MAX_OUTLINE_LEVEL = 0.6  # of the way from the map's median to its peak, since smoothing can leave that under 1
+HEAT_RANGE = (0.7, 1.25)  # times the threshold: the scores from black to the brightest colour
 OUTLINE_COLOUR = (255, 40, 40)
 
 
@@ -60,10 +60,11 @@ class AnomalyPredictor(Predictor):
         }
 
     def _defects(self, prediction: Prediction) -> list[dict[str, Any]]:
-        """The map's regions that are more than halfway from the threshold to its peak, the largest first."""
+        """The regions around the map's peaks, the largest first."""
         heat = Image.fromarray(prediction["anomaly_map"])
         values = np.asarray(heat.resize(images.within(heat.size, OUTLINE_SIDE), Image.Resampling.BILINEAR))
-        level = min((self.threshold + values.max()) / 2, MAX_OUTLINE_LEVEL * values.max())
+        usual, peak = np.median(values), values.max()
+        level = min((self.threshold + peak) / 2, usual + MAX_OUTLINE_LEVEL * (peak - usual))
         # Values lie at the cells' centres. Repeating the outermost ones lets an outline follow the image's edge.
         x, y = (
             ((np.arange(cells + 2) - 0.5) * side / cells).clip(0, side)

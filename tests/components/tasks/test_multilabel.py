@@ -34,6 +34,7 @@ TABLES = {
     ),
     "columns of crosses": ("path,blight,mite,rust", lambda names: flags(names, "x", "")),
     "columns beside notes": ("path,note,blight,mite,rust", lambda names: f"fine,{flags(names, '1.0', '0.0')}"),
+    "columns as NumPy saves them": ("path,blight,mite,rust", lambda names: flags(names, f"{1:.18e}", f"{0:.18e}")),
     "semicolons": ("path,labels", "; ".join),
     "commas": ("path,tags", lambda names: f'"{", ".join(names)}"'),
     "spaces": ("image,labels", " ".join),
@@ -74,6 +75,13 @@ def test_a_cell_that_is_neither_yes_nor_no_is_named(cell, tmp_path, ingested):
     table = write_table(tmp_path, *TABLES["columns"])
     put(table, table.read_text().replace("\n5.png,1,0,1", f"\n5.png,1,{cell},1"))
     with pytest.raises(InputError, match=r"labels\.csv.* 7 .*under mite"):
+        ingested(table, "multilabel")
+
+
+def test_a_label_that_is_often_marked_uncertain_is_not_dropped_in_silence(tmp_path, ingested):
+    table = write_table(tmp_path, *TABLES["columns"])
+    put(table, table.read_text().replace(".png,1,", ".png,-1,"))
+    with pytest.raises(InputError, match="'-1' under blight"):
         ingested(table, "multilabel")
 
 
