@@ -20,7 +20,9 @@ def test_the_readmes_commands_run(tmp_path, photos, scenes, pairs, quick, monkey
         "good_parts": tmp_path / "photos/red",
     }.items():
         Path(name).symlink_to(source)
-    Path("tags.csv").write_text("path,labels\n" + "\n".join(f"{x},{x.parent.name};photo" for x in Path().glob("photos/*/*")))
+    Path("tags.csv").write_text(
+        "path,labels\n" + "\n".join(f"{x},{x.parent.name};photo" for x in Path().glob("photos/*/*"))
+    )
     shutil.copy("photos/red/0-0.png", "cat.jpg")
     commands = [
         shlex.split(line, True)

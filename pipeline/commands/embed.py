@@ -45,7 +45,8 @@ def embed(
     predictor = open_predictor(model_path(model, Workspace(workspace, tracking_uri)), threads=1)
     if "embedding" not in predictor.model.output_names:
         raise InputError(
-            f"{model} does {predictor.model.task}, and has no embedding.", "Name a model of classify, multilabel or autoencode."
+            f"{model} does {predictor.model.task}, and has no embedding.",
+            "Name a model of classify, multilabel or autoencode.",
         )
 
     def vector_of(path: str | Path) -> np.ndarray | str:

@@ -17,7 +17,7 @@ from striate.components.report.page import Section, image_uri
 from striate.components.tasks.evaluator import Evaluator, Row, Scores, worst_first
 from striate.components.tasks.multilabel.prediction import USUAL_THRESHOLD, MultilabelPredictor
 from striate.components.tasks.predictor import Prediction
-from striate.components.tasks.ranking import Ranking
+from striate.components.tasks.ranking import Ranking, average_precisions, mean_ap
 
 VALIDATION_IMAGES = 5000
 MIN_POSITIVES = 3  # validation images of a class, below which its threshold stays the usual one
@@ -57,9 +57,10 @@ class MultilabelEvaluator(Evaluator[Labels]):
     def scores(self, rows: list[Row], labels: Labels) -> Scores:
         truth, probabilities, given = _tables(rows, labels.classes)
         hits, true_counts, given_counts = ((truth & given).sum(0), truth.sum(0), given.sum(0))
+        precisions = average_precisions(truth, probabilities)(np.ones(len(rows)))
         by_class = {
             name: {
-                "ap": Ranking(truth[:, index], probabilities[:, index]).average_precision(np.ones(len(rows))),
+                "ap": float(precisions[index]),
                 "precision": float(hits[index] / max(given_counts[index], 1)),
                 "recall": float(hits[index] / true_counts[index]),
                 "f1": float(2 * hits[index] / (true_counts[index] + given_counts[index])),
@@ -70,7 +71,7 @@ class MultilabelEvaluator(Evaluator[Labels]):
             if true_counts[index]
         }
         metrics = {
-            "mean_ap": _mean([figures["ap"] for figures in by_class.values()]),
+            "mean_ap": mean_ap(precisions),
             "macro_f1": _mean([figures["f1"] for figures in by_class.values()]),
             "micro_f1": float(2 * hits.sum() / max(true_counts.sum() + given_counts.sum(), 1)),
             "exact_match": float((truth == given).all(1).mean()),
@@ -79,8 +80,8 @@ class MultilabelEvaluator(Evaluator[Labels]):
 
     def weighted_metric(self, rows: list[Row], labels: Labels) -> Callable[[np.ndarray], float]:
         truth, probabilities, _ = _tables(rows, labels.classes)
-        rankings = list(map(Ranking, truth.T, probabilities.T, strict=True))
-        return lambda counts: _mean([one.average_precision(counts) for one in rankings if counts @ one.is_positive])
+        by_class = average_precisions(truth, probabilities)
+        return lambda counts: mean_ap(by_class(counts))
 
     def baseline_score(self, rows: list[Row], labels: Labels) -> float:
         """A constant score's AP is the class's share of the images."""

@@ -11,7 +11,7 @@ import tensorflow as tf
 from striate.components.tasks.classification import shallow
 from striate.components.tasks.classification.training import ClassificationLearner, ClassificationStats
 from striate.components.tasks.learner import WARM_START_EXAMPLES, Arrays, Setup, Tensors
-from striate.components.tasks.ranking import Ranking
+from striate.components.tasks.ranking import average_precisions, mean_ap
 from striate.models.backbones.base import Backbone
 from striate.models.classifier import Classifier
 from striate.models.layers.batch_norm import NormMode
@@ -66,14 +66,10 @@ class MultilabelLearner(ClassificationLearner):
 
     def validation_metrics(self, outputs: Arrays) -> dict[str, float]:
         truth = outputs["label"] > 0
-        counts = np.ones(len(truth))
-        shown = np.flatnonzero(truth.any(0))
-        precisions = [
-            Ranking(truth[:, index], outputs["logits"][:, index]).average_precision(counts) for index in shown
-        ]
+        precisions = average_precisions(truth, outputs["logits"])(np.ones(len(truth)))
         squared_errors = (self.probabilities(outputs["logits"]).numpy() - truth) ** 2
         return {
-            "mean_ap": float(np.mean(precisions or [0])),
+            "mean_ap": mean_ap(precisions),
             "loss": float(outputs["loss"].mean()),
             "score": float(1 - squared_errors.mean()),  # from the Brier score, which a small split measures better
         }

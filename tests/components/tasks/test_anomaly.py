@@ -18,7 +18,6 @@ from striate.components.data.dataset import read_examples
 from striate.components.tasks.anomaly import memory, synthetic
 from striate.components.tasks.anomaly.threshold import is_too_low, threshold_for
 from striate.components.train import weights
-from striate.configs.errors import InputError
 from striate.models.patch_grid import patch_grid
 from striate.models.patch_memory import Memory
 from striate.pipeline import check, compare, init, predict, run

@@ -51,7 +51,9 @@ def write_table(root, header, cells, name="labels.csv"):
 
 
 def lists_of(data):
-    return [x.target for x in sorted(read_examples(data), key=lambda example: int(Path(example.path).stem.split("_")[-1]))]
+    return [
+        x.target for x in sorted(read_examples(data), key=lambda example: int(Path(example.path).stem.split("_")[-1]))
+    ]
 
 
 @pytest.mark.parametrize("form", TABLES)
