@@ -14,6 +14,7 @@ from striate.components.ingest.thumbnails import Thumbnails
 RANK = {None: 0, "train": 0, "val": 1, "test": 2}
 ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9A-Za-z]{20,}")  # the source photo's name, then a hash for each augmented copy
 KEPT = "They are kept; if they do, exclude one in data.corrections."
+UNIQUE_SHARE = 0.9  # of the names in a run of frames, for it to be taken for one video
 MAX_GROUP_SHARE = 0.1  # a larger group of frames or similar images is too big to hold out
 
 
@@ -128,7 +129,9 @@ class DuplicateGroups:
         by_hash = {example.hashes["image"]: example for example in examples}
         for run in self.runs:
             members = [by_hash[content] for content in run if content in by_hash]
-            if len(splits := sorted({str(example.split) for example in members})) > 1:
+            # One video has each number once. A fixed camera's photos start from 0 in every folder.
+            is_one_series = len({Path(example.path).name for example in members}) > UNIQUE_SHARE * len(members)
+            if is_one_series and len(splits := sorted({str(example.split) for example in members})) > 1:
                 message = (
                     f"{len(members)} consecutive frames from {members[0].path} on lie in "
                     f"{' and '.join(splits)}, "

@@ -1,5 +1,6 @@
 """Good images to learn from, and any defects to test on, with their masks."""
 
+import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -39,6 +40,8 @@ class AnomalyReader(FolderReader):
             return False
         examples = listed(place)
         trained = {example.target for example in examples if example.split in (None, "train")}
+        if trained == {""}:  # a flat folder, such as good_parts
+            return any(map(NORMAL_FOLDER.fullmatch, [place.path.name, *re.split(r"[_ -]", place.path.name)]))
         if not (good := set(filter(NORMAL_FOLDER.fullmatch, trained))):
             return False
         masks = examples[0].extra["spare"]

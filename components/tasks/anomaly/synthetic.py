@@ -61,7 +61,8 @@ def write(folder: Path, counts: dict[str, int] = SAMPLE) -> list[Finding]:
 def _plate(random: np.random.Generator) -> Image.Image:
     width, height = PART_SIZE
     grain = random.normal(0, 3, (height, 1, 1)) + random.normal(0, 2, (height, width, 1))
-    plate = Image.fromarray((np.array([165, 170, 180]) * random.uniform(0.95, 1.05) + grain).astype(np.uint8))
+    light = Image.fromarray(random.uniform(0.8, 1.15, (3, 3)).astype(np.float32)).resize(PART_SIZE)
+    plate = Image.fromarray((np.asarray(light)[..., None] * [165, 170, 180] + grain).astype(np.uint8))
     draw = ImageDraw.Draw(plate)
     draw.rectangle((0, 0, width, height), outline=(40, 40, 45), width=10)
     for x, y in ((30, 30), (width - 30, 30), (30, height - 30), (width - 30, height - 30)):

@@ -12,7 +12,7 @@ def threshold_for(scores: np.ndarray) -> float:
     """A new good image scores higher with the chance `FALSE_ALARMS`.
 
     It is as likely to fall in any of the n + 1 gaps around n scores, whatever their distribution. With under 19, even
-    the gap above the highest is too likely. The bound is then Student's, for scores that are log-normal.
+    the gap above the highest is too likely. It is then raised to Student's bound for log-normal scores.
     """
     count = len(scores)
     threshold = np.quantile(scores, 1 - FALSE_ALARMS, method="weibull")

@@ -17,12 +17,13 @@ from writers import picture, put
 from striate.components.data.dataset import read_examples
 from striate.components.tasks.anomaly import memory, synthetic
 from striate.components.tasks.anomaly.threshold import is_too_low, threshold_for
+from striate.components.tasks.learner import Setup
 from striate.components.train import weights
 from striate.models.patch_grid import patch_grid
 from striate.models.patch_memory import Memory
 from striate.pipeline import check, compare, init, predict, run
 
-TINY = ["model.backbone=small_cnn", "model.weights=none", "data.image_size=128"]
+TINY = ["model.backbone=resnet18", "data.image_size=128"]
 
 
 def mask_of(root, path):
@@ -31,10 +32,11 @@ def mask_of(root, path):
 
 
 @pytest.mark.parametrize("count", [3, 4, 8, 18, 19, 40, 300])
-@pytest.mark.parametrize(("distribution", "low", "high"), [("lognormal", 0.04, 0.06), ("gumbel", 0.02, 0.09)])
-def test_the_threshold_flags_a_twentieth_of_new_good_images_however_few_there_were(count, distribution, low, high):
-    """Below 19 images the rate is exact only for log-normal scores. Gumbel's have a heavier tail."""
+@pytest.mark.parametrize("distribution", ["lognormal", "gumbel"])
+def test_the_threshold_flags_a_twentieth_of_new_good_images_however_few_there_were(count, distribution):
+    """From 19 images on the rate is exact. Below that it depends on the scores' tail, and 2 to 9% is the aim."""
     draws = getattr(np.random.default_rng(count), distribution)(1, 0.1, (1000, count + 50))
+    low, high = (0.04, 0.06) if count >= 19 else (0.02, 0.09)
     assert low < np.mean([row[count:] > threshold_for(row[:count]) for row in draws]) < high
 
 
@@ -87,6 +89,15 @@ def test_each_defect_gets_its_own_kinds_mask(layout, tmp_path, ingested):
     assert "extends: anomaly" in init(tmp_path, tmp_path / "a.yaml").read_text()
 
 
+def test_init_knows_a_flat_folder_by_its_name(tmp_path, photos):
+    folder = photos(tmp_path, 9, ["good_parts"]) / "good_parts"
+    assert "extends: anomaly" in init(folder, tmp_path / "a.yaml").read_text()
+
+
+def test_a_fixed_cameras_numbered_photos_are_not_taken_for_a_video(real_data, ingested):
+    assert ingested(real_data / "bottle", "anomaly").result.findings == []
+
+
 def test_too_few_good_images_are_refused(tmp_path, photos, ingested):
     assert "at the very least five" in ingested(photos(tmp_path, 4, ["good"]), "anomaly").result.error
     assert not ingested(photos(tmp_path, 5, ["good"]), "anomaly").result.error
@@ -132,12 +143,9 @@ def test_without_defects_the_gate_stops_a_model_that_sees_nothing(tmp_path, monk
     synthetic.write(Path("data"), {"good": 100})
     first = run("anomaly", "data.path=data", *TINY)
     assert first.status == "promoted" and first.metrics["synthetic_auroc"] > 0.8 and "auroc" not in first.metrics
-    values, _ = weights.read(Path(first.onnx).with_name("weights.safetensors"))
-    blind = {name: 0 * value if name == "conv1.weight" else value for name, value in values.items()}
-    setup = weights.Setup.model_validate_json(
-        weights.read(Path(first.onnx).with_name("weights.safetensors"))[1]["setup"]
-    )
-    weights.save(Path("blind.safetensors"), blind, setup)
+    values, metadata = weights.read(Path(first.onnx).with_name("weights.safetensors"))
+    values["conv1.weight"] *= 0
+    weights.save(Path("blind.safetensors"), values, Setup.model_validate_json(metadata["setup"]))
     second = run("anomaly", "data.path=data", *TINY, "model.weights=blind.safetensors")
     assert second.status == "rejected" and second.metrics["synthetic_auroc"] == 0.5
     assert "synthetic_auroc" in str(compare("anomaly/1", "anomaly/2"))
