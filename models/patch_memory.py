@@ -21,6 +21,7 @@ from striate.models.network import Network, serializable
 TRANSFORMER_DEPTHS = (4, 8)  # the first knows how a patch looks, and the second more of what it shows
 COMPONENTS = 128
 PATCHES = 12_000
+MIN_SQUARE = 1e-2  # identical patches would otherwise be judged by their rounding errors
 WORST_PATCHES = 5  # whose mean is an image's score
 # The map is the mean of two blurs, with these standard deviations in patches. The narrow one keeps a small defect
 # sharp, and the wide one brings out a large, faint one.
@@ -36,9 +37,10 @@ class Memory(WeightedLayer):
         self.mean = self.variable("memory.mean", (width,), "zeros")
         self.projection = self.variable("memory.projection", (width, components), "random_normal")
         self.scales = self.variable("memory.scales", (components,), "ones")
-        self.patches = self.variable("memory.patches", (components, patches), "random_normal")
-        self.half_norms = self.variable("memory.half_norms", (patches,), "zeros")
-        self.strictness = self.variable("memory.strictness", (patches,), "ones")  # multiplies squared distances
+        # A squared distance to a patch p is s (|x|^2 - 2 x.p + |p|^2), where s is that patch's strictness. So it is
+        # linear in x and |x|^2, and one product gives them all.
+        self.patches = self.variable("memory.patches", (components + 1, patches), "random_normal")  # -2 s p, and s
+        self.offsets = self.variable("memory.offsets", (patches,), "zeros")  # s |p|^2
         self.threshold = self.variable("memory.threshold", (), "ones")  # scores are given as multiples of it
         self.built = True
 
@@ -47,11 +49,9 @@ class Memory(WeightedLayer):
         components = centred @ self.projection.value
         residual = tf.reduce_sum(centred * centred, 1) - tf.reduce_sum(components * components, 1)
         points = components * self.scales.value
-        # |x - p|^2 = |x|^2 - 2 (x.p - |p|^2 / 2)
-        nearness = tf.nn.bias_add(points @ self.patches.value, -self.half_norms.value)
-        squares = residual + tf.reduce_sum(points * points, 1) - 2 * tf.reduce_max(nearness, 1)
-        squares *= tf.gather(self.strictness.value, tf.argmax(nearness, 1))
-        return tf.sqrt(tf.maximum(squares, 1e-12)) / self.threshold.value
+        norms = residual + tf.reduce_sum(points * points, 1)
+        squares = tf.nn.bias_add(tf.concat([points, norms[:, None]], 1) @ self.patches.value, self.offsets.value)
+        return tf.sqrt(tf.maximum(tf.reduce_min(squares, 1), MIN_SQUARE)) / self.threshold.value
 
 
 @serializable

@@ -16,7 +16,8 @@ WHITENING = 0.3  # 0 leaves the components as they are, and 1 gives them all the
 LENIENCE = 0.4  # 0 judges all distances alike, and 1 as a multiple of those between the good patches nearby
 DENSITY_PATCHES = 3000  # among which a patch's neighbours are sought, to measure those distances
 NEIGHBOURS = 4
-UNUSED = 1e30  # the half norm of an empty slot, which is then never the nearest
+MIN_SPREAD = 1e-3
+UNUSED = 1e30  # the offset of an empty slot, which is then never the nearest
 
 
 def fit(model: PatchMemory, features: list[np.ndarray], seed: int) -> np.ndarray:
@@ -38,7 +39,7 @@ def score(model: PatchMemory, features: np.ndarray) -> float:
 
 
 def _fill(memory: Memory, features: list[np.ndarray], seed: int) -> None:
-    components, slots = memory.patches.shape
+    components, slots = memory.scales.shape[0], memory.offsets.shape[0]
     patches = _sample(features, slots, np.random.default_rng(seed))
     patches -= (mean := patches.mean(0))
     sample = patches[:PCA_PATCHES]
@@ -49,14 +50,14 @@ def _fill(memory: Memory, features: list[np.ndarray], seed: int) -> None:
     points = patches @ projection
     residual = np.mean(np.sum(patches**2, 1) - np.sum(points**2, 1))
     points *= scales
-    spread = np.maximum(_squares_to_neighbours(points) + residual, 1e-6)
+    spread = np.maximum(_squares_to_neighbours(points) + residual, MIN_SPREAD)
+    strictness = spread**-LENIENCE
     empty = slots - len(points)
     memory.mean.assign(mean)
     memory.projection.assign(projection)
     memory.scales.assign(scales)
-    memory.strictness.assign(np.pad(spread**-LENIENCE, (0, empty)))
-    memory.patches.assign(np.pad(points.T, [(0, 0), (0, empty)]))
-    memory.half_norms.assign(np.pad(np.sum(points**2, 1) / 2, (0, empty), constant_values=UNUSED))
+    memory.patches.assign(np.pad(np.vstack([-2 * strictness * points.T, strictness]), [(0, 0), (0, empty)]))
+    memory.offsets.assign(np.pad(strictness * np.sum(points**2, 1), (0, empty), constant_values=UNUSED))
 
 
 def _squares_to_neighbours(points: np.ndarray) -> np.ndarray:

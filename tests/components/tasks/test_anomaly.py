@@ -69,7 +69,7 @@ def test_a_patchs_score_is_its_scaled_distance_to_the_nearest_patch():
     (kept, usual_residuals), (points, residuals) = map(points_and_residuals, (patches, queries))
     spread = np.sort(cdist(kept, kept, "sqeuclidean"))[:, 1:5].mean(1) + usual_residuals.mean()
     squares = cdist(points, kept, "sqeuclidean")
-    expected = np.sqrt((squares.min(1) + residuals) / spread[squares.argmin(1)] ** memory.LENIENCE)
+    expected = np.sqrt(np.min((squares + residuals[:, None]) / spread**memory.LENIENCE, 1))
     np.testing.assert_allclose(layer(queries), expected, rtol=1e-3)
 
 
