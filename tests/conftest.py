@@ -4,6 +4,7 @@ import contextlib
 import gc
 import json
 import os
+import pickle
 import signal
 import socket
 import subprocess
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 from PIL import Image
 
@@ -114,108 +116,103 @@ def read_only(workspace):
 
 
 @pytest.fixture(scope="session")
-def colour_run(tmp_path_factory, photos):
-    """One finished classification run, for tests that only read it. Returns its result and its folder."""
-    from striate.pipeline import run
+def once(tmp_path_factory):
+    """Calls `make(folder)` in only one of pytest's processes. Each of them gets its result, and the folder."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 
-    root = tmp_path_factory.mktemp("colours")
-    photos(root / "data", 20)
-    result = run("classify", f"data.path={root / 'data'}", f"workspace={root / 'runs'}", "name=colours", *QUICK)
-    with read_only(root / "runs"):
-        yield result, root
-
-
-@pytest.fixture(scope="session")
-def scenes(tmp_path_factory):
-    from striate.components.data.samples import scenes
-
-    scenes.write(folder := tmp_path_factory.mktemp("scenes"), 60)
-    return folder
-
-
-@pytest.fixture(scope="session")
-def scene_runs(tmp_path_factory, scenes):
-    """The finished run of `segment` or `instances` on generated scenes, made when first asked for."""
-    from striate.pipeline import run
-
-    done = {}
-    lengths = {"segment": ["train.steps=60"], "instances": ["train.steps=100", "train.warmup_steps=5"]}
-
-    def finished(recipe):
-        if recipe not in done:
-            small = ["model.backbone=lenet5", "model.weights=none", "data.image_size=96", "train.validations=1"]
-            root = tmp_path_factory.mktemp(recipe)
-            done[recipe] = run(recipe, f"data.path={scenes}", f"workspace={root}", *small, *lengths[recipe])
-            guards.enter_context(read_only(root))
-        return done[recipe]
+    def made(name, make):
+        folder, kept = base / f"shared-{name}", base / f"shared-{name}.pickle"
+        with FileLock(base / f"shared-{name}.lock"):
+            if not kept.exists():
+                folder.mkdir(exist_ok=True)
+                kept.write_bytes(pickle.dumps(make(folder)))
+        guards.enter_context(read_only(folder / "runs"))
+        return pickle.loads(kept.read_bytes()), folder
 
     with contextlib.ExitStack() as guards:
-        yield finished
+        yield made
+
+
+def run_in(root, recipe, data, *settings):
+    from striate.pipeline import run
+
+    return run(recipe, f"data.path={data}", f"workspace={root / 'runs'}", *settings)
 
 
 @pytest.fixture(scope="session")
-def pairs(tmp_path_factory):
+def colour_run(once, photos):
+    """One finished classification run, for tests that only read it. Returns its result and its folder."""
+    return once("colours", lambda root: run_in(root, "classify", photos(root / "data", 20), "name=colours", *QUICK))
+
+
+@pytest.fixture(scope="session")
+def scenes(once):
+    from striate.components.data.samples import scenes
+
+    return once("scenes", lambda folder: scenes.write(folder, 60))[1]
+
+
+@pytest.fixture(scope="session")
+def scene_runs(once, scenes):
+    """The finished run of `segment` or `instances` on generated scenes, made when first asked for."""
+    small = ["model.backbone=lenet5", "model.weights=none", "data.image_size=96", "train.validations=1"]
+    lengths = {"segment": ["train.steps=60"], "instances": ["train.steps=100", "train.warmup_steps=5"]}
+    return lambda recipe: once(recipe, lambda root: run_in(root, recipe, scenes, *small, *lengths[recipe]))[0]
+
+
+@pytest.fixture(scope="session")
+def pairs(once):
     from striate.components.data.samples import stereo_scenes
 
-    stereo_scenes.write(folder := tmp_path_factory.mktemp("pairs"), 20)
-    return folder
+    return once("pairs", lambda folder: stereo_scenes.write(folder, 20))[1]
 
 
 @pytest.fixture(scope="session")
-def stereo_run(tmp_path_factory, pairs):
-    from striate.pipeline import run
-
+def stereo_run(once, pairs):
     small = ["data.max_side=128", "data.image_size=64", "train.steps=50", "train.warmup_steps=5", "train.validations=1"]
-    root = tmp_path_factory.mktemp("stereo")
-    result = run("stereo", f"data.path={pairs}", f"workspace={root}", *small)
-    with read_only(root):
-        yield result
+    return once("stereo", lambda root: run_in(root, "stereo", pairs, *small))[0]
 
 
 @pytest.fixture(scope="session")
-def autoencoder_run(tmp_path_factory, photos):
+def autoencoder_run(once, photos):
     """Learns red images, and is tested on red and blue. Returns its result and its folder."""
-    from striate.pipeline import run
 
-    root = tmp_path_factory.mktemp("autoencoder")
-    photos(root / "data/train", 60, ["red"])
-    photos(root / "data/test", 8, ["red", "blue"], seed=1)
-    result = run("autoencode", f"data.path={root / 'data'}", f"workspace={root / 'runs'}", "train.steps=40")
-    with read_only(root / "runs"):
-        yield result, root
+    def make(root):
+        photos(root / "data/train", 60, ["red"])
+        photos(root / "data/test", 8, ["red", "blue"], seed=1)
+        return run_in(root, "autoencode", root / "data", "train.steps=40")
+
+    return once("autoencoder", make)
 
 
 @pytest.fixture(scope="session")
-def anomaly_run(tmp_path_factory):
+def anomaly_run(once):
     """Learns generated plates, and is tested on scratched and stained ones. Returns its result and its folder."""
     from striate.components.tasks.anomaly import synthetic
-    from striate.pipeline import run
 
-    root = tmp_path_factory.mktemp("anomaly")
-    synthetic.write(root / "data", {"train/good": 30, "test/good": 10, "test/scratch": 5, "test/stain": 5})
-    result = run("anomaly", f"data.path={root / 'data'}", f"workspace={root / 'runs'}", "data.image_size=160")
-    with read_only(root / "runs"):
-        yield result, root
+    def make(root):
+        synthetic.write(root / "data", {"train/good": 30, "test/good": 10, "test/scratch": 5, "test/stain": 5})
+        return run_in(root, "anomaly", root / "data", "data.image_size=160")
+
+    return once("anomaly", make)
 
 
 @pytest.fixture(scope="session")
-def multilabel_run(tmp_path_factory):
+def multilabel_run(once):
     """Learns which of its channels an image has lit. Returns its result and its folder."""
-    from striate.pipeline import run
 
-    root = tmp_path_factory.mktemp("multilabel")
-    random = np.random.default_rng(0)
-    rows = ["path,red,green,blue"]
-    for number, flags in enumerate(random.integers(2, size=(120, 3))):
-        pixels = random.normal(60 + 130 * flags, 30, (20, 24, 3)).clip(0, 255)
-        Image.fromarray(pixels.astype(np.uint8)).save(root / f"{number}.png")
-        rows.append(f"{number}.png,{','.join(map(str, flags))}")
-    (root / "labels.csv").write_text("\n".join(rows))
-    result = run(
-        "multilabel", f"data.path={root / 'labels.csv'}", f"workspace={root / 'runs'}", *QUICK, "train.steps=60"
-    )
-    with read_only(root / "runs"):
-        yield result, root
+    def make(root):
+        random = np.random.default_rng(0)
+        rows = ["path,red,green,blue"]
+        for number, flags in enumerate(random.integers(2, size=(120, 3))):
+            pixels = random.normal(60 + 130 * flags, 30, (20, 24, 3)).clip(0, 255)
+            Image.fromarray(pixels.astype(np.uint8)).save(root / f"{number}.png")
+            rows.append(f"{number}.png,{','.join(map(str, flags))}")
+        (root / "labels.csv").write_text("\n".join(rows))
+        return run_in(root, "multilabel", root / "labels.csv", *QUICK, "train.steps=60")
+
+    return once("multilabel", make)
 
 
 @pytest.fixture(scope="session")

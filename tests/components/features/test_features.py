@@ -62,7 +62,7 @@ class Terminator(Observer):
     ("recipe", "blocks"),
     [
         ("classify", 3),
-        ("segment", 0),
+        pytest.param("segment", 0, marks=pytest.mark.slow),
         pytest.param("segment", 3, marks=pytest.mark.slow),
         pytest.param("instances", 0, marks=pytest.mark.slow),
     ],

@@ -77,6 +77,7 @@ def test_the_score_is_the_rms_error_of_the_reconstruction(autoencoder_run):
     assert code.shape == (1, 32) and score == pytest.approx(np.sqrt(np.mean((made / 255 - image / 255) ** 2)), abs=2e-3)
 
 
+@pytest.mark.slow
 def test_the_encoder_starts_a_classifier_and_the_sample_never_replaces_it(photos, quick, tmp_path):
     data = f"data.path={photos(tmp_path / 'data', 20)}"
     workspace = f"workspace={tmp_path / 'runs'}"

@@ -65,6 +65,7 @@ def test_the_threshold_is_where_f1_peaks():
     assert judged.errors(0.55) == {"a": {"objects": 3, "missed": 1, "false alarms": 1}}
 
 
+@pytest.mark.slow
 def test_test_images_have_no_say_in_the_threshold(scene_runs, scenes, ingested, tmp_path):
     data = ingested(scenes, "instances")
     exported = Artifact(Path(scene_runs("instances").onnx).parent, "", None)

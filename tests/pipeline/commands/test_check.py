@@ -103,6 +103,7 @@ def test_images_without_labels_labels_without_images_and_tiny_objects(tmp_path, 
     assert found("classify", "data/a.csv")[1] == [("unlabelled", "0.png"), ("unreadable", "12.png")]
 
 
+@pytest.mark.slow
 def test_planted_faults_in_real_photos_are_found(real_data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     random = np.random.default_rng(0)

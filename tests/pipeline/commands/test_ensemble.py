@@ -33,6 +33,7 @@ def test_an_ensemble_is_the_mean_of_its_members_and_passes_the_gate(project, pho
         ensemble("classify/1", "classify/2", "data.path=more", "data.test=data")
 
 
+@pytest.mark.slow
 def test_flips_and_crops_average_twelve_views(project):
     plain, blended = (ModelFile(project(*more).onnx) for more in ([], ["export.flip=true", "export.crops=true"]))
     views = [BATCH, *(BATCH[:, y : y + 28, x : x + 42] for y, x in ((2, 3), (0, 0), (0, 6), (4, 0), (4, 6)))]

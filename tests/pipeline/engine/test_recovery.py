@@ -38,6 +38,7 @@ def test_a_full_disk_fails_clearly_and_leaves_the_champion(project, quick, monke
     assert project("seed=1").version == 2
 
 
+@pytest.mark.slow
 def test_two_workers_that_are_killed_resume_to_the_weights_of_undisturbed_ones(project, quick, background, two_workers):
     def start(workspace):
         words = ["run", "classify", "data.path=data", *quick, "train.steps=60", "train.checkpoint_seconds=0"]
