@@ -13,7 +13,7 @@ model:
   backbone: auto
   frozen_stages: 2
   batch_norm: train
-  dropout: 0.3
+  dropout: 0.1
 train:
   epochs: 40
   min_steps: 500

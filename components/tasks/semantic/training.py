@@ -27,11 +27,13 @@ from striate.components.tasks.learner import (
 from striate.components.tasks.semantic import UNLABELLED, SemanticLabels
 from striate.components.tasks.semantic.iou import mean_iou
 from striate.components.train import augment
+from striate.models.backbones import entry_for
 from striate.models.backbones.base import Backbone, BackboneOptions
 from striate.models.fcn import Segmenter
 from striate.models.layers.batch_norm import NormMode
 from striate.models.layers.resizing import resize, resize_nearest, shrink_to_side
 
+TRANSFORMER_HEAD_RATE = 2.0
 MAX_VALIDATION_SIDE = 768
 MAX_LOGITS_SIDE = 1024  # logits are upsampled to this or to the input's size; beyond that, labels by nearest neighbour
 LARGE_FACTOR = 1.3  # times the largest training image; up to there, the usual scale serves a scene well enough
@@ -74,6 +76,12 @@ class SemanticLearner(AveragingLearner, CachingLearner):
     @property
     def class_weights(self) -> np.ndarray:
         return class_weights(self.stats.shares, self.setup.train.class_balance)
+
+    @property
+    def head_rate(self) -> float:
+        """A pretrained transformer's maps hardly move, so a decoder on them can learn faster."""
+        is_on_transformer = entry_for(self.setup.model.backbone).is_transformer and self.setup.is_pretrained
+        return TRANSFORMER_HEAD_RATE if is_on_transformer else 1.0
 
     @property
     def train_canvas(self) -> tuple[int, int]:
