@@ -49,6 +49,10 @@ class Setup(StoredModel):
     def is_pretrained(self) -> bool:
         return self.model.weights != "none"
 
+    @property
+    def has_pretrained_transformer(self) -> bool:
+        return self.is_pretrained and entry_for(self.model.backbone).is_transformer
+
     def with_stats(self, stats: DatasetStats) -> Self:
         return self.model_copy(update={"dataset_stats": stats.as_json()})
 

@@ -16,7 +16,7 @@ WHITENING = 0.3  # 0 leaves the components as they are, and 1 gives them all the
 LENIENCE = 0.4  # 0 judges all distances alike, and 1 as a multiple of those between the good patches nearby
 DENSITY_PATCHES = 3000  # among which a patch's neighbours are sought, to measure those distances
 NEIGHBOURS = 4
-MIN_SPREAD = 1e-3
+MIN_SPREAD = 1e-3  # or identical patches would be infinitely strict
 UNUSED = 1e30  # the offset of an empty slot, which is then never the nearest
 
 

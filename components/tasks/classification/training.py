@@ -78,8 +78,7 @@ class ClassificationLearner(AveragingLearner, CachingLearner):
 
     @property
     def _tunes_transformer(self) -> bool:
-        model = self.setup.model
-        return self.setup.is_pretrained and bool(model.tuned_blocks) and entry_for(model.backbone).is_transformer
+        return self.setup.has_pretrained_transformer and bool(self.setup.model.tuned_blocks)
 
     @property
     def head_rate(self) -> float:

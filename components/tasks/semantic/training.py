@@ -27,7 +27,6 @@ from striate.components.tasks.learner import (
 from striate.components.tasks.semantic import UNLABELLED, SemanticLabels
 from striate.components.tasks.semantic.iou import mean_iou
 from striate.components.train import augment
-from striate.models.backbones import entry_for
 from striate.models.backbones.base import Backbone, BackboneOptions
 from striate.models.fcn import Segmenter
 from striate.models.layers.batch_norm import NormMode
@@ -80,8 +79,7 @@ class SemanticLearner(AveragingLearner, CachingLearner):
     @property
     def head_rate(self) -> float:
         """A pretrained transformer's maps hardly move, so a decoder on them can learn faster."""
-        is_on_transformer = entry_for(self.setup.model.backbone).is_transformer and self.setup.is_pretrained
-        return TRANSFORMER_HEAD_RATE if is_on_transformer else 1.0
+        return TRANSFORMER_HEAD_RATE if self.setup.has_pretrained_transformer else 1.0
 
     @property
     def train_canvas(self) -> tuple[int, int]:
