@@ -1,6 +1,7 @@
 """Small data sets and shared runs. Real data is looked for in a `shared/data` folder beside the checkout."""
 
 import contextlib
+import functools
 import gc
 import json
 import os
@@ -158,7 +159,12 @@ def scene_runs(once, scenes):
     """The finished run of `segment` or `instances` on generated scenes, made when first asked for."""
     small = ["model.backbone=lenet5", "model.weights=none", "data.image_size=96", "train.validations=1"]
     lengths = {"segment": ["train.steps=60"], "instances": ["train.steps=100", "train.warmup_steps=5"]}
-    return lambda recipe: once(recipe, lambda root: run_in(root, recipe, scenes, *small, *lengths[recipe]))[0]
+
+    @functools.cache
+    def finished(recipe):
+        return once(recipe, lambda root: run_in(root, recipe, scenes, *small, *lengths[recipe]))[0]
+
+    return finished
 
 
 @pytest.fixture(scope="session")

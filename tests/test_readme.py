@@ -3,12 +3,20 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pytest
+
 from striate.pipeline import cli
 from striate.pipeline.store.code_key import ROOT
 
+SHORT = ["model.backbone=lenet5", "model.weights=none", "data.image_size=32", "train.steps=2", "train.validations=1"]
 
-def test_the_readmes_commands_run(tmp_path, photos, scenes, pairs, quick, monkeypatch):
-    """Only `classify` is trained. `run digits`, `serve` and `ui` have tests of their own, and are only parsed here."""
+
+@pytest.mark.parametrize(
+    ("cut", "exit_codes"),
+    [(["--until", "preprocess"], [0]), pytest.param(SHORT, [0, 3], marks=pytest.mark.slow)],  # 3 is the gate's refusal
+)
+def test_the_readmes_commands_run(cut, exit_codes, tmp_path, photos, scenes, pairs, quick, monkeypatch):
+    """Runs are cut short. `run digits`, `serve` and `ui` have tests of their own, and are only parsed here."""
     monkeypatch.chdir(tmp_path)
     photos(Path("photos"), 20)
     for name, source in {
@@ -31,7 +39,7 @@ def test_the_readmes_commands_run(tmp_path, photos, scenes, pairs, quick, monkey
         if words[0] in ("serve", "ui") or "digits" in words:
             cli.build_parser().parse_args(words)
         elif words[0] == "run" and "classify" not in words:
-            assert cli.main([*words, "--until", "preprocess"]) == 0, words
+            assert cli.main([*words, *cut]) in exit_codes, words
         else:
             assert cli.main([*words, *quick * (words[0] in ("run", "check"))]) == 0, words
 

@@ -13,6 +13,7 @@ def test_one_device_two_devices_and_two_workers_give_the_same_weights(
         "instances": ingested(scenes, "instances"),
         "stereo": ingested(pairs, "stereo"),
         "autoencode": ingested(scenes, "autoencoder"),
+        "multilabel": ingested(scenes, "multilabel"),
     }
     shards = {recipe: preprocessed(found, 64) for recipe, found in data.items()}
     jobs = {recipe: (str(records.folder), records.result.as_json()) for recipe, records in shards.items()}
